@@ -1,0 +1,21 @@
+"""The failures that we expect. Each message names the cause and the cure, and needs no traceback."""
+
+
+class PlaybridgeError(Exception):
+    """A failure with a known cause. The command line exits with status 1."""
+
+
+class InputError(PlaybridgeError):
+    """Bad usage or a bad file. The command line exits with status 2."""
+
+
+class PlayerError(PlaybridgeError):
+    """A player can't be found, started, reached or kept alive."""
+
+
+class ProtocolError(PlaybridgeError):
+    """A player sent something that the protocol doesn't allow."""
+
+
+class PolicyError(PlaybridgeError):
+    """A policy failed, or gave actions that can't be sent."""

@@ -1,0 +1,26 @@
+"""What a consumer of experience asks of the queues, and what the queues may hold."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Intake:
+    """How a behavior's rows are kept.
+
+    A trajectory is cut into segments of at most `horizon` transitions; None waits for its end.
+    With `mates`, each row names its group mates' rows. `groups` says who those are: as the `scene`
+    says, everybody in a `player`, or each run of so many consecutive agent ids.
+    """
+
+    horizon: int | None = None
+    mates: bool = False
+    groups: Literal["scene", "player"] | int = "scene"
+
+
+@dataclass(frozen=True)
+class QueueLimits:
+    """The bounds on agents that never send a done."""
+
+    silence_limit: int = 8000  # exchanges with its player that an agent may sit out
+    max_open_bytes: int = 256_000_000  # live agents, and their rows that can't be drained yet

@@ -1,0 +1,94 @@
+"""What the rest of the product knows of running games: they report, and we reply."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Literal, NamedTuple, Protocol
+
+from bridge.specs import BehaviorSpec
+from bridge.steps import Actions, Steps
+
+
+class AgentList(NamedTuple):
+    """One team's entries under one behavior. Never empty; an id may come twice."""
+
+    spec: BehaviorSpec
+    team: int
+    steps: Steps
+
+
+class Report(NamedTuple):
+    """A player's message. The player waits until it gets a reply."""
+
+    player: int
+    lists: Sequence[AgentList]
+
+
+class Break(NamedTuple):
+    """Every episode in a player is over, though the wire shows no done. It needs no reply."""
+
+    player: int
+    cause: Literal["reset", "stop", "crash"]
+
+
+class Aggregation(IntEnum):
+    """How a stat's values combine over a summary period, numbered as on the wire."""
+
+    AVERAGE = 0
+    MOST_RECENT = 1
+    SUM = 2
+    HISTOGRAM = 3
+
+
+class Stat(NamedTuple):
+    """A value that the game gave to its `StatsRecorder`."""
+
+    key: str
+    value: float
+    aggregation: Aggregation
+    player: int
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """An environment parameter that the game draws afresh at every read.
+
+    `values` is (min, max), (mean, standard deviation), or (min, max, min, max, ...).
+    """
+
+    kind: Literal["uniform", "gaussian", "multirangeuniform"]
+    values: tuple[float, ...]
+    seed: int
+
+
+class Players(Protocol):
+    """Some running games, used from one thread."""
+
+    @property
+    def waiting_for(self) -> str | None:
+        """What keeps the games from playing, in words for the screen."""
+
+    def poll(self, timeout: float) -> Sequence[Report | Break]:
+        """Whatever has happened, in order, with at most one report per player.
+
+        Empty if nothing happens within `timeout` seconds. Raises `PlayerError` or `ProtocolError`
+        when playing can't go on.
+        """
+
+    def reply(self, player: int, actions: Sequence[Actions | None]) -> None:
+        """Answers a report: for each of its lists, an action per entry that isn't done, or None
+        if all are."""
+
+    def reset(self) -> None:
+        """Turns each player's next reply into a reset, after which it shows a `Break`."""
+
+    def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
+        """Sets environment parameters in every player, including those that start later."""
+
+    def take_stats(self) -> list[Stat]:
+        """The stats that came since the last call."""
+
+    def close(self) -> None:
+        """Ends the games. Safe to call twice."""

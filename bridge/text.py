@@ -1,0 +1,23 @@
+"""Words for people: sizes, and names from the game made safe to show."""
+
+import unicodedata
+
+_UNSAFE = {"Cc", "Cf", "Cs", "Zl", "Zp"}  # controls, direction overrides, lone surrogates, breaks
+
+
+def printable(text: str, *, keep: str = "") -> str:
+    """`text` with whatever could steer a terminal spelt out as an escape, except `keep`."""
+    if text.isprintable():
+        return text
+    return "".join(
+        ascii(char)[1:-1] if unicodedata.category(char) in _UNSAFE and char not in keep else char
+        for char in text
+    )
+
+
+def format_bytes(count: float) -> str:
+    """A size in decimal units, such as `1.5 GB`."""
+    for unit, size in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("KB", 1e3)):
+        if count >= size:
+            return f"{count / size:.1f} {unit}"
+    return f"{count:.0f} B"

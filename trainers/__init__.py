@@ -1,0 +1,1 @@
+"""Trainers for the bridge, and the `playbridge` command."""

@@ -1,0 +1,1 @@
+"""One file per algorithm, beside the maths and the storage that they share."""
