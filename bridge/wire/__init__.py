@@ -1,0 +1,7 @@
+"""ML-Agents' protocol as bytes in and arrays out, with no I/O. See docs/protocol.md."""
+
+METHOD = "/communicator_objects.UnityToExternalProto/Exchange"
+API_VERSION = "1.5.0"
+
+MAX_REPLY_BYTES = 4 << 20  # gRPC's default, which Unity's client doesn't lift
+MAX_DECODED_BYTES = 1 << 30  # the arrays that one message may unpack to
