@@ -1,0 +1,79 @@
+"""Scenes as players in the trainer's own process, with no connection in between."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+from bridge.players import Break, Report, Sampler, Stat
+from bridge.sim.engine import Engine
+from bridge.sim.scene import Scene
+from bridge.sim.stage import Stage
+from bridge.steps import Actions
+
+
+class LocalPlayers:
+    """Implements `Players`. Scene `i` is player `i`, seeded `seed + i`. It plays in `poll`."""
+
+    def __init__(self, scenes: Sequence[Scene], seed: int = 0, num_areas: int = 1) -> None:
+        self._stages = [
+            Stage(scene, Engine(seed + player, num_areas, player))
+            for player, scene in enumerate(scenes)
+        ]
+        self._starting = set(range(len(scenes)))
+        self._replies: dict[int, Sequence[Actions | None]] = {}
+        self._asked: dict[int, int] = {}  # for each player that waits, the number of its lists
+        self._to_reset: set[int] = set()
+        self._broken: set[int] = set()
+
+    @property
+    def waiting_for(self) -> str | None:
+        return None
+
+    def poll(self, timeout: float) -> Sequence[Report | Break]:
+        events: list[Report | Break] = []
+        for player, stage in enumerate(self._stages):
+            if player in self._broken:
+                events.append(Break(player, "reset"))
+            if player in self._starting or player in self._broken:
+                self._starting.discard(player)
+                self._broken.discard(player)
+                lists = stage.reset()
+            elif player in self._replies:
+                lists = stage.step(self._replies.pop(player))
+            else:
+                continue
+            self._asked[player] = len(lists)
+            events.append(Report(player, lists))
+        return events
+
+    def reply(self, player: int, actions: Sequence[Actions | None]) -> None:
+        if self._asked.get(player) != len(actions):
+            raise ValueError(f"Player {player} isn't waiting for {len(actions)} lists of actions.")
+        del self._asked[player]
+        if player in self._to_reset:
+            self._to_reset.remove(player)
+            self._broken.add(player)
+        else:
+            self._replies[player] = actions
+
+    def reset(self) -> None:
+        self._to_reset = {*self._asked, *self._replies}  # the others are about to start afresh
+
+    def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
+        for stage in self._stages:
+            for name, value in parameters.items():
+                stage.engine.set_parameter(name, value)
+
+    def take_stats(self) -> list[Stat]:
+        return [stat for stage in self._stages for stat in stage.engine.take_stats()]
+
+    def close(self) -> None:
+        while self._stages:
+            self._stages.pop().close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,128 @@
+"""What a simulator implements, and how it describes its agents."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from bridge.errors import InputError
+from bridge.players import AgentList
+from bridge.sim.engine import Engine
+from bridge.specs import BehaviorSpec
+from bridge.steps import Array, Steps
+
+
+class Answer(NamedTuple):
+    """The actions for one list. A kind that the behavior lacks has no columns."""
+
+    continuous: Array  # float32 [N, continuous_size]; trained policies stay within -1 to 1
+    discrete: Array  # int32 [N, branches]
+
+
+class Scene(Protocol):
+    """A simulation. Both methods return at most one list per behavior and team.
+
+    If it has a `close()`, that is called when the trainer is gone.
+    """
+
+    def reset(self, engine: Engine) -> Sequence[AgentList]:
+        """Starts every agent afresh. Comes first, and again whenever the trainer asks."""
+
+    def step(self, actions: Sequence[Answer], engine: Engine) -> Sequence[AgentList]:
+        """Plays on. `actions[i]` answers the last list `i`: a row per entry that wasn't done."""
+
+
+def agent_list(
+    spec: BehaviorSpec,
+    observations: Sequence[ArrayLike],
+    *,
+    agent_id: ArrayLike | None = None,
+    reward: ArrayLike = 0.0,
+    done: ArrayLike = False,
+    interrupted: ArrayLike = False,
+    action_mask: ArrayLike = True,
+    group_id: ArrayLike = 0,
+    group_reward: ArrayLike = 0.0,
+    team: int = 0,
+) -> AgentList:
+    """N entries, from an `[N, *shape]` array per sensor. Everything is copied.
+
+    The other columns take one value for all, or one each. Ids count from 0 unless given, and must
+    differ between behaviors too. `done` is a true ending, `interrupted` a time limit; where both
+    hold, `done` wins. In `action_mask`, True is allowed.
+    """
+    sensors = _sensor_arrays(spec, observations)
+    count = len(sensors[0])
+
+    def column(name: str, values: ArrayLike, dtype: DTypeLike, *width: int) -> Array:
+        filled = np.empty((count, *width), dtype)
+        try:
+            filled[...] = values
+        except (TypeError, ValueError) as error:
+            wanted = list(filled.shape)
+            raise InputError(f"{spec.name}: {name} must fit the shape {wanted}: {error}") from None
+        return filled
+
+    terminal = column("done", done, bool)
+    cut_short = column("interrupted", interrupted, bool) & ~terminal
+    steps = Steps(
+        observations=sensors,
+        agent_id=column("agent_id", np.arange(count) if agent_id is None else agent_id, np.int32),
+        reward=column("reward", reward, np.float32),
+        group_reward=column("group_reward", group_reward, np.float32),
+        done=terminal | cut_short,
+        interrupted=cut_short,
+        group_id=column("group_id", group_id, np.int32),
+        action_mask=column("action_mask", action_mask, bool, spec.mask_size),
+        player=np.zeros(count, np.int32),
+    )
+    return AgentList(spec, team, steps)
+
+
+def with_restarts(
+    entries: AgentList, observations: Sequence[ArrayLike], action_mask: ArrayLike = True
+) -> AgentList:
+    """Lets the agents that are done in `entries` begin their next episode at once.
+
+    `observations` and `action_mask` show all N agents after the restart. The result holds the
+    endings, then a decision for each of the N in order, so actions keep lining up with agents.
+    """
+    spec, team, steps = entries
+    decisions = agent_list(
+        spec,
+        observations,
+        agent_id=steps.agent_id,
+        reward=np.where(steps.done, 0, steps.reward),
+        action_mask=action_mask,
+        group_id=steps.group_id,
+        group_reward=np.where(steps.done, 0, steps.group_reward),
+        team=team,
+    )
+    if not steps.done.any():
+        return decisions
+    return decisions._replace(steps=Steps.concatenate([steps[steps.done], decisions.steps]))
+
+
+def _sensor_arrays(spec: BehaviorSpec, observations: Sequence[ArrayLike]) -> list[Array]:
+    if not spec.sensors or len(observations) != len(spec.sensors):
+        raise InputError(
+            f"{spec.name} has {len(spec.sensors)} sensors, and got {len(observations)} observation "
+            "arrays. It needs at least one sensor, and a list with an array for each."
+        )
+    arrays = [np.asarray(each) for each in observations]
+    for sensor, array in zip(spec.sensors, arrays, strict=True):
+        if array.shape != (*arrays[0].shape[:1], *sensor.shape):
+            raise InputError(
+                f"{spec.name}: the sensor {sensor} got an array of shape {list(array.shape)}. "
+                "Each sensor needs a row per agent, and images have their channels first."
+            )
+        if sensor.dtype == "uint8" and not (sensor.is_image and array.dtype.kind in "iu"):
+            raise InputError(
+                f"{spec.name}: the sensor {sensor} got {array.dtype} values. uint8 is for images "
+                "of whole numbers from 0 to 255; declare anything else as float32."
+            )
+    pairs = zip(spec.sensors, arrays, strict=True)
+    return [array.astype(sensor.dtype, order="C") for sensor, array in pairs]
