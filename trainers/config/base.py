@@ -1,0 +1,129 @@
+"""What every section of a config shares."""
+
+import logging
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, get_args, get_origin
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import InitErrorDetails, PydanticCustomError
+
+from trainers.config.numbers import read_number, read_size
+
+logger = logging.getLogger(__name__)
+
+Count = Annotated[int, Field(ge=1)]
+Natural = Annotated[int, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Bytes = Annotated[int, Field(ge=1), BeforeValidator(read_size)]
+Number = Annotated[float, BeforeValidator(read_number)]  # for use inside lists and maps
+Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
+Schedule = Literal["constant", "linear"]
+
+
+def mistake(message: str, *keys: str | int) -> PydanticCustomError:
+    """For a validator to raise, blaming the line of `keys` within its own section."""
+    return PydanticCustomError("mistake", "{message}", {"message": message, "keys": keys})
+
+
+class Settings(BaseModel):
+    """A section. Unknown keys are errors, and `int` and `float` fields take `5e5` or `1,000`."""
+
+    # Schemas are built at first use: a run needs few of them, and each delays the launch.
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, defer_build=True, coerce_numbers_to_str=True
+    )
+
+    obsolete: ClassVar[Mapping[str, str]] = {}  # keys that are dropped with a warning, and why
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, data: Any) -> Any:
+        if data is None:  # a heading with nothing under it
+            return {}
+        if not isinstance(data, Mapping):
+            return data
+        kept = {}
+        for key, value in data.items():
+            if key in cls.obsolete:
+                logger.warning("`%s` is ignored: %s.", key, cls.obsolete[key])
+            elif key in cls.model_fields or cls.model_config["extra"] == "allow":
+                kept[key] = value
+            else:
+                kept[key] = Unknown(tuple(cls.model_fields))
+        return kept
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _read_numbers(cls, value: Any, info: ValidationInfo) -> Any:
+        field = cls.model_fields[str(info.field_name)]
+        kinds = _kinds(field.annotation, *field.metadata)
+        if value is None or read_size in kinds or not (int in kinds or float in kinds):
+            return value
+        words = [kind for kind in kinds if isinstance(kind, str)]
+        if value in words:
+            return value
+        try:
+            return read_number(value, whole=float not in kinds)
+        except ValueError as error:
+            raise ValueError(", or ".join([str(error), *words])) from None
+
+    def _derive(self, key: str, value: object) -> None:
+        """For a validator: sets a field that follows from others, though the model is frozen."""
+        self.__dict__[key] = value
+
+
+class Unknown(tuple[str, ...]):
+    """Replaces an unknown key's value, so that its error carries the section's valid keys."""
+
+
+def read_sections(
+    data: Mapping[str, Any], classes: Mapping[str, type[Settings]]
+) -> dict[str, Settings]:
+    """Validates each value by the class that its key names, and reports all mistakes together."""
+    sections = {}
+    errors: list[InitErrorDetails] = []
+    for key, value in data.items():
+        if key not in classes:
+            errors.append({"type": "extra_forbidden", "loc": (key,), "input": Unknown(classes)})
+            continue
+        try:
+            sections[key] = classes[key].model_validate(value)
+        except ValidationError as error:
+            for each in error.errors():
+                context = {"message": each["msg"], **each.get("ctx", {})}
+                kind = PydanticCustomError(each["type"], "{message}", context)
+                errors.append({"type": kind, "loc": (key, *each["loc"]), "input": each["input"]})
+    if errors:
+        raise ValidationError.from_exception_data("sections", errors)
+    return sections
+
+
+def _kinds(*annotations: Any) -> list[Any]:
+    """The types, literal words and parsers that a field's annotation offers."""
+    kinds = []
+    for annotation in annotations:
+        if get_origin(annotation) in (None, list, tuple, dict):
+            kinds.append(getattr(annotation, "func", annotation))
+        else:
+            kinds += _kinds(*get_args(annotation))
+    return kinds
+
+
+class Hyperparameters(Settings):
+    """What all algorithms have. A subclass may give other defaults."""
+
+    batch_size: Count = 1024
+    buffer_size: Count = 10240
+    learning_rate: NonNegative = 3e-4
+    learning_rate_schedule: Schedule = "linear"

@@ -1,0 +1,129 @@
+"""How one behavior learns."""
+
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    SerializeAsAny,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from trainers.config.base import Count, Fraction, Natural, NonNegative, Settings, Text, mistake
+from trainers.config.network import NetworkSettings
+from trainers.config.reward_signals import RewardSignalSettings, read_signals
+from trainers.config.trainer_types import TrainerType, trainer_type
+
+
+class SelfPlaySettings(Settings):
+    save_steps: Count = 20000
+    team_change: Count = Field(0, validate_default=False)  # 5 x save_steps, unless stated
+    swap_steps: Count = 2000
+    window: Count = 10
+    play_against_latest_model_ratio: Fraction = 0.5
+    initial_elo: float = 1200.0
+
+    @model_validator(mode="after")
+    def _default_team_change(self) -> Self:
+        self._derive("team_change", self.team_change or 5 * self.save_steps)
+        return self
+
+
+class BehavioralCloningSettings(Settings):
+    demo_path: Text
+    steps: Natural = 0
+    strength: NonNegative = 1.0
+    samples_per_update: Natural = 0
+    num_epoch: Count = 3
+    batch_size: Count | None = None  # None is the trainer's
+
+    @field_validator("num_epoch", mode="before")
+    @classmethod
+    def _null_is_the_default(cls, value: Any) -> Any:
+        return 3 if value is None else value  # as in ML-Agents' configuration.yaml
+
+
+class EarlyStopSettings(Settings):
+    target_reward: float | None = None
+    patience: Count | None = None  # summary periods with no gain of more than `min_delta`
+    min_delta: NonNegative = 0.0
+
+
+class BehaviorSettings(Settings):
+    obsolete: ClassVar = {"framework": "training always uses PyTorch"}
+
+    trainer_type: str = "ppo"
+    hyperparameters: SerializeAsAny[Settings] = Field({}, validate_default=True)  # type: ignore[assignment]
+    network_settings: NetworkSettings = Field(default_factory=NetworkSettings)
+    reward_signals: Annotated[
+        dict[str, SerializeAsAny[RewardSignalSettings]], BeforeValidator(read_signals)
+    ] = Field(default_factory=lambda: {"extrinsic": RewardSignalSettings()})
+    max_steps: Natural = 500_000
+    time_horizon: Count = 64
+    summary_freq: Count = 50_000
+    checkpoint_interval: Count = 500_000  # already max_steps / keep_checkpoints, if those are even
+    keep_checkpoints: int = 5
+    even_checkpoints: bool = False
+    init_path: Text | None = None
+    threaded: bool = False
+    self_play: SelfPlaySettings | None = None
+    behavioral_cloning: BehavioralCloningSettings | None = None
+    early_stop: EarlyStopSettings | None = None
+    policy: Text | None = None
+
+    @property
+    def trainer(self) -> TrainerType:
+        return trainer_type(self.trainer_type)
+
+    @field_validator("trainer_type")
+    @classmethod
+    def _known_trainer(cls, name: str) -> str:
+        trainer_type(name)
+        return name
+
+    @field_validator("hyperparameters", mode="before")
+    @classmethod
+    def _trainers_own(cls, value: Any, info: ValidationInfo) -> Any:
+        if "trainer_type" not in info.data:  # it is wrong, and has its own error
+            return {}
+        return trainer_type(info.data["trainer_type"]).settings_class().model_validate(value)
+
+    @model_validator(mode="after")
+    def _even_checkpoints(self) -> Self:
+        if self.even_checkpoints:
+            if self.keep_checkpoints <= 0:
+                raise mistake("needs a `keep_checkpoints` of at least 1", "even_checkpoints")
+            self._derive("checkpoint_interval", max(1, self.max_steps // self.keep_checkpoints))
+        return self
+
+    @model_validator(mode="after")
+    def _parts_fit_the_trainer(self) -> Self:
+        name = self.trainer_type
+        if memory := self.network_settings.memory:
+            keys = ("network_settings", "memory")
+            batch_size = getattr(self.hyperparameters, "batch_size", memory.sequence_length)
+            if not self.trainer.memory:
+                raise mistake(f"doesn't work with {name}: use ppo, poca or sac", *keys)
+            if ":" not in name and memory.sequence_length > batch_size:
+                raise mistake(
+                    f"should be at most `batch_size`, {batch_size}", *keys, "sequence_length"
+                )
+        if name == "poca" and getattr(self.hyperparameters, "shared_critic", False):
+            raise mistake(
+                "doesn't work with poca, whose critic sees the whole group",
+                *("hyperparameters", "shared_critic"),
+            )
+        if self.trainer.offline:
+            for key in ("self_play", "behavioral_cloning", "policy", "early_stop"):
+                if getattr(self, key) is not None:
+                    raise mistake(f"needs a running game, and {name} learns from `--data`", key)
+            for signal in self.reward_signals.keys() - {"extrinsic"}:
+                raise mistake(
+                    f"doesn't work with {name}, which takes the recorded rewards",
+                    *("reward_signals", signal),
+                )
+        if self.policy is not None and self.self_play is not None:
+            raise mistake("needs a learner, and `policy` replaces it", "self_play")
+        return self

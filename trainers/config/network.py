@@ -1,0 +1,26 @@
+"""The shape of a network."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from trainers.config.base import Count, Natural, Settings
+from trainers.config.imports import ImportPath
+
+
+class MemorySettings(Settings):
+    sequence_length: Count = 64
+    memory_size: Annotated[int, Field(ge=2, multiple_of=2)] = 128  # an LSTM's two states together
+
+
+class NetworkSettings(Settings):
+    normalize: bool = False
+    hidden_units: Count = 128
+    num_layers: Natural = 2  # at least one is built
+    vis_encode_type: Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"] = (
+        "simple"
+    )
+    memory: MemorySettings | None = None
+    goal_conditioning_type: Literal["hyper", "none"] = "hyper"
+    deterministic: bool = False
+    custom_network: ImportPath | None = None

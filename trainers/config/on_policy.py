@@ -1,0 +1,25 @@
+"""Hyperparameters of PPO and POCA."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import model_validator
+
+from trainers.config.base import Count, Fraction, Hyperparameters, NonNegative, Positive, Schedule
+
+
+class PPOSettings(Hyperparameters):
+    beta: NonNegative = 0.005
+    epsilon: Positive = 0.2
+    lambd: Fraction = 0.95
+    num_epoch: Count = 3
+    shared_critic: bool = False
+    beta_schedule: Schedule = "linear"
+    epsilon_schedule: Schedule = "linear"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _follow_the_learning_rate(cls, data: Any) -> Any:
+        if isinstance(data, Mapping) and data.get("learning_rate_schedule") == "constant":
+            return {"beta_schedule": "constant", "epsilon_schedule": "constant", **data}
+        return data

@@ -1,0 +1,67 @@
+"""Where rewards come from."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import Field, model_validator
+
+from trainers.config.base import Fraction, NonNegative, Settings, Text, read_sections
+from trainers.config.network import NetworkSettings
+
+logger = logging.getLogger(__name__)
+
+
+class RewardSignalSettings(Settings):
+    gamma: Fraction = 0.99
+    strength: float = 1.0
+    network_settings: NetworkSettings = Field(default_factory=NetworkSettings)
+
+
+class LearnedSignalSettings(RewardSignalSettings):
+    learning_rate: NonNegative = 3e-4
+
+    @model_validator(mode="before")
+    @classmethod
+    def _rename_encoding_size(cls, data: Any) -> Any:
+        if not isinstance(data, Mapping) or "encoding_size" not in data:
+            return data
+        rest = dict(data)
+        if (size := rest.pop("encoding_size")) is not None:
+            logger.warning(
+                "`encoding_size` is obsolete, and counts only where a signal has no "
+                "`network_settings`. Write `network_settings: {hidden_units: N}`."
+            )
+            rest.setdefault("network_settings", {"hidden_units": size})
+        return rest
+
+
+class CuriositySettings(LearnedSignalSettings):
+    pass
+
+
+class RNDSettings(LearnedSignalSettings):
+    learning_rate: NonNegative = 1e-4
+
+
+class GAILSettings(LearnedSignalSettings):
+    demo_path: Text
+    use_actions: bool = False
+    use_vail: bool = False
+
+
+SIGNALS: dict[str, type[RewardSignalSettings]] = {
+    "extrinsic": RewardSignalSettings,
+    "curiosity": CuriositySettings,
+    "rnd": RNDSettings,
+    "gail": GAILSettings,
+}
+
+
+def read_signals(signals: Any) -> Any:
+    """Gives each signal its own class. A key with nothing under it turns its signal on."""
+    if not isinstance(signals, Mapping):
+        return signals
+    if not signals:
+        raise ValueError(f"should name at least one of {', '.join(SIGNALS)}")
+    return read_sections(signals, SIGNALS)
