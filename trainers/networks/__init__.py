@@ -1,0 +1,1 @@
+"""The networks that every algorithm shares, and the policy that acts with them."""

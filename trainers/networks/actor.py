@@ -1,0 +1,75 @@
+"""The network that chooses actions, and the only one that is exported."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from bridge.errors import InputError
+from bridge.specs import BehaviorSpec
+from trainers.networks.body import Body
+from trainers.networks.distributions import LOG_STD_RANGE, MASKED, ActionDistribution, Kind
+from trainers.networks.layers import linear
+
+if TYPE_CHECKING:
+    from trainers.config import NetworkSettings
+
+
+class Actor(nn.Module):
+    """A body, with a head for the continuous actions and one for all discrete branches."""
+
+    log_std: Tensor
+
+    def __init__(self, spec: BehaviorSpec, settings: NetworkSettings, kind: Kind) -> None:
+        super().__init__()
+        if not spec.continuous_size and not spec.discrete_branches:
+            raise InputError(
+                f"Behavior {spec.name!r} has no actions to learn. Give it continuous actions or "
+                "discrete branches in its Behavior Parameters."
+            )
+        self.spec, self.settings, self.kind = spec, settings, kind
+        self.body = Body(spec.sensors, settings)
+        self.memory_size = self.body.memory_size
+        width, n = self.body.output_size, spec.continuous_size
+        self.mean_head = linear(width, n, gain=0.2) if n else None
+        self.log_std_head = linear(width, n, gain=0.2) if n and kind == "squashed" else None
+        self.logits_head = linear(width, spec.mask_size, gain=0.1) if spec.mask_size else None
+        if n and kind == "clipped":
+            self.log_std = nn.Parameter(torch.zeros(n))
+        else:
+            self.register_buffer("log_std", torch.zeros(n), persistent=False)
+
+    @property
+    def device(self) -> torch.device:
+        return self.log_std.device
+
+    def forward(
+        self,
+        observations: Sequence[Tensor],
+        action_mask: Tensor | None,
+        memory: Tensor | None = None,
+    ) -> tuple[ActionDistribution, Tensor | None]:
+        """See `Body.forward`. The mask is bool [B, sum of branches]; None allows everything."""
+        features, memory = self.body.forward(observations, memory)
+        return self.distribution(features, action_mask), memory
+
+    def distribution(self, features: Tensor, action_mask: Tensor | None) -> ActionDistribution:
+        """The heads alone, for features that a critic shares."""
+        mean, log_std, branches = None, self.log_std, []
+        if (head := self.mean_head) is not None:
+            mean = F.linear(features, head.weight, head.bias)
+        if (head := self.log_std_head) is not None:
+            log_std = F.linear(features, head.weight, head.bias).clamp(*LOG_STD_RANGE)
+        if (head := self.logits_head) is not None:
+            logits = F.linear(features, head.weight, head.bias)
+            if action_mask is not None:
+                logits = torch.where(action_mask, logits, MASKED)
+            sizes = list(self.spec.discrete_branches)
+            branches = list(torch.split(logits, sizes, dim=1)) if len(sizes) > 1 else [logits]
+        if mean is None:
+            mean = features.new_empty(features.shape[0], 0)
+        return ActionDistribution(self.kind, mean, log_std, branches)

@@ -1,0 +1,71 @@
+"""Attention over sets: the entities that an agent sees, or the members of a group."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from trainers.networks.layers import linear
+
+ENTITY_WIDTH = 128
+_PADDING = 0.01  # a row whose squares sum to less is no entity
+
+
+def embedding(n_in: int, width: int) -> nn.Linear:
+    """A layer with the small weights, N(0, 1 / (8 width)), that attention starts from."""
+    return linear(n_in, width, gain=math.sqrt(n_in / (8 * width)))
+
+
+class SelfAttention(nn.Module):
+    """Residual multi-head self-attention (Vaswani et al. 2017), then a mean over the set."""
+
+    def __init__(self, width: int, heads: int = 4) -> None:
+        super().__init__()
+        self.width, self.heads = width, heads
+        inner = max(width // heads, 1) * heads
+        self.query, self.key, self.value = (embedding(width, inner) for _ in range(3))
+        self.output = embedding(inner, width)
+
+    def forward(self, tokens: Tensor, present: Tensor) -> Tensor:
+        """[B, E, width] and a mask [B, E] to [B, width]. An empty set gives zeros."""
+        weight = present.float()
+        x = F.layer_norm(tokens, [self.width])
+        query, key, value = (
+            layer(x).unflatten(2, (self.heads, -1)).transpose(1, 2)
+            for layer in (self.query, self.key, self.value)
+        )
+        scores = query @ key.transpose(2, 3) / math.sqrt(self.width)
+        attention = (scores + ((weight - 1) * 1e6)[:, None, None]).softmax(dim=3)
+        mixed = (attention @ value).transpose(1, 2).flatten(2)
+        x = F.layer_norm(x + self.output(mixed), [self.width])
+        weight = weight.unsqueeze(2)
+        return (x * weight).sum(dim=1) / weight.sum(dim=1).clamp(min=1)
+
+
+class EntityEncoder(nn.Module):
+    """Encodes all variable-length sensors as one set, each entity in the light of the agent."""
+
+    def __init__(self, entity_sizes: Sequence[int], own_size: int) -> None:
+        super().__init__()
+        width = ENTITY_WIDTH
+        self.entity_layers = nn.ModuleList(embedding(size, width) for size in entity_sizes)
+        self.own_layer = embedding(own_size, width) if own_size else None
+        # Adding two products equals one product with the joined inputs, at one row per agent.
+        self.context_layers = nn.ModuleList(
+            embedding(width, width) for _ in entity_sizes if own_size
+        )
+        self.attention = SelfAttention(width)
+
+    def forward(self, entities: Sequence[Tensor], own: Tensor | None) -> Tensor:
+        """Per sensor [B, most, features], and the agent's other encodings, to [B, 128]."""
+        tokens = [layer(rows) for layer, rows in zip(self.entity_layers, entities, strict=True)]
+        if self.own_layer is not None:
+            context = F.silu(self.own_layer(own)).unsqueeze(1)
+            tokens = [x + f(context) for x, f in zip(tokens, self.context_layers, strict=True)]
+        padding = torch.cat([(rows * rows).sum(dim=2) for rows in entities], dim=1) < _PADDING
+        pooled: Tensor = self.attention(F.silu(torch.cat(tokens, dim=1)), 1 - padding.float())
+        return pooled

@@ -1,0 +1,66 @@
+"""The trunk of every actor and critic: encoders, hidden layers, and memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor, nn
+
+from bridge.specs import SensorSpec
+from trainers.networks.encoders import Encoder, join
+from trainers.networks.layers import HyperLayer, Recurrence, mlp
+from trainers.networks.normalizer import update_normalizers
+
+if TYPE_CHECKING:
+    from trainers.config import NetworkSettings
+
+__all__ = ["Body", "update_normalizers"]
+
+
+class Body(nn.Module):
+    """Observations, and `extra_size` more inputs such as actions, to `output_size` features."""
+
+    def __init__(
+        self, sensors: Sequence[SensorSpec], settings: NetworkSettings, extra_size: int = 0
+    ) -> None:
+        super().__init__()
+        self.encoder = Encoder(sensors, settings)
+        n_in, width = self.encoder.output_size + extra_size, settings.hidden_units
+        goal_size = sum(goal.stop - goal.start for goal in self.encoder.goal_columns)
+        conditioned = goal_size > 0 and settings.goal_conditioning_type == "hyper"
+        plain_layers = max(settings.num_layers, 1) - conditioned
+        self.hidden = mlp(n_in, width, plain_layers)
+        self.goal_layer = (
+            HyperLayer(width if plain_layers else n_in, width, goal_size) if conditioned else None
+        )
+        self.memory_size: int = settings.memory.memory_size if settings.memory else 0
+        self.recurrence = Recurrence(width, self.memory_size) if self.memory_size else None
+        self.output_size: int = self.memory_size // 2 or width
+
+    def forward(
+        self,
+        observations: Sequence[Tensor],
+        memory: Tensor | None = None,
+        *,
+        extra: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor | None]:
+        """Features [B, output_size], and the memory [S, M] after each sequence, if there is any.
+
+        The B rows are S sequences of equal length, one after another. Without `memory`, each row
+        is the first of an episode.
+        """
+        encoded = self.encoder.forward(observations)
+        x = self.hidden.forward(encoded if extra is None else torch.cat([encoded, extra], dim=1))
+        if self.goal_layer is not None:
+            x = self.goal_layer(x, join([encoded[:, goal] for goal in self.encoder.goal_columns]))
+        if self.recurrence is None:
+            return x, None
+        if memory is None:
+            memory = x.new_zeros(len(x), self.memory_size)
+        return (
+            self.recurrence.forward(x, memory)
+            if len(x)
+            else (x.new_zeros(0, self.output_size), memory)
+        )

@@ -1,0 +1,85 @@
+"""From a behavior's observations to one vector per row."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor, nn
+
+from bridge.errors import InputError
+from bridge.specs import SensorSpec
+from trainers.networks.attention import ENTITY_WIDTH, EntityEncoder
+from trainers.networks.custom import build_custom
+from trainers.networks.images import image_encoder
+from trainers.networks.normalizer import Normalizer
+from trainers.networks.tensors import as_floats
+
+if TYPE_CHECKING:
+    from trainers.config import NetworkSettings
+
+
+def join(parts: list[Tensor]) -> Tensor:
+    """Side by side, with no copy of a lone part."""
+    return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+
+
+class Encoder(nn.Module):
+    """Encodes each sensor as its kind demands, and joins the results to [B, output_size]."""
+
+    def __init__(self, sensors: Sequence[SensorSpec], settings: NetworkSettings) -> None:
+        super().__init__()
+        self.sensors = tuple(sensors)
+        used = {index: each for index, each in enumerate(sensors) if math.prod(each.shape)}
+        if not used:
+            raise InputError(
+                "The behavior has no observations to learn from. Give its agent a sensor, or a "
+                "Vector Observation Space Size above 0."
+            )
+        sets = {i: s for i, s in used.items() if s.variable_length and len(s.shape) == 2}
+        self._sets, self._fixed = list(sets), [index for index in used if index not in sets]
+        self.stages: dict[int, nn.Module] = {  # by sensor; a plain vector needs none
+            index: Normalizer(sensor.shape[0], index)
+            for index, sensor in used.items()
+            if settings.normalize and len(sensor.shape) == 1
+        }
+        self.goal_columns: list[slice] = []  # where the goal sensors are in the output
+        self.custom: nn.Module | None = None
+        self.entities: EntityEncoder | None = None
+        self.output_size = 0
+        if settings.custom_network:
+            self.custom, self.output_size = build_custom(settings.custom_network, sensors, settings)
+        else:
+            for index in self._fixed:
+                self._add_fixed(index, settings)
+            if sets:
+                self.entities = EntityEncoder([s.shape[1] for s in sets.values()], self.output_size)
+                self.output_size += ENTITY_WIDTH
+        for index, stage in self.stages.items():
+            self.add_module(f"sensor_{index}", stage)
+
+    def _add_fixed(self, index: int, settings: NetworkSettings) -> None:
+        sensor = self.sensors[index]
+        size = settings.hidden_units if sensor.is_image else math.prod(sensor.shape)
+        if sensor.is_image:
+            self.stages[index] = image_encoder(sensor, settings.vis_encode_type, size)
+        elif len(sensor.shape) > 1:
+            self.stages[index] = nn.Flatten()
+        if sensor.goal:
+            self.goal_columns.append(slice(self.output_size, self.output_size + size))
+        self.output_size += size
+
+    def forward(self, observations: Sequence[Tensor]) -> Tensor:
+        parts = as_floats(observations)
+        for index, stage in self.stages.items():
+            parts[index] = stage(parts[index])
+        if self.custom is not None:
+            encoded: Tensor = self.custom(parts)
+            return encoded
+        fixed = [parts[index] for index in self._fixed]
+        if self.entities is not None:
+            sets = [parts[index] for index in self._sets]
+            fixed.append(self.entities(sets, join(fixed) if fixed else None))
+        return join(fixed)

@@ -1,0 +1,86 @@
+"""Layers, initialized as ML-Agents initializes them, so that its learning rates carry over."""
+
+from __future__ import annotations
+
+import math
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+def linear(n_in: int, n_out: int, gain: float = 1.0) -> nn.Linear:
+    """Weights from N(0, gain² / n_in), and no bias to begin with."""
+    layer = nn.Linear(n_in, n_out)
+    nn.init.normal_(layer.weight, std=gain / math.sqrt(n_in))
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def value_head(n_in: int, n_out: int) -> nn.Linear:
+    """The last layer of a critic: Xavier uniform."""
+    layer = nn.Linear(n_in, n_out)
+    nn.init.xavier_uniform_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+class MLP(nn.Module):
+    """Linear layers, each followed by Swish."""
+
+    def __init__(self, sizes: list[int], gain: float = 1.0) -> None:
+        super().__init__()
+        self.linears = [linear(n_in, n_out, gain) for n_in, n_out in pairwise(sizes)]
+        self.layers = nn.ModuleList(self.linears)
+
+    def forward(self, x: Tensor) -> Tensor:
+        # At small sizes, calling a module costs as much as its arithmetic.
+        for layer in self.linears:
+            x = F.silu(F.linear(x, layer.weight, layer.bias))
+        return x
+
+
+def mlp(n_in: int, hidden_units: int, num_layers: int, gain: float = 1.0) -> MLP:
+    return MLP([n_in] + [hidden_units] * num_layers, gain)
+
+
+class HyperLayer(nn.Module):
+    """A Swish layer whose weights are generated from a goal (Ha et al. 2016, HyperNetworks)."""
+
+    def __init__(self, n_in: int, n_out: int, goal_size: int) -> None:
+        super().__init__()
+        self.shape = n_in, n_out
+        self.hidden = mlp(goal_size, n_out, num_layers=2)
+        self.generator = linear(n_out, n_in * n_out)
+        bound = 1 / math.sqrt(n_in * n_out)
+        nn.init.uniform_(self.generator.weight, -bound, bound)
+        self.bias = nn.Parameter(torch.zeros(n_out))
+
+    def forward(self, x: Tensor, goal: Tensor) -> Tensor:
+        """[B, n_in] and [B, goal_size] to [B, n_out]."""
+        code = F.layer_norm(self.hidden(goal), self.shape[1:])
+        weights = self.generator(code).unflatten(1, self.shape)
+        return F.silu((x.unsqueeze(1) @ weights).squeeze(1) + self.bias)
+
+
+class Recurrence(nn.Module):
+    """An LSTM whose state is one row per agent: h, then c."""
+
+    def __init__(self, n_in: int, memory_size: int) -> None:
+        super().__init__()
+        self.width = width = memory_size // 2
+        self.lstm = nn.LSTM(n_in, width, batch_first=True)
+        for name, parameter in self.lstm.named_parameters():
+            gates = parameter.detach().split(width)  # input, forget, cell, output
+            for index, gate in enumerate(gates):
+                if name.startswith("weight"):
+                    nn.init.xavier_uniform_(gate)
+                else:
+                    gate.fill_(index == 1)
+
+    def forward(self, x: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """[S * T, n_in], sequence after sequence, and [S, M] to [S * T, M / 2] and [S, M]."""
+        state = tuple(half.contiguous() for half in memory.unsqueeze(0).split(self.width, dim=2))
+        y, (h, c) = self.lstm(x.reshape(len(memory), -1, x.shape[1]), state)
+        return y.flatten(0, 1), torch.cat([h, c], dim=2).squeeze(0)

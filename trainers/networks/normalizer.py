@@ -1,0 +1,62 @@
+"""Running normalization of vector observations."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bridge.steps import Array
+
+LIMIT = 5.0  # in standard deviations
+
+
+class Normalizer(nn.Module):
+    """Standardizes one sensor by the mean and variance of all that it has been shown.
+
+    The statistics are float64 arrays on the host: float32 stops moving after some millions of
+    rows, and not every device has float64. The network reads float32 copies.
+    """
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, size: int, sensor: int) -> None:
+        super().__init__()
+        self.sensor = sensor
+        self.count = 1
+        self.moments = np.stack([np.zeros(size), np.ones(size)])  # mean, summed squared deviation
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("scale", torch.ones(size))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ((x - self.mean) * self.scale).clamp(-LIMIT, LIMIT)
+
+    def update(self, rows: Array) -> None:
+        """Merges [N, size] into the statistics (Chan et al. 1979)."""
+        if not len(rows):
+            return
+        mean, squares = self.moments
+        deviation = rows / 255 - mean if rows.dtype == np.uint8 else rows - mean
+        self.count += len(rows)
+        shift = deviation.sum(axis=0) / self.count
+        mean += shift
+        squares += np.einsum("ij,ij->j", deviation, deviation - shift)
+        self.mean.copy_(torch.from_numpy(mean.astype(np.float32)))
+        self.scale.copy_(torch.from_numpy(np.sqrt(self.count / squares).astype(np.float32)))
+
+    def get_extra_state(self) -> Tensor:
+        return torch.from_numpy(np.append(self.moments, self.count))
+
+    def set_extra_state(self, state: Tensor) -> None:
+        values = state.cpu().numpy()
+        self.moments[:], self.count = values[:-1].reshape(2, -1), int(values[-1])
+
+
+def update_normalizers(module: nn.Module, observations: Sequence[Array]) -> None:
+    """Shows rows, per sensor [N, ...], to every normalizer under `module`."""
+    for each in module.modules():
+        if isinstance(each, Normalizer):
+            each.update(observations[each.sensor])

@@ -1,0 +1,33 @@
+"""From arrays to what a network takes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from bridge.steps import Array
+
+
+def as_tensor(array: Array, device: torch.device | str) -> Tensor:
+    """Keeps the dtype, and on the CPU shares memory with `array` unless that is read-only."""
+    return torch.from_numpy(array if array.flags.writeable else array.copy()).to(device)
+
+
+def as_tensors(arrays: Iterable[Array], device: torch.device | str) -> list[Tensor]:
+    return [as_tensor(array, device) for array in arrays]
+
+
+def as_floats(observations: Iterable[Tensor]) -> list[Tensor]:
+    """Scales uint8 observations to 0..1, and passes the others on.
+
+    A body does this itself. Call it first where several bodies read the same images.
+    """
+    return [_scale(each) if each.dtype == torch.uint8 else each for each in observations]
+
+
+def _scale(pixels: Tensor) -> Tensor:
+    # Small convolutions run fastest with the channels innermost.
+    layout = torch.channels_last if pixels.ndim == 4 else torch.preserve_format
+    return pixels.to(torch.float32, memory_format=layout).div_(255)
