@@ -1,4 +1,4 @@
-"""The failures that we expect. Each message names the cause and the cure, and needs no traceback."""
+"""The failures that we expect. A message names the cause and the cure, and needs no traceback."""
 
 
 class PlaybridgeError(Exception):

@@ -1,6 +1,8 @@
-"""Files that are whole or absent, whenever the process dies."""
+"""Files that are whole or absent whenever the process dies, and stay where they belong."""
 
 import os
+import re
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,6 +11,11 @@ from typing import BinaryIO
 from bridge.errors import PlaybridgeError
 
 PARTIAL = ".partial"  # the suffix of a file that is still being written
+
+_FORBIDDEN = re.compile(r'[\x00-\x1f\x7f-\x9f\ud800-\udfff<>:"/\\|?*%]|^[. ]|[. ]\Z')
+_RESERVED = re.compile(  # Windows' devices, and what else lives in a run's folder
+    r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?|run_logs|.*\.(json|yaml|onnx)", re.IGNORECASE
+)
 
 
 @contextmanager
@@ -40,3 +47,20 @@ def _sync_folder(folder: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def safe_name(name: str) -> str:
+    """A file name for a name from the game: itself if it is plain, and never a path.
+
+    Whatever some system forbids is percent-encoded, so different names stay different.
+    """
+    safe = _FORBIDDEN.sub(lambda found: _encode(found[0]), name) or "%"
+    if _RESERVED.fullmatch(safe):
+        safe = _encode(safe[0]) + safe[1:]
+    if len(safe.encode()) > 120:
+        safe = f"{safe.encode()[:100].decode(errors='ignore')}%{zlib.crc32(safe.encode()):08X}"
+    return safe
+
+
+def _encode(text: str) -> str:
+    return "".join(f"%{byte:02X}" for byte in text.encode(errors="surrogatepass"))
