@@ -1,0 +1,188 @@
+"""Plays the games: takes what players report to the queues, and the policies' answers back."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from bridge.errors import PolicyError
+from bridge.experience.intake import Intake, QueueLimits
+from bridge.experience.queues import TrajectoryQueues
+from bridge.experience.table import Experience
+from bridge.experience.tally import Tally
+from bridge.players import Break, Players, Report, Sampler, Stat
+from bridge.specs import BehaviorSpec
+from bridge.steps import Actions, Policy, Steps
+
+_MOST_EXCHANGES = 50  # in one harvest, whatever the demand: the queues are drained that often
+_MOST_READY_BYTES = 32_000_000
+
+
+class Arrival(NamedTuple):
+    """A team that has no policy yet. Its player waits until it is assigned one."""
+
+    spec: BehaviorSpec
+    team: int
+
+
+@dataclass
+class Harvest:
+    """What a stretch of play brought, by behavior.
+
+    One that the clock ended is `early`, and holds no experience: which rows come together then
+    depends on the games alone, so a seed can repeat a run.
+    """
+
+    experience: dict[str, Experience] = field(default_factory=dict)
+    tallies: dict[str, Tally] = field(default_factory=dict)
+    stats: list[Stat] = field(default_factory=list)
+    arrivals: list[Arrival] = field(default_factory=list)
+    breaks: list[Break] = field(default_factory=list)
+    seconds: dict[str, float] = field(default_factory=dict)  # game, bridge, inference
+    waiting_for: str | None = None
+    early: bool = False
+
+
+class Collector:
+    """Runs `players` with the policies that it is given.
+
+    With `policy_for`, each behavior gets that policy as it appears, and whole trajectories are
+    kept. Otherwise new teams show as `Harvest.arrivals`, to be `assign`ed.
+    """
+
+    def __init__(
+        self,
+        players: Players,
+        limits: QueueLimits | None = None,
+        *,
+        policy_for: Callable[[BehaviorSpec], Policy] | None = None,
+        origin: int = 0,
+    ) -> None:
+        self.players = players
+        self._queues = TrajectoryQueues(limits, origin)
+        self._policy_for = policy_for
+        self._held: Sequence[Report | Break] = ()
+        self._exchanges = 0
+        self._inference = _Stopwatch()
+
+    def assign(self, spec: BehaviorSpec, team: int, policy: Policy, intake: Intake | None) -> None:
+        """Says who answers a team's decisions, and how its rows are kept: with None, not at all."""
+        self._queues.assign(spec, team, _Checked(policy, spec, self._inference), intake)
+
+    def collect(
+        self, demand: Mapping[str, int] | None = None, timeout: float = math.inf
+    ) -> Harvest:
+        """Plays until some behavior has its `demand` of transitions ready, or for a short stretch.
+
+        It also returns for an arrival, for a break, and after `timeout` seconds; with a timeout
+        of 0, after one round of exchanges at most.
+        """
+        harvest, wanted = Harvest(), list((demand or {}).items())
+        began, busy = time.perf_counter(), time.thread_time()
+        while True:
+            left = min(max(began + timeout - time.perf_counter(), 0.0), 1.0)
+            events, self._held = self._held or self.players.poll(left), ()
+            self._serve(events, harvest)
+            if harvest.arrivals or harvest.breaks or self._is_due(wanted):
+                harvest.experience, self._exchanges = self._queues.drain(), 0
+                break
+            if time.perf_counter() - began >= timeout:
+                harvest.early = True
+                break
+        harvest.tallies, harvest.stats = self._queues.take_tallies(), self.players.take_stats()
+        harvest.waiting_for = self.players.waiting_for
+        whole, inference = time.perf_counter() - began, self._inference.take()
+        busy = min(max(time.thread_time() - busy, inference), whole)
+        harvest.seconds = {"game": whole - busy, "bridge": busy - inference, "inference": inference}
+        return harvest
+
+    def reset(self) -> None:
+        self.players.reset()
+
+    def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
+        self.players.set_parameters(parameters)
+
+    def finish(self) -> Harvest:
+        """The last harvest, with every row that is left. Running episodes aren't counted as ended."""
+        tallies = self._queues.take_tallies()
+        self._queues.abandon()
+        return Harvest(self._queues.drain(), tallies)
+
+    def _is_due(self, wanted: list[tuple[str, int]]) -> bool:
+        return (
+            self._exchanges >= _MOST_EXCHANGES
+            or any(self._queues.ready(name) >= max(count, 1) for name, count in wanted)
+            or self._queues.ready_bytes >= _MOST_READY_BYTES
+        )
+
+    def _serve(self, events: Sequence[Report | Break], harvest: Harvest) -> None:
+        reports = [event for event in events if isinstance(event, Report)]
+        arrivals = {
+            (spec.name, team): Arrival(spec, team)
+            for report in reports
+            for spec, team, _ in report.lists
+            if not self._queues.is_assigned(spec.name, team)
+        }
+        if arrivals and not self._policy_for:
+            self._held, harvest.arrivals = events, list(arrivals.values())
+            return
+        for spec, team in arrivals.values():
+            assert self._policy_for
+            self.assign(spec, team, self._policy_for(spec), Intake())
+
+        asked = []
+        for event in events:
+            if isinstance(event, Report):
+                asked += self._queues.observe(event)
+            else:
+                self._queues.abandon(event.player)
+                harvest.breaks.append(event)
+        answers = iter(self._queues.answer(asked))
+        for report in reports:
+            self.players.reply(report.player, [next(answers) for _ in report.lists])
+        self._exchanges += len(reports)
+
+
+class _Stopwatch:
+    seconds = 0.0
+
+    def take(self) -> float:
+        seconds, self.seconds = self.seconds, 0.0
+        return seconds
+
+
+class _Checked(Policy):
+    """Times a policy, and holds it to N finite actions for N decisions."""
+
+    def __init__(self, policy: Policy, spec: BehaviorSpec, stopwatch: _Stopwatch) -> None:
+        self._policy, self._spec, self._stopwatch = policy, spec, stopwatch
+        self.memory_size = getattr(policy, "memory_size", 0)
+        self.keeps_state = getattr(policy, "keeps_state", False)
+
+    def act(self, steps: Steps) -> Actions:
+        began = time.perf_counter()
+        self.version = getattr(self._policy, "version", 0)
+        actions, spec = self._policy.act(steps), self._spec
+        self._stopwatch.seconds += time.perf_counter() - began
+        for kind, given, width in (
+            ("continuous", actions.continuous, spec.continuous_size),
+            ("discrete", actions.discrete, len(spec.discrete_branches)),
+        ):
+            if given is not None and given.shape != (len(steps), width):
+                raise PolicyError(
+                    f"The policy of {spec.name!r} gave {kind} actions of shape {given.shape}, "
+                    f"but {len(steps)} decisions need {(len(steps), width)}."
+                )
+        if actions.continuous is not None and not np.isfinite(actions.continuous).all():
+            row = np.argmin(np.isfinite(actions.continuous).all(axis=1))
+            raise PolicyError(
+                f"The policy of {spec.name!r} gave {actions.continuous[row]} to agent "
+                f"{steps.agent_id[row]} of player {steps.player[row]}. Huge observations or too "
+                "high a learning rate can cause that."
+            )
+        return actions

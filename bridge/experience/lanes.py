@@ -1,0 +1,251 @@
+"""The life of an agent under one behavior and team: first decision, further ones, an ending."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bridge.experience.agents import AgentTable
+from bridge.experience.groups import Members, group_ids
+from bridge.experience.intake import Intake
+from bridge.experience.rows import RowQueue
+from bridge.experience.screening import Screen
+from bridge.experience.table import Ending
+from bridge.experience.tally import Episodes, Tally
+from bridge.steps import Actions, Array, Steps
+
+
+@dataclass
+class BehaviorState:
+    """What a behavior's teams share."""
+
+    queue: RowQueue
+    screen: Screen
+    tally: Tally = field(default_factory=Tally)
+
+
+@dataclass
+class Message:
+    """One player's message while it is being applied, and what its lists leave for the end."""
+
+    player: int
+    tick: int
+    arrived: list[tuple[Lane, list[int]]] = field(default_factory=list)  # ids with no episode open
+    departed: list[Members] = field(default_factory=list)  # done rows of group members
+
+
+class Decisions(NamedTuple):
+    """The entries of a list that wait for an action, and where their answers go."""
+
+    lane: Lane
+    steps: Steps
+    slots: Array
+    rows: Array  # -1 where no row is kept
+
+
+@dataclass(eq=False)
+class Lane:
+    """One team of one behavior. Its agents share a policy, and their rows are kept or not."""
+
+    number: int
+    team: int
+    behavior: BehaviorState
+    agents: AgentTable
+    intake: Intake | None = None
+    memory_size: int = 0
+    keeps_state: bool = False
+
+    def apply(self, steps: Steps, message: Message) -> Decisions | None:
+        """Applies one list, in order."""
+        steps, bad = self.behavior.screen.clean(steps)
+        self.behavior.tally.reward_sum += sum(steps.reward.tolist())
+        if self.intake and self.intake.groups != "scene":
+            steps = replace(steps, group_id=group_ids(steps, self.intake))
+
+        ids, done = steps.agent_id.tolist(), steps.done.tolist()
+        if len(set(ids)) == len(ids) and len(set(done)) == 1:
+            if done[0]:
+                self._finish(steps, bad, message)
+                return None
+            slots, rows = self._decide(steps, bad, message)
+        else:
+            slots, rows = np.empty((2, len(ids)), np.int64)
+            for at in _waves(ids, done):
+                wave = steps[at], None if bad is None else bad[at], message
+                if done[at[0]]:
+                    self._finish(*wave)
+                else:
+                    slots[at], rows[at] = self._decide(*wave)
+            if all(done):
+                return None
+            asking = np.flatnonzero(~steps.done)
+            steps, slots, rows = steps[asking], slots[asking], rows[asking]
+
+        agents = self.agents
+        self.behavior.tally.decisions += len(slots)
+        asked = replace(
+            steps,
+            step=agents["step"][slots] - 1,
+            memory=agents["memory"][slots, : self.memory_size] if self.memory_size else None,
+            state=agents["state"][slots] if self.keeps_state else None,
+        )
+        return Decisions(self, asked, slots, rows)
+
+    def answer(self, slots: Array, rows: Array, actions: Actions, version: int) -> None:
+        if self.memory_size and actions.memory is not None:
+            self.agents["memory"][slots, : self.memory_size] = actions.memory
+        if self.intake:
+            if rows.min() < 0:
+                rows, actions = rows[rows >= 0], actions[rows >= 0]
+            self.behavior.queue.answer(rows, actions, version)
+
+    def end(self, slots: Array, ending: Ending) -> None:
+        """Finalizes trajectories. This is the only way out of the agent table."""
+        self.cut(slots, ending)
+        self.agents.close(self.number, slots)
+        self.behavior.tally.endings[ending] += len(slots)
+        self.behavior.tally.live_agents -= len(slots)
+
+    def cut(self, slots: Array, ending: Ending = Ending.OPEN) -> None:
+        """Hands the agents' open segments to the queue. Unless `OPEN`, their chains stop there."""
+        agents = self.agents
+        tails = agents["last_row"][slots]
+        if (kept := tails >= 0).any():
+            self.behavior.queue.close(tails[kept], agents["length"][slots[kept]], ending)
+        agents["length"][slots] = 0
+        if ending != Ending.OPEN:
+            agents["last_row"][slots] = -1
+
+    def _decide(self, steps: Steps, bad: Array | None, message: Message) -> tuple[Array, Array]:
+        """Applies decisions by different agents. Returns their slots and rows."""
+        agents = self.agents
+        found = agents.find(self.number, message.player, steps.agent_id.tolist())
+        slots = np.array(found)
+        if -1 in found:
+            new = slots < 0
+            slots[new] = self._open(steps, new, message)
+        rows = self._record(steps, slots, bad, message, Ending.OPEN)
+        agents["step"][slots] += 1
+        if self.intake and self.intake.horizon:
+            full = slots[agents["length"][slots] >= self.intake.horizon]
+            if len(full):
+                self.cut(full)
+        return slots, rows
+
+    def _open(self, steps: Steps, new: Array, message: Message) -> Array:
+        agents, ids = self.agents, steps.agent_id[new]
+        slots = agents.open(self.number, message.player, ids, message.tick)
+        # A first decision's rewards follow no action of this episode: they are to cancel out.
+        agents["reward"][slots] = -steps.reward[new]
+        agents["group_reward"][slots] = -steps.group_reward[new]
+        if self.keeps_state:
+            agents["state"][slots] = [{} for _ in slots]
+        self.behavior.tally.live_agents += len(slots)
+        message.arrived.append((self, ids.tolist()))
+        return slots
+
+    def _finish(self, steps: Steps, bad: Array | None, message: Message) -> None:
+        """Applies done entries of different agents."""
+        agents, tally = self.agents, self.behavior.tally
+        found = agents.find(self.number, message.player, steps.agent_id.tolist())
+        slots = np.array(found)
+        if -1 in found:
+            known = slots >= 0
+            tally.endings[Ending.ZERO_STEP] += found.count(-1)
+            message.arrived.append((self, steps.agent_id[~known].tolist()))
+            if not known.any():
+                return
+            steps, slots, bad = steps[known], slots[known], None if bad is None else bad[known]
+
+        endings = np.where(steps.interrupted, int(Ending.INTERRUPTED), int(Ending.TERMINAL))
+        self._record(steps, slots, bad, message, endings)
+        if self.intake and self.intake.mates:
+            message.departed.append(self.members(slots, message.tick, done=True))
+        clean = slots[~agents["spoiled"][slots]]
+        totals = [agents[name][clean] for name in ("reward", "group_reward", "step")]
+        tally.ended.append(Episodes._make([*totals, np.full(len(clean), self.team)]))
+        self.behavior.screen.note_clean(len(clean))
+        for ending in sorted(set(endings.tolist())):
+            self.end(slots[endings == ending], Ending(ending))
+
+    def _record(
+        self, steps: Steps, slots: Array, bad: Array | None, message: Message, ending: Array | int
+    ) -> Array:
+        """Adds to the agents' returns and chains. Returns the new rows, or -1."""
+        agents = self.agents
+        agents["reward"][slots] += steps.reward
+        agents["group_reward"][slots] += steps.group_reward
+        agents["seen"][slots] = message.tick
+        if bad is not None:
+            self._spoil(slots[bad])
+        spoiled = agents["spoiled"][slots]
+        if wasted := np.count_nonzero(spoiled):
+            self.behavior.screen.note_wasted(wasted / self.behavior.tally.live_agents)
+        if self.intake and not wasted:
+            return self._append(steps, slots, message.tick, ending)
+        rows = np.full(len(slots), -1)
+        if self.intake and wasted < len(slots):
+            kept, ending = ~spoiled, np.broadcast_to(ending, len(slots))
+            rows[kept] = self._append(steps[kept], slots[kept], message.tick, ending[kept])
+        return rows
+
+    def _append(self, steps: Steps, slots: Array, tick: int, ending: Array | int) -> Array:
+        agents, queue = self.agents, self.behavior.queue
+        previous, step = agents["last_row"][slots], agents["step"][slots]
+        rows = queue.append(
+            steps, previous=previous, step=step, ending=ending, tick=tick, team=self.team
+        )
+        linked = previous >= 0
+        if np.count_nonzero(linked) < len(slots):
+            agents["episode"][slots[~linked]] = queue.pool["serial"][rows[~linked]]
+        queue.pool["episode"][rows] = agents["episode"][slots]
+        if size := self.memory_size:
+            queue.pool["memory"][rows, :size] = agents["memory"][slots, :size]
+        if self.intake and self.intake.mates:
+            agents["group_id"][slots] = steps.group_id
+        agents["last_row"][slots] = rows
+        agents["length"][slots] += linked
+        return rows
+
+    def _spoil(self, slots: Array) -> None:
+        """Drops what isn't drained of these episodes, and all that is still to come."""
+        agents = self.agents
+        slots = slots[~agents["spoiled"][slots]]
+        if not len(slots):
+            return
+        kept = slots[agents["last_row"][slots] >= 0]
+        if len(kept):
+            self.behavior.queue.drop(agents["last_row"][kept], agents["length"][kept])
+        agents["spoiled"][slots] = True
+        agents["last_row"][slots] = -1
+        agents["length"][slots] = 0
+        self.behavior.tally.dropped += len(slots)
+        self.behavior.screen.note_dropped()
+
+    def members(self, slots: Array, tick: int, *, done: bool) -> Members:
+        """The latest rows of those of these agents that are in a group."""
+        agents = self.agents
+        slots = slots[(agents["group_id"][slots] != 0) & (agents["last_row"][slots] >= 0)]
+        return Members(
+            name=self.behavior.queue.index << 32 | agents["last_row"][slots],
+            group_id=agents["group_id"][slots],
+            agent_id=agents["agent_id"][slots],
+            seen=agents["seen"][slots],
+            done=np.full(len(slots), done),
+            first=(agents["opened"][slots] == tick) & (not done),
+        )
+
+
+def _waves(ids: list[int], done: list[bool]) -> list[Array]:
+    """Splits a list into the fewest waves, dones and decisions in turn, that keep each id's order."""
+    latest: dict[int, int] = {}
+    waves = []
+    for agent_id, is_done in zip(ids, done, strict=True):
+        wave = latest.get(agent_id, -1) + 1
+        wave += wave % 2 == is_done  # even waves are dones
+        latest[agent_id] = wave
+        waves.append(wave)
+    column = np.array(waves)
+    return [np.flatnonzero(column == wave) for wave in sorted(set(waves))]

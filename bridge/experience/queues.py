@@ -1,0 +1,217 @@
+"""The per-behavior trajectory queues: every trajectory is finalized once, and nothing stays."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from bridge.experience.agents import AgentTable
+from bridge.experience.groups import Members, find_mates
+from bridge.experience.intake import Intake, QueueLimits
+from bridge.experience.lanes import BehaviorState, Decisions, Lane, Message
+from bridge.experience.rows import RowQueue
+from bridge.experience.screening import Screen
+from bridge.experience.table import Ending, Experience
+from bridge.experience.tally import Tally
+from bridge.players import Report
+from bridge.specs import BehaviorSpec
+from bridge.steps import Actions, Array, Policy, Steps
+from bridge.text import format_bytes
+
+logger = logging.getLogger(__name__)
+
+_RECENT = 32  # exchanges; Unity's longest decision period is 20, so such an agent is likely alive
+
+
+class TrajectoryQueues:
+    """The only owner of per-agent state. It does no I/O: reports go in, and replies come out.
+
+    Whoever feeds it must drain it, as a `Collector` does. Rows are numbered `origin << 40 | n`
+    within their behavior, so queues with different origins can feed one learner.
+    """
+
+    def __init__(self, limits: QueueLimits | None = None, origin: int = 0) -> None:
+        self._limits = limits or QueueLimits()
+        self._origin = origin
+        self._agents = AgentTable()
+        self._behaviors: dict[str, BehaviorState] = {}
+        self._lanes: dict[tuple[str, int], Lane] = {}
+        self._policies: dict[Lane, Policy] = {}
+        self._ticks = np.zeros(0, np.int64)  # messages so far, by player
+        self._warned_of_bytes = False
+
+    def assign(self, spec: BehaviorSpec, team: int, policy: Policy, intake: Intake | None) -> None:
+        """Says who answers a team's decisions, and how its rows are kept: with None, not at all."""
+        if spec.name not in self._behaviors:
+            queue = RowQueue(spec, len(self._behaviors) + 1, self._origin << 40)
+            self._behaviors[spec.name] = BehaviorState(queue, Screen(spec))
+        behavior = self._behaviors[spec.name]
+        new = Lane(len(self._lanes) + 1, team, behavior, self._agents)
+        lane = self._lanes.setdefault((spec.name, team), new)
+        slots = np.flatnonzero(self._agents["lane"] == lane.number)
+        if intake is None:
+            lane.cut(slots, Ending.ABANDONED)  # their rows end here; their episodes go on
+        else:
+            behavior.queue.pool.require("memory", np.float32, (policy.memory_size,))
+        if policy.keeps_state and not lane.keeps_state:
+            self._agents["state"][slots] = [{} for _ in slots]
+        self._agents.require("memory", np.float32, (policy.memory_size,))
+        lane.intake, lane.memory_size = intake, policy.memory_size
+        lane.keeps_state = policy.keeps_state
+        self._policies[lane] = policy
+
+    def is_assigned(self, behavior: str, team: int) -> bool:
+        return (behavior, team) in self._lanes
+
+    def observe(self, report: Report) -> list[Decisions | None]:
+        """Applies a message. Gives, for each of its lists, the decisions to `answer`, if any."""
+        if report.player >= len(self._ticks):
+            self._ticks = np.pad(self._ticks, (0, report.player + 1 - len(self._ticks)))
+        self._ticks[report.player] += 1
+        message = Message(report.player, int(self._ticks[report.player]))
+        lanes = [self._lanes[spec.name, team] for spec, team, _ in report.lists]
+        asked = [lane.apply(report.lists[at].steps, message) for at, lane in enumerate(lanes)]
+        if message.arrived and len(self._lanes) > 1:
+            self._end_switched(message)
+        if any(lane.intake and lane.intake.mates for lane in lanes):
+            self._name_mates(message)
+        if message.tick % (self._limits.silence_limit // 16 or 1) == 0:
+            live = self._agents.live(report.player)
+            self._end(live[self._silence(live) > self._limits.silence_limit], Ending.ABANDONED)
+        for lane in lanes:
+            tally = lane.behavior.tally
+            tally.peak_live_agents = max(tally.peak_live_agents, tally.live_agents)
+        return asked
+
+    def answer(self, asked: Sequence[Decisions | None]) -> list[Actions | None]:
+        """Asks each policy once, about all its decisions. Takes all that was observed since."""
+        batches: dict[Lane, dict[int, Decisions]] = {}
+        for at, decisions in enumerate(asked):
+            if decisions:
+                batches.setdefault(decisions.lane, {})[at] = decisions
+        answers: list[Actions | None] = [None] * len(asked)
+        for lane, batch in batches.items():
+            policy = self._policies[lane]
+            actions = policy.act(Steps.concatenate([each.steps for each in batch.values()]))
+            start = 0
+            for at, (_, _, slots, rows) in batch.items():
+                share = actions if len(batch) == 1 else actions[start : start + len(slots)]
+                lane.answer(slots, rows, share, policy.version)
+                answers[at], start = share, start + len(slots)
+        self._agents.recycle()
+        if self.open_bytes > self._limits.max_open_bytes:
+            self._make_room()
+        return answers
+
+    def abandon(self, player: int | None = None) -> None:
+        """Finalizes every trajectory in a player, or in all of them."""
+        self._end(self._agents.live(player), Ending.ABANDONED)
+
+    def ready(self, behavior: str) -> int:
+        """How many transitions `drain` would give."""
+        state = self._behaviors.get(behavior)
+        return state.queue.ready_transitions if state else 0
+
+    @property
+    def ready_bytes(self) -> int:
+        return sum(queue.ready_rows * queue.pool.row_bytes for queue in self._queues)
+
+    @property
+    def open_bytes(self) -> int:
+        rows = sum(queue.open_bytes for queue in self._queues)
+        return rows + self._agents.used * self._agents.slot_bytes
+
+    def drain(self) -> dict[str, Experience]:
+        """The finished segments of each behavior that has any."""
+        queues = self._queues
+        return {queue.spec.name: queue.drain(queues) for queue in queues if queue.ready_rows}
+
+    def take_tallies(self) -> dict[str, Tally]:
+        tallies = {name: behavior.tally for name, behavior in self._behaviors.items()}
+        for behavior in self._behaviors.values():
+            live = behavior.tally.live_agents
+            behavior.tally = Tally(live_agents=live, peak_live_agents=live)
+        return tallies
+
+    @property
+    def _queues(self) -> list[RowQueue]:
+        return [behavior.queue for behavior in self._behaviors.values()]
+
+    def _by_lane(self, slots: Array) -> Iterator[tuple[Lane, Array]]:
+        numbers = self._agents["lane"][slots]
+        for lane in self._lanes.values():
+            if len(own := slots[numbers == lane.number]):
+                yield lane, own
+
+    def _end(self, slots: Array, ending: Ending) -> None:
+        for lane, own in self._by_lane(slots):
+            lane.end(own, ending)
+
+    def _silence(self, slots: Array) -> Array:
+        silence: Array = self._ticks[self._agents["player"][slots]] - self._agents["seen"][slots]
+        return silence
+
+    def _end_switched(self, message: Message) -> None:
+        """An id that turned up in one lane has left any other in which it is still open.
+
+        Lists have no order among themselves, so this waits until all of them are applied. Should
+        an id have begun episodes in two lanes at once, the later list wins.
+        """
+        index, opened = self._agents.index, self._agents["opened"]
+        for lane, ids in reversed(message.arrived):
+            here = index[lane.number, message.player]
+            for other in self._lanes.values():
+                there = index[other.number, message.player]
+                left = [
+                    there[agent_id]
+                    for agent_id in (ids if other is not lane else ())
+                    if agent_id in there
+                    and (agent_id in here or opened[there[agent_id]] < message.tick)
+                ]
+                if left:
+                    other.end(np.array(left), Ending.SWITCHED)
+
+    def _name_mates(self, message: Message) -> None:
+        live = self._by_lane(self._agents.live(message.player))
+        parts = [lane.members(slots, message.tick, done=False) for lane, slots in live]
+        parts = [part for part in parts + message.departed if len(part.name)]
+        if not parts:
+            return
+        names, mates = find_mates(Members.concatenate(parts), message.tick)
+        for queue in self._queues:
+            if (own := names >> 32 == queue.index).any():
+                queue.name_mates(names[own] & 0xFFFFFFFF, mates[own])
+            queue.hold(mates[mates >> 32 == queue.index] & 0xFFFFFFFF)
+
+    def _make_room(self) -> None:
+        """The longest silent go first. Agents that seem alive only have their segments cut short,
+        and are abandoned last of all."""
+        limit = self._limits.max_open_bytes
+        if not self._warned_of_bytes:
+            self._warned_of_bytes = True
+            logger.warning(
+                "%d open trajectories hold more than %s. From now on those silent the longest are "
+                "abandoned, and the others cut short. If those agents are alive, raise "
+                "env_settings.max_open_bytes or lower time_horizon.",
+                self._agents.used,
+                format_bytes(limit),
+            )
+        target = limit * 3 // 4  # so that this is seldom needed
+        self._abandon_silent(_RECENT, target)
+        if self.open_bytes > target:
+            for lane, slots in self._by_lane(np.flatnonzero(self._agents["length"] > 0)):
+                lane.cut(slots)
+            self._abandon_silent(0, target)
+
+    def _abandon_silent(self, longer_than: int, target: int) -> None:
+        agents = self._agents
+        slots = agents.live()
+        slots = slots[self._silence(slots) > longer_than]
+        slots = slots[np.argsort(-self._silence(slots), kind="stable")]
+        row_bytes = np.array([0, *(each.behavior.queue.pool.row_bytes for each in self._policies)])
+        rows = agents["length"][slots] + (agents["last_row"][slots] >= 0)
+        sizes = agents.slot_bytes + rows * row_bytes[agents["lane"][slots]]
+        self._end(slots[np.cumsum(sizes) - sizes < self.open_bytes - target], Ending.ABANDONED)
+        agents.recycle()

@@ -1,0 +1,79 @@
+"""NaNs and infinities from the game: finding them, saying where, and knowing when to give up."""
+
+import logging
+import math
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from bridge.errors import PlayerError
+from bridge.specs import BehaviorSpec
+from bridge.steps import Array, Steps
+
+logger = logging.getLogger(__name__)
+
+_WARN_EVERY = 30.0  # seconds
+_EPISODE = 20.0  # what a dropped episode adds to the score, and a clean one takes away
+_GIVE_UP = 100 * _EPISODE
+
+
+class Screen:
+    """Watches one behavior. It gives up once 100 more episodes were dropped than ended clean, or
+    when all its agents have spent 2,000 decisions in dropped episodes."""
+
+    def __init__(self, spec: BehaviorSpec) -> None:
+        self._spec = spec
+        self._floats = [i for i, sensor in enumerate(spec.sensors) if sensor.dtype == "float32"]
+        self._score = 0.0
+        self._latest = ""
+        self._warned_at = -math.inf
+
+    def clean(self, steps: Steps) -> tuple[Steps, Array | None]:
+        """`steps` with zeros for bad numbers, and which rows had any; None if none had."""
+        columns = [steps.reward, steps.group_reward, *(steps.observations[i] for i in self._floats)]
+        if all(np.isfinite(column).all() for column in columns):
+            return steps, None
+        faults = [~np.isfinite(column).reshape(len(steps), -1) for column in columns]
+        self._describe(steps, columns, faults)
+        cleaned = replace(
+            steps,
+            reward=_zeroed(steps.reward),
+            group_reward=_zeroed(steps.group_reward),
+            observations=[_zeroed(sensor) for sensor in steps.observations],
+        )
+        return cleaned, np.any([fault.any(axis=1) for fault in faults], axis=0)
+
+    def note_dropped(self) -> None:
+        self._score += _EPISODE
+        if time.monotonic() - self._warned_at > _WARN_EVERY:
+            self._warned_at = time.monotonic()
+            logger.warning("%s. That episode is dropped.", self._latest)
+
+    def note_wasted(self, share_of_agents: float) -> None:
+        self._score += share_of_agents
+        if self._score > _GIVE_UP:
+            raise PlayerError(
+                f"The game keeps sending numbers that aren't finite. The latest: {self._latest}.\n"
+                "Look for a division by zero, or physics that has blown up."
+            )
+
+    def note_clean(self, episodes: int) -> None:
+        self._score = max(self._score - _EPISODE * episodes, 0.0)
+
+    def _describe(self, steps: Steps, columns: list[Array], faults: list[Array]) -> None:
+        which = next(i for i, fault in enumerate(faults) if fault.any())
+        row, index = np.argwhere(faults[which])[0]
+        place = ("its reward", "its group reward", "")[min(which, 2)]
+        if not place:
+            sensor = self._floats[which - 2]
+            place = f"sensor {sensor} ({self._spec.sensors[sensor].name!r}) at index {index}"
+        self._latest = (
+            f"Behavior {self._spec.name!r}, agent {steps.agent_id[row]} of player "
+            f"{steps.player[row]}: {np.ravel(columns[which][row])[index]} in {place}"
+        )
+
+
+def _zeroed(column: Array) -> Array:
+    zeroed: Array = np.nan_to_num(column, nan=0.0, posinf=0.0, neginf=0.0)
+    return zeroed
