@@ -1,0 +1,148 @@
+"""Actions to the bytes of a reply, and AgentActions back to arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bridge.errors import PolicyError, ProtocolError
+from bridge.specs import BehaviorSpec
+from bridge.steps import Actions, Array
+from bridge.wire import MAX_REPLY_BYTES
+from bridge.wire import unity_pb2 as pb
+from bridge.wire.framing import field_head, varint
+
+MAX_ACTIONS = 1 << 16  # continuous actions, and the choices of all branches together
+
+
+class ActionSizes(NamedTuple):
+    continuous: int
+    branches: tuple[int, ...]
+    legacy: bool  # before API 1.3: one list of floats holds the actions, of either kind
+
+
+def read_action_sizes(parameters: pb.BrainParameters) -> ActionSizes:
+    continuous = parameters.action_spec.num_continuous_actions
+    branches = tuple(parameters.action_spec.discrete_branch_sizes[: MAX_ACTIONS + 1])
+    old = tuple(parameters.legacy_action_sizes[: MAX_ACTIONS + 1])
+    legacy = bool(old) and not continuous and not branches
+    if legacy and parameters.legacy_space_type == pb.CONTINUOUS:
+        continuous = old[0]
+    elif legacy:
+        branches = old
+    if not 0 <= continuous <= MAX_ACTIONS or sum(branches) > MAX_ACTIONS:
+        problem = f"the number of actions must be between 0 and {MAX_ACTIONS:,}"
+    elif min(branches, default=1) < 1:
+        problem = "a discrete branch has no actions; remove it in Behavior Parameters"
+    else:
+        return ActionSizes(continuous, branches, legacy)
+    raise ProtocolError(f"behavior {parameters.brain_name[:80]!r}: {problem}")
+
+
+class ActionEncoder:
+    """Writes one behavior's part of a reply.
+
+    Every agent's AgentAction has the same length, so the list is one row of bytes, repeated, with
+    the values written into it as columns. For that, a choice is padded to the width of the largest:
+    a varint may have leading zeros.
+    """
+
+    def __init__(self, key: str, sizes: ActionSizes) -> None:
+        self.key = key
+        self._key_field = field_head(1, len(key.encode())) + key.encode()
+        self._sizes = sizes
+        self._branches = np.array(sizes.branches, np.uint32)
+        self._choice_bytes = len(varint(max(sizes.branches, default=1) - 1))
+        if sizes.legacy:
+            floats, choices = 4 * (sizes.continuous + len(sizes.branches)), 0
+        else:
+            floats, choices = 4 * sizes.continuous, self._choice_bytes * len(sizes.branches)
+        first = field_head(1 if sizes.legacy else 6, floats) + bytes(floats) if floats else b""
+        second = field_head(7, choices) + bytes(choices) if choices else b""
+        self._row = bytearray(field_head(1, len(first + second)) + first + second)
+        self._floats_at = len(self._row) - len(second) - floats
+        self._choices_at = len(self._row) - choices
+
+    def encode(self, actions: Actions, count: int) -> bytes:
+        """`count` agents' actions, as an entry of `agent_actions`. A kind left out is zeros."""
+        if len(self._row) * count > MAX_REPLY_BYTES:
+            raise reply_too_large(len(self._row) * count)
+        continuous = self._checked("continuous", actions.continuous, count, self._sizes.continuous)
+        discrete = self._checked("discrete", actions.discrete, count, len(self._branches))
+        rows = self._row * count
+        if continuous.size:
+            self._columns(rows, continuous, "<f4", self._floats_at, 4)[...] = continuous
+        if discrete.size:
+            self._write_choices(rows, discrete)
+        head = self._key_field + field_head(2, len(rows))
+        return field_head(1, len(head) + len(rows)) + head + rows
+
+    def _write_choices(self, rows: bytearray, discrete: Array) -> None:
+        if discrete.dtype == np.int32:
+            choices = discrete.view(np.uint32)  # a negative choice becomes a huge one
+        else:
+            whole = (discrete >= 0) & (discrete < self._branches) & (np.floor(discrete) == discrete)
+            choices = np.where(whole, discrete, self._branches).astype(np.uint32)
+        outside = choices >= self._branches
+        if np.count_nonzero(outside):
+            row, branch = np.argwhere(outside)[0]
+            raise PolicyError(
+                f"behavior {self.key!r}: {discrete[row, branch]} isn't one of the "
+                f"{self._branches[branch]} actions of discrete branch {branch}"
+            )
+        if self._sizes.legacy:
+            self._columns(rows, choices, "<f4", self._floats_at, 4)[...] = choices
+            return
+        width = self._choice_bytes
+        for at in range(self._choices_at, self._choices_at + width - 1):
+            self._columns(rows, choices, "u1", at, width)[...] = choices & 127 | 128
+            choices = choices >> 7
+        self._columns(rows, choices, "u1", self._choices_at + width - 1, width)[...] = choices
+
+    def _columns(self, rows: bytearray, like: Array, dtype: str, at: int, stride: int) -> Array:
+        return np.ndarray(like.shape, dtype, rows, at, (len(self._row), stride))
+
+    def _checked(self, kind: str, values: Array | None, count: int, width: int) -> Array:
+        if values is None:
+            return np.zeros((count, width), np.int32)
+        values = np.asarray(values)
+        if values.shape != (count, width) or values.dtype.kind not in "fiub":
+            raise PolicyError(
+                f"behavior {self.key!r}: {kind} actions must be numbers of shape "
+                f"{[count, width]}, not {values.dtype} of shape {list(values.shape)}"
+            )
+        return values
+
+
+def reply_too_large(size: int) -> ProtocolError:
+    return ProtocolError(
+        f"a reply of {size:,} bytes is over the {MAX_REPLY_BYTES >> 20} MiB that Unity accepts; "
+        "use fewer agents per player, or send less at once through side channels"
+    )
+
+
+def decode_actions(actions: Sequence[pb.AgentAction], spec: BehaviorSpec) -> Actions:
+    """A row for each action, from whichever fields it uses. An empty one is zeros."""
+    split, branches = spec.continuous_size, len(spec.discrete_branches)
+    continuous = np.zeros((len(actions), split), np.float32)
+    discrete = np.zeros((len(actions), branches), np.float64)
+    for row, action in enumerate(actions):
+        floats = action.continuous_actions
+        choices = np.array(action.discrete_actions[: branches + 1])
+        if not floats and not choices.size:
+            floats, rest = action.legacy_actions[: 4 * split], action.legacy_actions[4 * split :]
+            choices = np.frombuffer(rest + bytes(-len(rest) % 4), "<f4")
+        if len(floats) not in (0, 4 * split) or len(choices) not in (0, branches):
+            raise ProtocolError(
+                f"behavior {spec.name!r}: an action doesn't have {split} continuous values "
+                f"and {branches} discrete ones"
+            )
+        if floats:
+            continuous[row] = np.frombuffer(floats, "<f4")
+        if choices.size:
+            discrete[row] = choices
+    if not np.all((discrete >= 0) & (discrete < spec.discrete_branches)):
+        raise ProtocolError(f"behavior {spec.name!r}: a discrete action is outside its branch")
+    return Actions(continuous if split else None, discrete.astype(np.int32) if branches else None)

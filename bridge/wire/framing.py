@@ -1,0 +1,79 @@
+"""The little of protobuf's encoding that we handle ourselves, and parsing in bounded memory."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar
+
+from google.protobuf.message import DecodeError, Message
+
+from bridge.errors import ProtocolError
+
+# Parsed, a message of empty parts takes up to 50 times its size. So past SMALL_MESSAGE_BYTES we
+# count the parts first, which costs little beside the few large fields of an honest message.
+SMALL_MESSAGE_BYTES = 4 << 20
+MAX_FIELDS = 2_000_000
+
+_VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
+
+M = TypeVar("M", bound=Message)
+
+
+def varint(value: int) -> bytes:
+    """A number that isn't negative, seven bits to a byte."""
+    groups = []
+    while value > 127:
+        groups.append(value & 127 | 128)
+        value >>= 7
+    groups.append(value)
+    return bytes(groups)
+
+
+def read_varint(data: bytes, at: int) -> tuple[int, int]:
+    """The number that starts at an offset, and the offset after it."""
+    value = 0
+    for index, byte in enumerate(data[at : at + 10]):
+        value |= (byte & 127) << 7 * index
+        if byte < 128:
+            return value, at + index + 1
+    raise ProtocolError(f"the number at byte {at} is cut short")
+
+
+def field_head(number: int, size: int) -> bytes:
+    """What goes before `size` bytes to make them a string, a packed list or a nested message."""
+    return varint(number << 3 | _DELIMITED) + varint(size)
+
+
+def parse(kind: type[M], data: bytes) -> M:
+    """`kind.FromString(data)`, but whatever is malformed or out of bounds is a ProtocolError."""
+    if len(data) > SMALL_MESSAGE_BYTES:
+        _spend_fields(kind.DESCRIPTOR, data, 0, len(data), MAX_FIELDS)
+    try:
+        return kind.FromString(data)
+    except (DecodeError, UnicodeDecodeError):
+        raise ProtocolError(f"{len(data):,} bytes aren't a well-formed message") from None
+
+
+def _spend_fields(descriptor: Any, data: bytes, at: int, end: int, budget: int) -> int:
+    """What is left of `budget` after one for each field and list item in a message."""
+    while at < end:
+        tag, at = read_varint(data, at)
+        kind, size = tag & 7, 0
+        if kind == _VARINT:
+            _, at = read_varint(data, at)
+        elif kind == _DELIMITED:
+            size, at = read_varint(data, at)
+        else:
+            size = {_FIXED32: 4, _FIXED64: 8}.get(kind, end)
+        if at + size > end:
+            raise ProtocolError(f"the message is malformed at byte {at:,}")
+        budget -= 1
+        if kind == _DELIMITED and tag < 1 << 31:
+            field = descriptor.fields_by_number.get(tag >> 3)
+            if field and field.message_type:
+                budget = _spend_fields(field.message_type, data, at, at + size, budget)
+            elif field and field.type == field.TYPE_INT32:
+                budget -= size
+        if budget < 0:
+            raise ProtocolError(f"the message has more than {MAX_FIELDS:,} fields")
+        at += size
+    return budget

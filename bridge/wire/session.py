@@ -1,0 +1,230 @@
+"""One connection's protocol state: requests become events, and answers become bytes.
+
+Hello    -> welcome()
+Ready    -> reset()
+Stepped  -> step() or reset(), again and again
+Goodbye  -> CLOSE, which may answer any of the others too
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bridge.errors import PolicyError, ProtocolError
+from bridge.players import AgentList
+from bridge.steps import Actions
+from bridge.wire import API_VERSION, MAX_DECODED_BYTES, MAX_REPLY_BYTES
+from bridge.wire import unity_pb2 as pb
+from bridge.wire.actions import ActionEncoder, ActionSizes, read_action_sizes, reply_too_large
+from bridge.wire.behaviors import MAX_NAME_LENGTH, BehaviorDecoder, split_key
+from bridge.wire.framing import field_head, parse
+
+MAX_BEHAVIORS = 1024  # per connection; each team counts
+MAX_AGENTS = 200_000  # per message
+_MAX_HELLO_BYTES = 1 << 16
+
+CLOSE: bytes = pb.Message(header=pb.Header(status=400)).SerializeToString()
+_GO_ON: bytes = pb.Message(header=pb.Header(status=200)).SerializeToString()
+_RESET: bytes = pb.StepInput(command=pb.RESET).SerializeToString()
+_NO_ACTIONS: bytes = _GO_ON + pb.Message(input=pb.Input(step=pb.StepInput())).SerializeToString()
+
+
+class Hello(NamedTuple):
+    """A player's first message."""
+
+    name: str
+    api_version: str
+    package_version: str
+
+
+class Ready:
+    """A player's second message, which says nothing."""
+
+
+class Stepped(NamedTuple):
+    """Agents have asked for decisions or ended their episodes. There may be none."""
+
+    lists: list[AgentList]
+    side_channel: bytes
+
+
+class Goodbye:
+    """The player is quitting, or leaving Play mode. It waits for an answer."""
+
+
+def is_hello(request: bytes) -> bool:
+    """Whether a request opens a connection."""
+    try:
+        return len(request) <= _MAX_HELLO_BYTES and _is_hello(parse(pb.Message, request))
+    except ProtocolError:
+        return False
+
+
+def _is_hello(message: pb.Message) -> bool:
+    output = message.output
+    if output.HasField("step") or not output.HasField("initialization"):
+        return False
+    start = output.initialization
+    return bool(start.communication_version) or not start.brain_parameters
+
+
+class _Behavior:
+    """What we know of one key. Its sensors are unknown until its first agent comes."""
+
+    def __init__(self, key: str, sizes: ActionSizes) -> None:
+        self.sizes = sizes
+        self.encoder = ActionEncoder(key, sizes)
+        self.decoder: BehaviorDecoder | None = None
+
+
+class Session:
+    """The trainer's side of one connection. After a ProtocolError it is of no more use."""
+
+    def __init__(self, player: int, seed: int, num_areas: int = 1) -> None:
+        self.player = player
+        self.hello: Hello | None = None
+        self._seed = seed
+        self._num_areas = num_areas
+        self._ready = False
+        self._raw_chw = self._channels_first = False
+        self._behaviors: dict[str, _Behavior] = {}
+        self._waiting: list[tuple[ActionEncoder, int]] = []  # for each list, its decisions
+
+    def receive(self, request: bytes) -> Hello | Ready | Stepped | Goodbye:
+        message = parse(pb.Message, request)
+        if message.header.status == 400:
+            return Goodbye()
+        if message.header.status != 200:
+            raise ProtocolError(f"a message has status {message.header.status}, not 200 or 400")
+        if _is_hello(message):
+            return self._greet(message.output.initialization)
+        output = message.output
+        if self.hello is None or (not self._ready and output.step.agent_infos):
+            raise ProtocolError("a message came before the handshake was over")
+        for parameters in output.initialization.brain_parameters:
+            self._declare(parameters)
+        if not self._ready:
+            self._ready = True
+            return Ready()
+        return self._read_step(output.step)
+
+    def welcome(self) -> bytes:
+        """The answer to Hello."""
+        answer = pb.InitializationInput(
+            seed=(self._seed + 2**31) % 2**32 - 2**31,
+            communication_version=API_VERSION,
+            # Some packages refuse a number that isn't among ML-Agents' own, and none refuses a word.
+            package_version="playbridge",
+            capabilities=pb.Capabilities(
+                base=True,
+                concatenated_pngs=True,
+                channel_mapping=True,
+                hybrid_actions=True,
+                variable_length_observations=True,
+                groups=True,
+            ),
+            num_areas=self._num_areas,
+        )
+        return _GO_ON + pb.Message(input=pb.Input(initialization=answer)).SerializeToString()
+
+    def reset(self, side_channel: bytes = b"") -> bytes:
+        """An answer that restarts every agent. The player sends no dones for them."""
+        return _reply(_RESET, side_channel)
+
+    def step(self, actions: Sequence[Actions | None], side_channel: bytes = b"") -> bytes:
+        """The answer to Stepped: for each list, a row per entry that isn't done, or None if all
+        are. Raises PolicyError if they don't fit, and may then be called again."""
+        if len(actions) != len(self._waiting):
+            raise PolicyError(f"{len(self._waiting)} lists of agents got {len(actions)} of actions")
+        entries = b""
+        for (encoder, count), answer in zip(self._waiting, actions, strict=True):
+            if count and answer is None:
+                raise PolicyError(f"behavior {encoder.key!r}: {count} decisions got no actions")
+            if count and answer is not None:
+                entries += encoder.encode(answer, count)
+        return _reply(entries, side_channel) if entries or side_channel else _NO_ACTIONS
+
+    def _greet(self, start: pb.InitializationOutput) -> Hello:
+        if self.hello is not None:
+            raise ProtocolError("a second client has connected on this player's port")
+        texts = start.name, start.communication_version, start.package_version
+        hello = Hello(*(text[:MAX_NAME_LENGTH] for text in texts))
+        if not re.fullmatch(r"1(\.[0-9]+){1,3}", hello.api_version):
+            raise ProtocolError(
+                f"incompatible version: the player speaks communication API "
+                f"{hello.api_version[:40]!r} (package {hello.package_version[:40]!r}), and we speak "
+                f"1.0.0 to {API_VERSION}; use a com.unity.ml-agents package from 1.0 on that does"
+            )
+        # Package 3.0 made shapes C, H, W, but left the floats in H, W, C order until after 4.0.0.
+        package = [int(part) for part in re.findall(r"[0-9]{1,9}", hello.package_version)[:3]]
+        self._channels_first = package >= [3]
+        self._raw_chw = not [3] <= package <= [4, 0, 0]
+        self.hello = hello
+        for parameters in start.brain_parameters:
+            self._declare(parameters)
+        return hello
+
+    def _declare(self, parameters: pb.BrainParameters) -> None:
+        key, sizes = parameters.brain_name, read_action_sizes(parameters)
+        name, _ = split_key(key)
+        if key in self._behaviors:
+            if self._behaviors[key].sizes != sizes:
+                raise ProtocolError(f"behavior {name!r}: its actions have changed")
+        elif len(self._behaviors) == MAX_BEHAVIORS:
+            raise ProtocolError(
+                f"behavior {name!r} is past the limit of {MAX_BEHAVIORS:,} behaviors and teams; "
+                "give agents of one kind the same Behavior Name"
+            )
+        else:
+            self._behaviors[key] = _Behavior(key, sizes)
+
+    def _read_step(self, step: pb.StepOutput) -> Stepped:
+        if len(step.agent_infos) > MAX_BEHAVIORS:
+            raise ProtocolError(f"a message lists more than {MAX_BEHAVIORS:,} behaviors and teams")
+        lists: dict[str, AgentList] = {}
+        self._waiting = []
+        agents, budget = 0, MAX_DECODED_BYTES
+        for entry in step.agent_infos:
+            key, infos = entry.key, entry.value.infos
+            if not infos:
+                continue
+            behavior = self._behaviors.get(key)
+            if behavior is None:
+                raise ProtocolError(f"behavior {key[:80]!r}: agents came before its parameters")
+            if key in lists:
+                raise ProtocolError(f"behavior {key!r}: it is listed twice in one message")
+            if (agents := agents + len(infos)) > MAX_AGENTS:
+                raise ProtocolError(f"behavior {key!r}: a message has over {MAX_AGENTS:,} agents")
+            if behavior.decoder is None:
+                behavior.decoder = BehaviorDecoder(
+                    _parameters(key, behavior.sizes), infos[0], self._raw_chw, self._channels_first
+                )
+            decoder = behavior.decoder
+            budget = decoder.reserve(len(infos), budget)
+            steps = decoder.decode(infos, self.player)
+            lists[key] = AgentList(decoder.spec, decoder.team, steps)
+            self._waiting.append((behavior.encoder, len(steps) - int(np.count_nonzero(steps.done))))
+        return Stepped(list(lists.values()), step.side_channel)
+
+
+def _parameters(key: str, sizes: ActionSizes) -> pb.BrainParameters:
+    """Made anew, since to keep the player's own would keep the whole message that held them."""
+    spec = pb.ActionSpec(
+        num_continuous_actions=sizes.continuous, discrete_branch_sizes=sizes.branches
+    )
+    return pb.BrainParameters(brain_name=key, action_spec=spec)
+
+
+def _reply(step: bytes, side_channel: bytes) -> bytes:
+    """A Message around the fields of a StepInput."""
+    if side_channel:
+        step += field_head(5, len(side_channel)) + side_channel
+    head = field_head(1, len(step))
+    reply = _GO_ON + field_head(3, len(head) + len(step)) + head + step
+    if len(reply) > MAX_REPLY_BYTES:
+        raise reply_too_large(len(reply))
+    return reply
