@@ -6,14 +6,17 @@ from trainers.config.behavior import (
     EarlyStopSettings,
     SelfPlaySettings,
 )
+from trainers.config.load import load_config
 from trainers.config.network import MemorySettings, NetworkSettings
 from trainers.config.on_policy import PPOSettings
+from trainers.config.parameters import CompletionCriteriaSettings, Lesson, ParameterSettings
 from trainers.config.reward_signals import (
     CuriositySettings,
     GAILSettings,
     RewardSignalSettings,
     RNDSettings,
 )
+from trainers.config.run import RunConfig
 
 __all__ = [
     "BehaviorSettings",
@@ -26,5 +29,10 @@ __all__ = [
     "PPOSettings",
     "RNDSettings",
     "RewardSignalSettings",
+    "RunConfig",
     "SelfPlaySettings",
+    "load_config",
+    "CompletionCriteriaSettings",
+    "Lesson",
+    "ParameterSettings",
 ]

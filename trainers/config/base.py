@@ -1,7 +1,8 @@
 """What every section of a config shares."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from difflib import get_close_matches
 from typing import Annotated, Any, ClassVar, Literal, get_args, get_origin
 
 from pydantic import (
@@ -34,6 +35,14 @@ Schedule = Literal["constant", "linear"]
 def mistake(message: str, *keys: str | int) -> PydanticCustomError:
     """For a validator to raise, blaming the line of `keys` within its own section."""
     return PydanticCustomError("mistake", "{message}", {"message": message, "keys": keys})
+
+
+def nearest(word: str, valid: Collection[str]) -> str:
+    """A sentence that offers the closest valid word, or else all of them."""
+    by_lower = {each.lower(): each for each in valid}
+    if close := get_close_matches(word.lower()[:100], by_lower, n=1):
+        return f"Did you mean `{by_lower[close[0]]}`?"
+    return f"Choose from: {', '.join(valid)}." if valid else ""
 
 
 class Settings(BaseModel):
@@ -118,12 +127,3 @@ def _kinds(*annotations: Any) -> list[Any]:
         else:
             kinds += _kinds(*get_args(annotation))
     return kinds
-
-
-class Hyperparameters(Settings):
-    """What all algorithms have. A subclass may give other defaults."""
-
-    batch_size: Count = 1024
-    buffer_size: Count = 10240
-    learning_rate: NonNegative = 3e-4
-    learning_rate_schedule: Schedule = "linear"

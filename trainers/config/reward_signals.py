@@ -60,6 +60,8 @@ SIGNALS: dict[str, type[RewardSignalSettings]] = {
 
 def read_signals(signals: Any) -> Any:
     """Gives each signal its own class. A key with nothing under it turns its signal on."""
+    if signals is None:
+        signals = {"extrinsic": None}
     if not isinstance(signals, Mapping):
         return signals
     if not signals:

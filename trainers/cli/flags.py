@@ -1,0 +1,125 @@
+"""The flags that override a config.
+
+Their values stay text, and None when absent: `load_config` reads and checks them as it does a
+file's, so commands take their settings from `read_config`, not from `args`.
+"""
+
+from __future__ import annotations
+
+from argparse import REMAINDER, SUPPRESS, ArgumentParser, Namespace
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from trainers.cli import show_debug_messages
+
+if TYPE_CHECKING:
+    from trainers.config import RunConfig
+
+Groups = Mapping[str, Mapping[str, str]]  # heading -> flag and its value's name -> help
+
+PLAYER_FLAGS: Groups = {
+    "players": {
+        "--env PATH": "a build, builtin:NAME, gym:ID or pettingzoo:MODULE (default: the editor)",
+        "--env-args ...": "pass the rest of the line to each player",
+        "--num-envs N": "players to launch (1)",
+        "--num-areas N": "training areas in each player (1)",
+        "--seed N": "seed of the run; -1 draws one (-1)",
+        "--deterministic": "act by the mean or the likeliest choice",
+        "--lock-step": "wait for every player at each step, so that a seed repeats a run",
+        "--base-port PORT": "the first player's port (default: free ports)",
+        "--editor-port PORT": "where to wait for the editor (5004)",
+        "--listen HOST": "the address to listen on (127.0.0.1)",
+        "--timeout-wait SECONDS": "how long to wait for a player (60; the editor has no limit)",
+        "--max-lifetime-restarts N": "restarts of each player; -1 for no limit (10)",
+        "--restarts-rate-limit-n N": "restarts of each player in a period; -1 for no limit (1)",
+        "--restarts-rate-limit-period-s SECONDS": "that period (60)",
+        "--silence-limit N": "exchanges that an agent may sit out before it is abandoned (8000)",
+        "--max-open-bytes SIZE": "the cap on unfinished trajectories (256MB)",
+    },
+    "engine": {
+        "--time-scale X": "game speed (20)",
+        "--no-graphics": "don't render; cameras then see nothing",
+        "--no-graphics-monitor": "render in the first player alone",
+        "--width PIXELS": "window width (84)",
+        "--height PIXELS": "window height (84)",
+        "--quality-level N": "Unity's quality level (5)",
+        "--target-frame-rate N": "frames a second to aim at; -1 for no limit (-1)",
+        "--capture-frame-rate N": "frames per second of game time (60)",
+    },
+}
+TRAIN_FLAGS: Groups = {
+    "run": {
+        "--run-id NAME": "the run's folder under the results (ppo)",
+        "--results-dir DIR": "where runs are kept (results)",
+        "--resume": "continue the run",
+        "--force": "overwrite the run",
+        "--initialize-from RUN": "start from another run's weights, at step 0",
+        "--inference": "act without learning",
+        "--checkpoint-seconds SECONDS": "the longest time between checkpoints (180)",
+        "--max-steps N": "steps for each behavior to learn from",
+        "--target-reward X": "stop at this mean reward",
+        "--patience N": "stop after so many summaries with no gain in reward",
+        "--min-delta X": "the gain that --patience ignores (0)",
+        "--load": SUPPRESS,
+        "--train": SUPPRESS,
+        "--torch": SUPPRESS,
+        "--tensorflow": SUPPRESS,
+    },
+    "resources": {
+        "--torch-device DEVICE": "cpu, cuda, cuda:N or mps (default: CUDA if present)",
+        "--torch-threads N": "threads for torch",
+        "--memory-budget SIZE": "the bound on replay and datasets, such as 512MB or 2GiB",
+        "--ray-address ADDRESS": "collect on this Ray cluster; `local` starts one",
+        "--actors N": "Ray actors, each with --num-envs players (1)",
+    },
+    "recordings": {
+        "--data PATH": "learn from this recording or demo, with no game; may be repeated",
+        "--record DIR": "record experience here",
+        "--record-max-rows N": "rows in each recorded file (100000)",
+        "--record-max-bytes SIZE": "bytes in each recorded file (64MB)",
+    },
+}
+
+
+def add_player_flags(parser: ArgumentParser) -> None:
+    """For every command that runs a game."""
+    _add(parser, PLAYER_FLAGS)
+
+
+def add_train_flags(parser: ArgumentParser) -> None:
+    """For `train`, beside the players' flags."""
+    _add(parser, TRAIN_FLAGS)
+
+
+def overrides(args: Namespace) -> dict[str, Any]:
+    """The flags that were given, for `load_config`."""
+    given = {name: getattr(args, name) for name in args.config_flags}
+    given["debug"] = getattr(args, "debug", None) or None
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def read_config(args: Namespace, source: Path | str | Mapping[str, Any] | None = None) -> RunConfig:
+    """`source` under the flags. Its `debug` then counts as `--debug`."""
+    from trainers.config import load_config
+
+    config = load_config(source, overrides(args))
+    if config.debug:
+        args.debug = True
+        show_debug_messages()
+    return config
+
+
+def _add(parser: ArgumentParser, groups: Groups) -> None:
+    names = list(parser.get_default("config_flags") or ())
+    for heading, flags in groups.items():
+        group = parser.add_argument_group(heading)
+        for usage, text in flags.items():
+            flag, _, value = usage.partition(" ")
+            options: dict[str, Any] = {"metavar": value} if value else {"action": "store_true"}
+            if flag == "--env-args":
+                options = {"nargs": REMAINDER}
+            elif flag == "--data":
+                options["action"] = "append"
+            names.append(group.add_argument(flag, default=None, help=text, **options).dest)
+    parser.set_defaults(config_flags=names)

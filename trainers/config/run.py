@@ -1,0 +1,133 @@
+"""A whole config."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from bridge.errors import InputError
+from trainers.config.base import Bytes, Settings, mistake, nearest
+from trainers.config.behavior import BehaviorSettings
+from trainers.config.document import write_document
+from trainers.config.merging import inherit
+from trainers.config.parameters import ParameterSettings
+from trainers.config.sections import (
+    CheckpointSettings,
+    DataSettings,
+    EngineSettings,
+    EnvSettings,
+    RaySettings,
+    TorchSettings,
+)
+
+if TYPE_CHECKING:
+    from bridge.experience.intake import QueueLimits
+    from bridge.link.settings import PlayerSettings
+    from bridge.players import Sampler
+
+
+class RunConfig(Settings):
+    """Each of `behaviors` is complete: `default_settings` is already merged into it."""
+
+    default_settings: BehaviorSettings | None = None
+    behaviors: dict[str, BehaviorSettings] = Field(default_factory=dict)
+    environment_parameters: dict[str, ParameterSettings] = Field(default_factory=dict)
+    env_settings: EnvSettings = Field(default_factory=EnvSettings)
+    engine_settings: EngineSettings = Field(default_factory=EngineSettings)
+    checkpoint_settings: CheckpointSettings = Field(default_factory=CheckpointSettings)
+    torch_settings: TorchSettings = Field(default_factory=TorchSettings)
+    data_settings: DataSettings = Field(default_factory=DataSettings)
+    ray_settings: RaySettings = Field(default_factory=RaySettings)
+    memory_budget: Bytes | None = None
+    debug: bool = False
+
+    def for_behavior(self, name: str) -> BehaviorSettings:
+        """The settings for a behavior of the scene, named without its team."""
+        if found := self.behaviors.get(name, self.default_settings):
+            return found
+        listed = ", ".join(f"'{known}'" for known in self.behaviors) or "no behaviors"
+        raise InputError(
+            f"The scene has the behavior '{name}', but the config has {listed}.\n"
+            "Make the name under `behaviors:` equal the agent's Behavior Name in Unity, "
+            "or add `default_settings:` for all that aren't listed."
+        )
+
+    def player_settings(self, seed: int, log_folder: Path | None = None) -> "PlayerSettings":
+        from bridge.link.settings import PlayerSettings
+        from bridge.wire.channels import EngineSettings
+
+        env, engine = dict(self.env_settings), dict(self.engine_settings)
+        del env["silence_limit"], env["max_open_bytes"]
+        env |= {"env": env.pop("env_path"), "env_args": tuple(env["env_args"] or ()), "seed": seed}
+        graphics = {key: engine.pop(key) for key in ("no_graphics", "no_graphics_monitor")}
+        return PlayerSettings(
+            **env, **graphics, log_folder=log_folder, engine=EngineSettings(**engine)
+        )
+
+    def queue_limits(self) -> "QueueLimits":
+        from bridge.experience.intake import QueueLimits
+
+        return QueueLimits(self.env_settings.silence_limit, self.env_settings.max_open_bytes)
+
+    def lesson_values(self, seed: int) -> "dict[str, list[float | Sampler]]":
+        """For each environment parameter, what to send in each of its lessons."""
+        values: dict[str, list[float | Sampler]] = {}
+        for name, parameter in self.environment_parameters.items():
+            values[name] = []
+            for lesson in parameter.curriculum:
+                values[name].append(lesson.value.resolve(seed % 2**31))
+                seed += lesson.value.sampler_parameters.seed < 0
+        return values
+
+    def to_yaml(self) -> str:
+        """Every setting, defaults included. It loads back to an equal config."""
+        return write_document(self.to_data())
+
+    def to_data(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _inherit_defaults(cls, data: Any) -> Any:
+        if not isinstance(data, Mapping):
+            return data
+        defaults, behaviors = data.get("default_settings"), data.get("behaviors")
+        if not (isinstance(defaults, Mapping) and isinstance(behaviors, Mapping)):
+            return data
+        return {**data, "behaviors": {key: inherit(defaults, it) for key, it in behaviors.items()}}
+
+    @field_validator("behaviors", "environment_parameters", mode="before")
+    @classmethod
+    def _null_is_empty(cls, value: Any) -> Any:
+        return {} if value is None else value
+
+    @model_validator(mode="after")
+    def _names_have_no_team(self) -> Self:
+        for name in self.behaviors:
+            if "?team=" in name:
+                raise mistake("should be named without its `?team=`", "behaviors", name)
+        return self
+
+    @model_validator(mode="after")
+    def _lessons_can_end(self) -> Self:
+        for name, parameter in self.environment_parameters.items():
+            for n, lesson in enumerate(parameter.curriculum[:-1]):
+                criteria = lesson.completion_criteria
+                assert criteria is not None
+                keys = ("environment_parameters", name, "curriculum", n, "completion_criteria")
+                behavior = self.behaviors.get(criteria.behavior, self.default_settings)
+                if behavior is None:
+                    hint = nearest(criteria.behavior, self.behaviors)
+                    raise mistake(f"isn't under `behaviors`. {hint}", *keys, "behavior")
+                if criteria.measure == "elo" and behavior.self_play is None:
+                    raise mistake(f"needs `self_play` in {criteria.behavior}", *keys, "measure")
+        return self
+
+    @model_validator(mode="after")
+    def _data_has_a_learner(self) -> Self:
+        behaviors = [*self.behaviors.values(), *filter(None, [self.default_settings])]
+        able = any(it.trainer.offline or ":" in it.trainer_type for it in behaviors)
+        if self.data_settings.data and not able:
+            raise mistake("needs a `trainer_type` of marwil or bc", "data_settings", "data")
+        return self
