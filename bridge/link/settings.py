@@ -21,7 +21,7 @@ class PlayerSettings:
     num_envs: int = 1
     num_areas: int = 1
     base_port: int | None = None  # player n dials base_port + n; None takes free ports
-    editor_port: int = 5004
+    editor_port: int = 5004  # 0 takes a free one
     host: str = "127.0.0.1"  # anything but loopback lets other machines in, and warns
     seed: int = 0  # player n gets seed + n
     first_player: int = 0  # players are numbered from here

@@ -1,0 +1,78 @@
+"""Side-channel traffic between the trainer and all of its players."""
+
+from __future__ import annotations
+
+import logging
+from collections import deque
+from collections.abc import Iterable, Mapping
+from uuid import UUID
+
+from bridge.errors import InputError
+from bridge.players import Sampler, Stat
+from bridge.wire.channels import (
+    STATS_CHANNEL,
+    EngineSettings,
+    engine_frames,
+    parameter_frames,
+    read_stat,
+)
+from bridge.wire.side_channels import IncomingMessage, SideChannel, pack, unpack
+
+logger = logging.getLogger(__name__)
+MAX_STATS = 100_000  # between two calls of `take_stats`; the oldest go first
+MAX_UNKNOWN_CHANNELS = 16
+
+
+class Mail:
+    """Whatever is sent goes to every player, with its next reply."""
+
+    def __init__(
+        self, players: Iterable[int], engine: EngineSettings | None, channels: Iterable[SideChannel]
+    ) -> None:
+        self._channels: dict[UUID, SideChannel] = {}
+        for channel in channels:
+            if self._channels.setdefault(channel.channel_id, channel) is not channel:
+                raise InputError(f"Two side channels have the id {channel.channel_id}.")
+        self._engine = pack(engine_frames(engine)) if engine else b""
+        self._parameters: dict[str, float | Sampler] = {}
+        self._changes: dict[int, dict[str, float | Sampler]] = {number: {} for number in players}
+        self._outboxes = dict.fromkeys(self._changes, b"")
+        self._stats: deque[Stat] = deque(maxlen=MAX_STATS)
+        self._unknown: set[UUID] = set()
+
+    def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
+        pack(parameter_frames(parameters))  # a bad one fails here, and not at every later reply
+        for each in (self._parameters, *self._changes.values()):
+            each.update(parameters)
+
+    def take_stats(self) -> list[Stat]:
+        stats = list(self._stats)
+        self._stats.clear()
+        return stats
+
+    def outgoing(self, player: int, *, first: bool = False) -> bytes:
+        """What `player` has yet to get. A session's `first` reply carries every lasting setting."""
+        for channel in self._channels.values():
+            if channel.message_queue:
+                frames = pack((channel.channel_id, bytes(each)) for each in channel.message_queue)
+                channel.message_queue.clear()
+                self._outboxes = {each: box + frames for each, box in self._outboxes.items()}
+        data, self._outboxes[player] = self._outboxes[player], b""
+        if parameters := self._parameters if first else self._changes[player]:
+            data = pack(parameter_frames(parameters)) + data
+            self._changes[player].clear()
+        return self._engine + data if first else data
+
+    def deliver(self, player: int, data: bytes) -> None:
+        for channel_id, payload in unpack(data):
+            if channel_id == STATS_CHANNEL:
+                self._stats.append(read_stat(payload, player))
+            if channel := self._channels.get(channel_id):
+                channel.on_message_received(IncomingMessage(payload))
+            elif channel_id != STATS_CHANNEL:
+                self._warn_once(channel_id)
+
+    def _warn_once(self, channel_id: UUID) -> None:
+        if channel_id not in self._unknown and len(self._unknown) < MAX_UNKNOWN_CHANNELS:
+            self._unknown.add(channel_id)
+            logger.warning("The game sends on side channel %s, which nothing reads.", channel_id)

@@ -1,0 +1,163 @@
+"""One port, and the sessions that a game has on it one after another."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from enum import Enum, auto
+from typing import Literal
+
+from bridge.errors import ProtocolError
+from bridge.link.behaviors import KnownBehaviors
+from bridge.link.mail import Mail
+from bridge.link.server import is_connected
+from bridge.link.settings import PlayerSettings
+from bridge.link.transport import MESSAGE_LIMIT, Call
+from bridge.players import Break, Report
+from bridge.steps import Actions
+from bridge.wire.session import CLOSE, Goodbye, Hello, Ready, Session, Stepped, is_hello
+
+logger = logging.getLogger(__name__)
+_TOO_LARGE = (
+    f"The limit is {MESSAGE_LIMIT >> 20} MiB: to stay under it, use fewer agents per player, or "
+    "smaller or compressed observations."
+)
+
+
+class Stage(Enum):
+    ABSENT = auto()  # nobody has said hello
+    CONNECTED = auto()  # no agent has reported yet
+    PLAYING = auto()
+    LEFT = auto()  # it said goodbye, or its connection closed
+
+
+class Player:
+    """Answers what needs no policy, and turns the rest into `events`."""
+
+    def __init__(
+        self, number: int, port: int, settings: PlayerSettings, mail: Mail, known: KnownBehaviors
+    ) -> None:
+        self.number = number
+        self.port = port
+        self.name = "The editor" if settings.env is None else f"Player {number}"
+        self.stage = Stage.ABSENT
+        self.ever_played = False
+        self.silence = 0.0  # seconds for which it has kept us waiting; the supervisor counts them
+        self.events: list[Report | Break] = []  # not yet polled; a report can only be the last
+        self.call: Call | None = None  # the one that waits for actions
+        self._settings, self._mail, self._known = settings, mail, known
+        self._session: Session | None = None
+        self._peer = ""
+        self._reset_due = self._reset_sent = self._turned_away = False
+
+    def take(self, call: Call) -> None:
+        try:
+            self._take(call)
+        except ProtocolError as error:
+            call.refuse(str(error))
+            raise ProtocolError(f"{self.name}: {error}") from error
+
+    def take_events(self) -> list[Report | Break]:
+        events, self.events = self.events, []
+        return events
+
+    def reply(self, actions: Sequence[Actions | None]) -> None:
+        """Does nothing if the session that reported has ended since."""
+        if self.call is None or self._session is None or self.events:
+            return
+        self._answer(self.call, self._session, actions)
+        self.call = None
+        self.silence = 0.0
+
+    def reset(self) -> None:
+        self._reset_due = self.stage is Stage.PLAYING  # a session begins with one anyway
+
+    def is_connected(self) -> bool:
+        return is_connected(self.port, self._peer)
+
+    def interrupt(self, cause: Literal["stop", "crash"]) -> None:
+        """Ends its episodes. The session lasts, in case it was only the connection that closed."""
+        if self.call is not None:
+            self.call.answer(CLOSE)
+            self.call = None
+        if self.stage is Stage.PLAYING:
+            self.events = [*(each for each in self.events if isinstance(each, Break))][-1:]
+            self.events.append(Break(self.number, cause))
+        self._reset_sent = False
+        self._enter(Stage.LEFT)
+
+    def end_session(self, cause: Literal["stop", "crash"], stage: Stage) -> None:
+        self.interrupt(cause)
+        self._session = None
+        self._reset_due = self._turned_away = False
+        self._enter(stage)
+
+    def _enter(self, stage: Stage) -> None:
+        self.stage, self.silence = stage, 0.0
+
+    def _take(self, call: Call) -> None:
+        request = call.request
+        if call.peer != self._peer and self._session is not None and self.is_connected():
+            self._turn_away(call)
+            return
+        if request is None:
+            # gRPC's refusal looks just like a death in mid-message, but leaves the connection open.
+            if is_connected(self.port, call.peer):
+                raise ProtocolError(f"A message was cut off for its size. {_TOO_LARGE}")
+            logger.warning("%s died in mid-message, or sent too much. %s", self.name, _TOO_LARGE)
+            call.refuse("The request broke off.")
+            return
+        if len(request) > MESSAGE_LIMIT:
+            raise ProtocolError(f"A message has {len(request) / 2**20:.1f} MiB. {_TOO_LARGE}")
+        if is_hello(request):
+            self.end_session("stop" if self._settings.env is None else "crash", Stage.CONNECTED)
+        elif self._session is None and (self._peer or request == CLOSE):
+            call.answer(CLOSE)  # the last words of a session that is over
+            return
+        if self._session is None:
+            seed = self._settings.seed + self.number
+            self._session = Session(self.number, seed, self._settings.num_areas)
+        self._peer = call.peer
+        match message := self._session.receive(request):
+            case Stepped():
+                self._on_step(call, self._session, message)
+            case Hello():
+                call.answer(self._session.welcome())
+            case Ready():
+                call.answer(self._session.reset(self._mail.outgoing(self.number, first=True)))
+                self._enter(Stage.CONNECTED)
+            case Goodbye():
+                call.answer(CLOSE)
+                self.end_session("stop", Stage.LEFT)
+
+    def _on_step(self, call: Call, session: Session, message: Stepped) -> None:
+        if self.call is not None:
+            raise ProtocolError("A second step came before the first was answered.")
+        if self._reset_sent:
+            self._reset_sent = False
+            self.events.append(Break(self.number, "reset"))
+        if message.side_channel:
+            self._mail.deliver(self.number, message.side_channel)
+        if message.lists:
+            lists = [self._known.conform(self.number, each) for each in message.lists]
+            self.events.append(Report(self.number, lists))
+            self.call, self.stage, self.ever_played = call, Stage.PLAYING, True
+        else:
+            self._answer(call, session, [])
+        if self.stage is Stage.PLAYING:
+            self.silence = 0.0
+
+    def _answer(self, call: Call, session: Session, actions: Sequence[Actions | None]) -> None:
+        mail = self._mail.outgoing(self.number)
+        if self._reset_due:
+            call.answer(session.reset(mail))
+            self._reset_due, self._reset_sent = False, True
+        else:
+            call.answer(session.step(actions, mail))
+
+    def _turn_away(self, call: Call) -> None:
+        reason = f"Port {self.port} already serves a game, so a second one was turned away."
+        call.refuse(reason)
+        if not self._turned_away:
+            self._turned_away = True
+            logger.warning("%s Give each game its own port; --num-envs does so for builds.", reason)

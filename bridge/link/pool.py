@@ -1,0 +1,178 @@
+"""The editor, or any number of builds, behind the `Players` interface."""
+
+from __future__ import annotations
+
+import atexit
+import logging
+import shutil
+import tempfile
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+from bridge.errors import InputError, PlaybridgeError, PlayerError
+from bridge.link.behaviors import KnownBehaviors
+from bridge.link.builds import Build, find_program
+from bridge.link.mail import Mail
+from bridge.link.player import Player, Stage
+from bridge.link.server import LOOPBACK, best_transport, listen
+from bridge.link.settings import PlayerSettings
+from bridge.link.supervisor import QUIT_GRACE, TICK, Supervisor
+from bridge.players import Break, Report, Sampler, Stat
+from bridge.steps import Actions
+from bridge.wire.session import CLOSE
+from bridge.wire.side_channels import SideChannel
+
+logger = logging.getLogger(__name__)
+LAST_STEP_GRACE = 1.5  # seconds for a player in mid-step to call, and be told that we are closing
+
+
+class PlayerPool:
+    """Listens and launches at once, without waiting for anybody. See `bridge.players.Players`."""
+
+    def __init__(self, settings: PlayerSettings, side_channels: Iterable[SideChannel] = ()) -> None:
+        if settings.num_envs < 1 or (settings.env is None and settings.num_envs > 1):
+            raise InputError(
+                f"--num-envs is {settings.num_envs}. It must be at least 1, and more than 1 needs "
+                "a build: the editor is a single player."
+            )
+        self.settings = settings
+        numbers = range(settings.first_player, settings.first_player + settings.num_envs)
+        self._mail = Mail(numbers, settings.engine, side_channels)
+        self._players: dict[int, Player] = {}
+        self._builds: dict[int, Build] = {}
+        self._failure: PlaybridgeError | None = None
+        with ExitStack() as cleanup:
+            self._start(numbers, cleanup)
+            self._cleanup = cleanup.pop_all()
+        self._by_port = {player.port: player for player in self._players.values()}
+        self._supervisor = Supervisor(settings, list(self._players.values()), self._builds)
+        self._cleanup.callback(self._say_goodbye)
+        atexit.register(self.close)
+
+    def _start(self, numbers: range, cleanup: ExitStack) -> None:
+        settings, known = self.settings, KnownBehaviors()
+        program = None if settings.env is None else find_program(settings.env)
+        self._transport = best_transport()()
+        cleanup.callback(self._transport.close)
+        for number in numbers:
+            if program is None:
+                wanted = settings.editor_port or None
+            else:
+                wanted = settings.base_port + number if settings.base_port else None
+            port = listen(self._transport, settings.host, wanted)
+            self._players[number] = Player(number, port, settings, self._mail, known)
+        if settings.host not in LOOPBACK:
+            logger.warning(
+                "Listening on %s. Whoever can reach it can act as a player: the protocol has "
+                "no authentication or encryption.",
+                settings.host,
+            )
+        if program is None:
+            return
+        logs = Path(settings.log_folder or tempfile.mkdtemp(prefix="playbridge-")).absolute()
+        if settings.log_folder is None:
+            cleanup.callback(shutil.rmtree, logs, ignore_errors=True)
+        for number, player in self._players.items():
+            build = self._builds[number] = Build(program, settings, number, player.port, logs)
+            cleanup.callback(build.kill)
+
+    @property
+    def ports(self) -> dict[int, int]:
+        """The port that each player dials."""
+        return {number: player.port for number, player in self._players.items()}
+
+    @property
+    def pids(self) -> dict[int, int]:
+        """The process that each build runs in at present."""
+        return {number: build.process.pid for number, build in self._builds.items()}
+
+    @property
+    def waiting_for(self) -> str | None:
+        """Words that complete "Waiting for ...", or None while every player plays."""
+        return self._supervisor.waiting_for()
+
+    def poll(self, timeout: float) -> list[Report | Break]:
+        if self._failure is not None:
+            raise self._failure
+        try:
+            return self._poll(time.monotonic() + timeout)
+        except PlaybridgeError as error:
+            self._failure = error
+            raise
+
+    def _poll(self, deadline: float) -> list[Report | Break]:
+        players = self._players.values()
+        lock_step = self.settings.lock_step and len(players) > 1
+        while True:
+            # Whatever has come makes one batch, and nobody is late whose call is here.
+            due = time.monotonic() >= self._supervisor.last_check + TICK
+            if due or any(player.call is None for player in players):
+                for _ in range(4 * len(players)):
+                    if not self._receive(0):
+                        break
+            if due:
+                self._supervisor.check()
+            whole = not lock_step or all(player.call for player in players)
+            if whole and (events := [each for player in players for each in player.take_events()]):
+                return events
+            remaining = deadline - time.monotonic()
+            if remaining <= 0:
+                return []
+            self._receive(min(remaining, TICK))
+
+    def _receive(self, timeout: float) -> bool:
+        call = self._transport.receive(timeout)
+        if call is not None:
+            self._by_port[call.port].take(call)
+        return call is not None
+
+    def reply(self, player: int, actions: Sequence[Actions | None]) -> None:
+        self._players[player].reply(actions)
+
+    def reset(self) -> None:
+        for player in self._players.values():
+            player.reset()
+
+    def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
+        self._mail.set_parameters(parameters)
+
+    def take_stats(self) -> list[Stat]:
+        return self._mail.take_stats()
+
+    def close(self) -> None:
+        self._failure = PlayerError("The players have been closed.")
+        atexit.unregister(self.close)
+        self._cleanup.close()
+
+    def _say_goodbye(self) -> None:
+        """Lets the games end by themselves, as they may have files to write."""
+        start = time.monotonic()
+        players = self._players.values()
+        untold = {p.port for p in players if p.stage in (Stage.CONNECTED, Stage.PLAYING)}
+        told = {p.port for p in players if p.stage is Stage.LEFT}
+        for player in players:
+            if player.call is not None:
+                player.call.answer(CLOSE)
+                player.call = None
+                told.add(player.port)
+        while True:
+            waited = time.monotonic() - start
+            awaited = told | untold if waited < LAST_STEP_GRACE else told
+            if waited > QUIT_GRACE or not any(self._lingers(port, told) for port in awaited):
+                return
+            if call := self._transport.receive(0.01):
+                call.answer(CLOSE)
+                told |= {call.port} & untold  # refused a handshake, Unity would play on
+
+    def _lingers(self, port: int, told: set[int]) -> bool:
+        build = self._builds.get(self._by_port[port].number)
+        return port not in told if build is None else build.process.status() is None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,98 @@
+"""Choosing a transport and its ports, and telling who is still connected."""
+
+from __future__ import annotations
+
+import errno
+import logging
+import socket
+from collections.abc import Callable
+from contextlib import closing, suppress
+from functools import cache
+
+import grpc
+import psutil
+
+from bridge.errors import PlayerError
+from bridge.link.transport import ThreadedTransport, Transport
+from bridge.wire import METHOD
+
+logger = logging.getLogger(__name__)
+LOOPBACK = ("127.0.0.1", "::1", "localhost")
+
+
+@cache
+def best_transport() -> Callable[[], Transport]:
+    """The direct transport if it can serve a call with this grpcio, or else the threaded one."""
+    try:
+        from bridge.link.direct import DirectTransport
+
+        with closing(DirectTransport()) as transport:
+            _rehearse(transport)
+    except Exception as error:  # a private API can change in any way
+        logger.info("Using grpcio's threaded server, which is slower: %r", error)
+        return ThreadedTransport
+    return DirectTransport
+
+
+def _rehearse(transport: Transport) -> None:
+    address = f"127.0.0.1:{listen(transport, '127.0.0.1', None)}"
+    with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+        response = channel.unary_unary(METHOD).future(b"echo", timeout=5)
+        if call := transport.receive(5):
+            call.answer(call.request or b"")
+        if response.result() != b"echo":
+            raise RuntimeError("the answer came back changed")
+
+
+def listen(transport: Transport, host: str, port: int | None) -> int:
+    """Serves `port`, or a free one, and returns it. Loopback is always served: Unity dials it."""
+    if port is not None and not 0 < port < 65536:
+        raise PlayerError(f"There is no port {port}. Ports go from 1 to 65535.")
+    hosts = _hosts(host)
+    for _ in range(20 if port is None else 1):  # somebody may take a port just as we do
+        try:
+            chosen = port or _probe(hosts[0], 0)
+            for each in hosts:
+                _probe(each, chosen)  # gRPC's own failure gives no reason, and prints noise
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                where = f"{host}, port {port}" if port else host
+                raise PlayerError(f"Can't listen on {where}: {error.strerror}.") from error
+        else:
+            if transport.listen([f"[{each}]" if ":" in each else each for each in hosts], chosen):
+                return chosen
+    raise PlayerError(
+        f"Port {port or chosen} is in use, perhaps by another trainer. End that program, or "
+        "choose another port: --editor-port for the editor; for builds, leave out --base-port."
+    )
+
+
+def _hosts(host: str) -> list[str]:
+    host = host.strip("[]")
+    if host in ("0.0.0.0", "::"):
+        return [host]  # gRPC takes either to mean every address of both kinds
+    hosts = ["127.0.0.1"] if host in LOOPBACK else [host, "127.0.0.1"]
+    with suppress(OSError):
+        _probe("::1", 0)
+        hosts.append("::1")
+    return hosts
+
+
+def _probe(host: str, port: int) -> int:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    address = socket.getaddrinfo(host, port, family)[0][4]
+    with socket.create_server(address, family=family) as probe:
+        return int(probe.getsockname()[1])
+
+
+def is_connected(port: int, peer: str) -> bool:
+    """Whether the connection that `peer` made to our `port` is open. gRPC doesn't tell."""
+    try:
+        connections = psutil.Process().net_connections("tcp")
+    except (psutil.Error, OSError):
+        return True
+    return any(
+        each.status == psutil.CONN_ESTABLISHED and peer.endswith(f":{each.raddr.port}")
+        for each in connections
+        if each.laddr and each.raddr and each.laddr.port == port
+    )

@@ -1,0 +1,114 @@
+"""Noticing that a player has died or hung, and restarting it or saying at which stage it failed."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Mapping, Sequence
+
+from bridge.errors import PlayerError
+from bridge.link.builds import Build
+from bridge.link.player import Player, Stage
+from bridge.link.settings import PlayerSettings
+from bridge.system import describe_exit
+
+logger = logging.getLogger(__name__)
+TICK = 0.1  # seconds between checks
+QUIET = 2.0  # seconds of silence that are worth a word on the screen
+QUIT_GRACE = 5.0  # seconds for a build to exit after a goodbye
+
+
+class Supervisor:
+    """Its clock runs only while the trainer polls: a long update is nobody's stall."""
+
+    def __init__(
+        self, settings: PlayerSettings, players: Sequence[Player], builds: Mapping[int, Build]
+    ) -> None:
+        self._patience = settings.patience
+        self._players, self._builds = players, builds
+        self.last_check = time.monotonic()
+
+    def check(self) -> None:
+        """Call about once a `TICK`, after taking every call that has come."""
+        now = time.monotonic()
+        elapsed, self.last_check = min(now - self.last_check, 2 * TICK), now
+        for player in self._players:
+            before = player.silence
+            if player.call is None:
+                player.silence += elapsed
+            if build := self._builds.get(player.number):
+                self._check_build(player, build)
+            elif failure := self._overdue(player):
+                raise PlayerError(failure)
+            elif player.silence // QUIET > before // QUIET:  # looking is too dear for every tick
+                self._check_editor(player)
+
+    def waiting_for(self) -> str | None:
+        late = [each for each in self._players if each.stage is not Stage.PLAYING]
+        late += [each for each in self._players if each.silence >= QUIET and each.call is None]
+        if not late:
+            return None
+        player = late[0]
+        if player.stage is Stage.CONNECTED:
+            return f"an agent in {player.name.lower()} to ask for a decision"
+        if not self._builds:
+            if player.stage is Stage.PLAYING:
+                return "the editor, which may be paused"
+            return f"Play in the Unity editor (port {player.port})"
+        deed = {Stage.ABSENT: "connect", Stage.PLAYING: "step", Stage.LEFT: "exit"}[player.stage]
+        return f"{player.name.lower()} to {deed}"
+
+    def _check_editor(self, player: Player) -> None:
+        if player.stage in (Stage.CONNECTED, Stage.PLAYING) and not player.is_connected():
+            logger.warning("The editor left without a goodbye. Press Play to carry on.")
+            player.interrupt("stop")
+
+    def _check_build(self, player: Player, build: Build) -> None:
+        status = build.process.status()
+        if status is not None:
+            moment = {
+                Stage.ABSENT: " before it connected",
+                Stage.CONNECTED: " before any agent asked for a decision",
+                Stage.PLAYING: "",
+                Stage.LEFT: " after the game quit",
+            }[player.stage]
+            failure = f"{player.name} exited with {describe_exit(status)}{moment}."
+        elif player.stage is Stage.LEFT:
+            failure = f"{player.name} quit." if player.silence > QUIT_GRACE else ""
+        else:
+            failure = self._overdue(player)
+        if not failure:
+            return
+        build.kill()
+        player.end_session("crash", Stage.ABSENT)
+        if not player.ever_played:
+            raise PlayerError(failure + build.last_words())
+        if limit := build.why_not_restart():
+            raise PlayerError(f"{failure} It can't be restarted: {limit}.{build.last_words()}")
+        logger.warning("%s Restarting it.%s", failure, build.last_words())
+        build.restart()
+
+    def _overdue(self, player: Player) -> str:
+        if self._patience is None or player.silence <= self._patience:
+            return ""
+        name, wait = player.name, f"{self._patience:g} s"
+        if player.stage is Stage.PLAYING:
+            return (
+                f"{name} stalled: no step came for {wait}. Look for an endless loop, or a spell "
+                "in which no agent asks for decisions. If that is intended, raise --timeout-wait."
+            )
+        if player.stage is Stage.CONNECTED:
+            return (
+                f"{name} connected, but no agent asked for a decision in {wait}. Give the agents "
+                "a Decision Requester, and set their Behavior Type to Default."
+            )
+        if not self._builds:
+            return (
+                f"{name} never connected to port {player.port} in {wait}. Press Play once the "
+                "trainer is waiting, and leave out --timeout-wait to wait for ever."
+            )
+        return (
+            f"{name} never connected to port {player.port} in {wait}. Check that the build's "
+            "first scene has an Agent. Without a display, pass --no-graphics. If it is slow to "
+            "start, raise --timeout-wait."
+        )
