@@ -42,6 +42,7 @@ class PngDecoder:
                 f"an image of {planes:,} planes of {self._width}x{self._height} is outside the "
                 f"limits: 1 to {MAX_PLANES:,} planes, and {MAX_IMAGE_BYTES >> 20} MiB"
             )
+        self._mapped = bool(mapping)
         if not mapping:
             mapping = [0] * min(self._depth, 3) if channels == 1 else range(channels)
         sources: dict[int, list[int]] = {}
@@ -84,21 +85,30 @@ class PngDecoder:
     def _inflate(self, data: bytes) -> bytes:
         """Each file's filtered rows, under a row of zeros: what its top row's filter expects."""
         size = self._height * self._row_bytes
-        parts = []
+        files: list[bytes] = []
         at = 0
-        for _ in range(self._files):
+        while len(files) < self._files:
+            if at == len(data) and files and self._mapped and self._is_black(files[0]):
+                # A stacking sensor sends one black file for each frame from before the episode,
+                # even if a frame takes several. Those frames come first.
+                files = [bytes(size)] * (self._files - len(files)) + files
+                break
             if self._read_header(data, at) != self._depth:
                 raise ProtocolError("the PNGs' color type has changed")
             stream, at = _read_chunks(data, at + _HEADER.size, most=32 + size // 1024)
             inflater = zlib.decompressobj()
             try:
-                rows = inflater.decompress(stream, size + 1)
+                files.append(inflater.decompress(stream, size + 1))
             except zlib.error:
                 raise ProtocolError("a PNG's pixels are corrupt") from None
-            if len(rows) != size or not inflater.eof:
+            if len(files[-1]) != size or not inflater.eof:
                 raise ProtocolError("a PNG's pixels don't fit the size in its header")
-            parts += bytes(self._row_bytes), rows
-        return b"".join(parts)
+        if self._mapped and at < len(data):
+            raise ProtocolError("there are more PNGs than the channel mapping covers")
+        return bytes(self._row_bytes).join([b"", *files])
+
+    def _is_black(self, rows: bytes) -> bool:
+        return not np.frombuffer(rows, np.uint8).reshape(self._height, -1)[:, 1:].any()
 
     def _unfilter(self, images: list[bytes]) -> Array:
         """uint8 [N, files, H, W, planes per file]."""

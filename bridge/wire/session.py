@@ -117,7 +117,7 @@ class Session:
         answer = pb.InitializationInput(
             seed=(self._seed + 2**31) % 2**32 - 2**31,
             communication_version=API_VERSION,
-            # Some packages refuse a number that isn't among ML-Agents' own, and none refuses a word.
+            # Some packages refuse a number outside a range of their own, but none refuses a word.
             package_version="playbridge",
             capabilities=pb.Capabilities(
                 base=True,
@@ -155,9 +155,9 @@ class Session:
         hello = Hello(*(text[:MAX_NAME_LENGTH] for text in texts))
         if not re.fullmatch(r"1(\.[0-9]+){1,3}", hello.api_version):
             raise ProtocolError(
-                f"incompatible version: the player speaks communication API "
-                f"{hello.api_version[:40]!r} (package {hello.package_version[:40]!r}), and we speak "
-                f"1.0.0 to {API_VERSION}; use a com.unity.ml-agents package from 1.0 on that does"
+                f"incompatible version: the player's package {hello.package_version[:40]!r} speaks "
+                f"communication API {hello.api_version[:40]!r}, and we speak 1.0.0 to "
+                f"{API_VERSION}; use a com.unity.ml-agents package that does (1.0 to 4.0 do)"
             )
         # Package 3.0 made shapes C, H, W, but left the floats in H, W, C order until after 4.0.0.
         package = [int(part) for part in re.findall(r"[0-9]{1,9}", hello.package_version)[:3]]
