@@ -1,0 +1,134 @@
+"""A scene made of copies of an environment, each of which begins again when it is over."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from bridge.errors import InputError
+from bridge.players import AgentList
+from bridge.sim.engine import Engine
+from bridge.sim.scene import Answer, agent_list
+from bridge.sim.spaces import Translator
+from bridge.steps import Array
+
+
+class Entry(NamedTuple):
+    """An agent ends its episode or, if it is neither terminated nor truncated, awaits an action."""
+
+    agent: Hashable
+    observation: Any
+    reward: float
+    terminated: bool
+    truncated: bool
+    info: Mapping[str, Any]
+
+    @property
+    def done(self) -> bool:
+        return bool(self.terminated or self.truncated)
+
+
+class Copy(Protocol):
+    """One environment. It is over when none of its entries awaits an action."""
+
+    grouped: bool  # whether its agents form a group
+
+    def agents(self) -> Mapping[Hashable, Translator]:
+        """Every agent that it can have. Those of one behavior share their translator."""
+
+    def reset(self, seed: int | None) -> list[Entry]: ...
+
+    def step(self, actions: Mapping[Hashable, Any]) -> list[Entry]: ...
+
+    def close(self) -> None: ...
+
+
+class _Row(NamedTuple):
+    copy: int
+    agent_id: int
+    entry: Entry
+    observations: list[Array]
+    mask: Array
+
+
+class Copies:
+    """Has `count` copies for each area. A copy's agents have consecutive ids."""
+
+    def __init__(self, make: Callable[[], Copy], count: int = 1) -> None:
+        self._make, self._count = make, count
+        self._copies = [make()]  # now, so that a mistake shows before a trainer is dialled
+        self._agents = self._copies[0].agents()
+        self._grouped = self._copies[0].grouped
+        self._index = {agent: index for index, agent in enumerate(self._agents)}
+        self._rows: dict[Translator, list[_Row]] = {each: [] for each in self._agents.values()}
+
+    def reset(self, engine: Engine) -> Sequence[AgentList]:
+        while len(self._copies) < self._count * engine.num_areas:
+            self._copies.append(self._make())
+        self._rows = {behavior: [] for behavior in self._rows}
+        for copy in range(len(self._copies)):
+            # Drawn, since seed + copy would give neighboring players the same episodes.
+            self._begin(copy, seed=int(engine.rng.integers(2**31)))
+        return self._lists()
+
+    def step(self, actions: Sequence[Answer], engine: Engine) -> Sequence[AgentList]:
+        chosen: list[dict[Hashable, Any]] = [{} for _ in self._copies]
+        for (behavior, rows), answer in zip(self._rows.items(), actions, strict=True):
+            waiting = [row for row in rows if not row.entry.done]
+            for row, continuous, discrete in zip(waiting, *answer, strict=True):
+                chosen[row.copy][row.entry.agent] = behavior.action(continuous, discrete)
+            rows.clear()
+        for copy, environment in enumerate(self._copies):
+            if not self._take(copy, environment.step(chosen[copy])):
+                self._begin(copy, seed=None)
+        return self._lists()
+
+    def close(self) -> None:
+        while self._copies:
+            self._copies.pop().close()
+
+    def _begin(self, copy: int, seed: int | None) -> None:
+        if not self._take(copy, self._copies[copy].reset(seed)):
+            raise InputError("The environment has no agent that can act after its reset.")
+
+    def _take(self, copy: int, entries: list[Entry]) -> bool:
+        """Keeps `entries` for the next lists, and says whether the copy plays on."""
+        for entry in entries:
+            behavior = self._agents.get(entry.agent)
+            if behavior is None:
+                raise InputError(f"The agent {entry.agent!r} is missing from possible_agents.")
+            observations = behavior.observation(entry.observation)
+            mask = np.ones(behavior.spec.mask_size, bool)
+            if not entry.done:
+                mask = behavior.mask(entry.observation, entry.info)
+            agent_id = copy * len(self._index) + self._index[entry.agent]
+            self._rows[behavior].append(_Row(copy, agent_id, entry, observations, mask))
+        return not all(entry.done for entry in entries)
+
+    def _lists(self) -> list[AgentList]:
+        lists = []
+        for behavior, rows in self._rows.items():
+            spec = behavior.spec
+            observations = [
+                [row.observations[i] for row in rows] or np.empty((0, *sensor.shape), sensor.dtype)
+                for i, sensor in enumerate(spec.sensors)
+            ]
+            entries = agent_list(
+                spec,
+                observations,
+                agent_id=[row.agent_id for row in rows],
+                reward=[row.entry.reward for row in rows],
+                done=[row.entry.terminated for row in rows],
+                interrupted=[row.entry.truncated for row in rows],
+                action_mask=[row.mask for row in rows] or True,
+                group_id=[row.copy + 1 for row in rows] if self._grouped else 0,
+            )
+            lists.append(entries)
+        return lists
+
+
+def as_reward(value: Any) -> float:
+    """Some environments give an array of one value."""
+    return float(np.asarray(value).item())

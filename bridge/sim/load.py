@@ -1,0 +1,94 @@
+"""From `--env` and `--env-args` to a scene."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib import import_module
+from typing import Any, NoReturn
+
+from bridge.errors import InputError
+from bridge.players import AgentList
+from bridge.sim import catalog
+from bridge.sim.engine import Engine
+from bridge.sim.scene import Answer, Scene
+
+MAX_AGENTS = 100_000
+
+
+def load_scene(env: str, arguments: Sequence[str] = ()) -> Scene:
+    """The scene for a `builtin:`, `gym:` or `pettingzoo:` spec, with its flags applied."""
+    parsed = catalog.parse(env)
+    if parsed is None:
+        raise InputError(f"Expected builtin:NAME, gym:ID or pettingzoo:MODULE, not {env!r}.")
+    kind, name = parsed
+    parser = _Parser(prog=env, add_help=False, allow_abbrev=False)
+    if kind == "builtin":
+        parser.add_argument("--agents", type=_count, metavar="N")
+        parser.add_argument("--step-ms", type=_milliseconds, default=0.0, metavar="MS")
+    else:
+        parser.add_argument("--copies", type=_count, default=1, metavar="N")
+        parser.add_argument("--kwargs", type=_keywords, default={}, metavar="JSON")
+    flags, others = parser.parse_known_args(arguments)
+    # Unity's own flags, such as -batchmode, have one dash and mean nothing here.
+    if unknown := [each for each in others if each.startswith("--")]:
+        parser.error(f"unknown flag {unknown[0]}")
+
+    if kind != "builtin":
+        return _copies(kind, name, flags.copies, flags.kwargs)
+    make = getattr(import_module(f"bridge.sim.scenes.{name}"), name.title())
+    scene: Scene = make(flags.agents) if flags.agents else make()
+    return _Slowed(scene, flags.step_ms / 1000) if flags.step_ms else scene
+
+
+def _copies(kind: str, name: str, count: int, keywords: dict[str, Any]) -> Scene:
+    from bridge.sim.copies import Copies
+    from bridge.sim.gym import GymCopy, make_gym
+    from bridge.sim.zoo import make_zoo, zoo_copy
+
+    if kind == "gym":
+        return Copies(lambda: GymCopy(make_gym(name, keywords), name), count)
+    return Copies(lambda: zoo_copy(make_zoo(name, keywords)), count)
+
+
+class _Slowed:
+    """Stands in for a heavy game, in benchmarks."""
+
+    def __init__(self, scene: Scene, seconds: float) -> None:
+        self.scene, self.seconds = scene, seconds
+
+    def reset(self, engine: Engine) -> Sequence[AgentList]:
+        return self.scene.reset(engine)
+
+    def step(self, actions: Sequence[Answer], engine: Engine) -> Sequence[AgentList]:
+        time.sleep(self.seconds)
+        return self.scene.step(actions, engine)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"Bad --env-args: {message}.\n{self.format_usage().strip()}")
+
+
+def _count(text: str) -> int:
+    if not (text.isdecimal() and 1 <= int(text) <= MAX_AGENTS):
+        raise argparse.ArgumentTypeError(f"expected a number from 1 to {MAX_AGENTS}, not {text!r}")
+    return int(text)
+
+
+def _milliseconds(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"expected 0 or more milliseconds, not {text!r}")
+
+
+def _keywords(text: str) -> dict[str, Any]:
+    with suppress(ValueError):
+        if isinstance(keywords := json.loads(text), dict):
+            return keywords
+    raise argparse.ArgumentTypeError(f"""expected a JSON object like '{{"N": 3}}', not {text!r}""")

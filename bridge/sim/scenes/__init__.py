@@ -1,0 +1,1 @@
+"""The built-in scenes, each with the config that trains it."""

@@ -1,0 +1,112 @@
+"""A PettingZoo environment, parallel or turn-based, as a copy whose agents form a group."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
+from copy import deepcopy
+from importlib import import_module
+from typing import Any
+
+from bridge.errors import InputError
+from bridge.files import safe_name
+from bridge.sim.copies import Copy, Entry, as_reward
+from bridge.sim.spaces import Translator
+
+
+def make_zoo(module_name: str, keywords: Mapping[str, Any]) -> Any:
+    """Calls the module's `parallel_env` or, if it has none, its `env`."""
+    try:
+        module = import_module(module_name)
+        make = getattr(module, "parallel_env", None) or getattr(module, "env", None)
+        if not callable(make):
+            raise InputError(
+                f"The module {module_name} has neither `parallel_env` nor `env`. "
+                "Name that of one environment, such as mpe2.simple_spread_v3."
+            )
+        return make(**keywords)
+    except (AssertionError, ImportError, TypeError, ValueError) as error:
+        raise InputError(f"Can't make the environment {module_name}: {error}") from error
+
+
+def zoo_copy(env: Any) -> Copy:
+    return TurnCopy(env) if hasattr(env, "agent_iter") else ParallelCopy(env)
+
+
+class _ZooCopy:
+    grouped = True
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+
+    def agents(self) -> Mapping[Hashable, Translator]:
+        """`agent_0` and `agent_1` share the behavior `agent`, unless their spaces differ."""
+        if not getattr(self.env, "possible_agents", None):
+            raise InputError("The environment must list all its agents in possible_agents.")
+        spaces = {
+            agent: (self.env.observation_space(agent), self.env.action_space(agent))
+            for agent in self.env.possible_agents
+        }
+        kinds = defaultdict(list)
+        for agent in spaces:
+            kinds[safe_name(re.sub(r"[_ -]?\d+$", "", str(agent)) or "agent")].append(agent)
+        translators: dict[Hashable, Translator] = {}
+        for name, agents in kinds.items():
+            if all(spaces[agent] == spaces[agents[0]] for agent in agents):
+                translators |= dict.fromkeys(agents, Translator(name, *spaces[agents[0]]))
+            else:
+                translators |= {a: Translator(safe_name(str(a)), *spaces[a]) for a in agents}
+        return {agent: translators[agent] for agent in spaces}
+
+    def close(self) -> None:
+        self.env.close()
+
+
+class ParallelCopy(_ZooCopy):
+    def reset(self, seed: int | None) -> list[Entry]:
+        self._last, infos = self.env.reset(seed=seed)
+        return [
+            Entry(agent, self._last[agent], 0.0, False, False, infos.get(agent, {}))
+            for agent in self.env.agents
+        ]
+
+    def step(self, actions: Mapping[Hashable, Any]) -> list[Entry]:
+        observations, rewards, terminated, truncated, infos = self.env.step(actions)
+        self._last = {**self._last, **observations}  # for an agent that ends without one
+        alive = dict.fromkeys(self.env.agents)
+        return [
+            Entry(
+                agent,
+                self._last[agent],
+                as_reward(rewards.get(agent, 0.0)),
+                terminated.get(agent, False) or not (agent in alive or truncated.get(agent)),
+                truncated.get(agent, False),
+                infos.get(agent, {}),
+            )
+            for agent in {**actions, **alive}
+        ]
+
+
+class TurnCopy(_ZooCopy):
+    """One agent decides at a time. Its next entry carries all that it earned meanwhile."""
+
+    def reset(self, seed: int | None) -> list[Entry]:
+        self.env.reset(seed=seed)
+        return self._until_a_decision()
+
+    def step(self, actions: Mapping[Hashable, Any]) -> list[Entry]:
+        self.env.step(actions[self.env.agent_selection])
+        return self._until_a_decision()
+
+    def _until_a_decision(self) -> list[Entry]:
+        entries: list[Entry] = []
+        while self.env.agents:
+            agent = self.env.agent_selection
+            observation, reward, terminated, truncated, info = self.env.last()
+            entry = Entry(agent, observation, as_reward(reward), terminated, truncated, info)
+            if not entry.done:
+                return [*entries, entry]
+            entries.append(deepcopy(entry))  # the environment may reuse its arrays
+            self.env.step(None)
+        return entries
