@@ -1,0 +1,1 @@
+"""What a learner is paid in: the game's rewards, and those that models make up."""
