@@ -1,0 +1,1 @@
+"""ONNX models that Unity can load: writing, checking and running them."""

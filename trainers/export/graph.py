@@ -1,0 +1,114 @@
+"""An ONNX graph under construction."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx import GraphProto, ValueInfoProto, helper, numpy_helper
+
+from bridge.errors import InputError
+from bridge.steps import Array
+
+
+class ExportError(InputError):
+    """The network does something that Unity's operators can't."""
+
+
+@dataclass(frozen=True)
+class Value:
+    """A tensor in the graph, with the shape that it had while we watched."""
+
+    name: str
+    shape: tuple[int, ...]
+    is_bool: bool = False
+
+    def axis(self, dim: int) -> int:
+        """Counted from the front: opset 9 has no negative axes."""
+        return dim % len(self.shape)
+
+
+class Node(NamedTuple):
+    operator: str
+    inputs: list[str]
+    outputs: list[str]
+    attributes: dict[str, Any]
+    origin: str  # the line of Python that it came from
+
+
+class Graph:
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.constants: dict[str, Array] = {}
+        self.origin = ""
+
+    def constant(self, array: Array, name: str = "") -> str:
+        name = name or f"constant_{len(self.constants)}"
+        self.constants[name] = array
+        return name
+
+    def add(self, operator: str, *inputs: Value | str | float, **attributes: Any) -> str:
+        """Appends a node, and returns the name of its output."""
+        return self.add_many(operator, inputs, 1, attributes)[0]
+
+    def add_many(
+        self,
+        operator: str,
+        inputs: Iterable[Value | str | float],
+        outputs: int,
+        attributes: dict[str, Any],
+    ) -> list[str]:
+        names = [f"{operator}_{len(self.nodes)}_{index}" for index in range(outputs)]
+        self.nodes.append(
+            Node(operator, [*map(self._name, inputs)], names, attributes, self.origin)
+        )
+        return names
+
+    def output(self, name: str, source: str) -> None:
+        self.nodes.append(Node("Identity", [source], [name], {}, self.origin))
+
+    def reshape(self, x: Value | str, shape: Iterable[int]) -> str:
+        return self.add("Reshape", x, self.constant(np.array([*shape], np.int64)))
+
+    def _name(self, operand: Value | str | float) -> str:
+        if isinstance(operand, Value):
+            return operand.name
+        return operand if isinstance(operand, str) else self.constant(np.array([operand], "f"))
+
+    def free_batch_axis(self, other: Graph) -> None:
+        """Makes the graph fit any batch, given the same network's graph at another batch size.
+
+        The two may differ only in one entry of each Reshape's shape, which becomes -1.
+        """
+        for node, twin in zip(self.nodes, other.nodes, strict=False):
+            same = node == twin
+            for name in node.inputs:
+                if same and name in self.constants:
+                    ours, theirs = self.constants[name], other.constants[name]
+                    is_shape = node.operator == "Reshape" and ours.shape == theirs.shape
+                    if is_shape and name == node.inputs[1] and np.sum(ours != theirs) == 1:
+                        ours[ours != theirs] = -1
+                    else:
+                        same = np.array_equal(ours, theirs, equal_nan=True)
+            if not same:
+                raise ExportError(
+                    f"The network can't be exported: what it does at {node.origin} changes with "
+                    "the batch size, or from call to call. Treat each row alike, and let "
+                    "constants broadcast."
+                )
+
+    def to_proto(self, inputs: list[ValueInfoProto], outputs: list[ValueInfoProto]) -> GraphProto:
+        """Leaves out whatever the outputs don't need."""
+        needed, nodes = {output.name for output in outputs}, []
+        for operator, sources, results, attributes, _ in reversed(self.nodes):
+            if not needed.isdisjoint(results):
+                needed.update(sources)
+                nodes.append(helper.make_node(operator, sources, results, results[0], **attributes))
+        constants = [
+            numpy_helper.from_array(array, name)
+            for name, array in self.constants.items()
+            if name in needed
+        ]
+        return helper.make_graph(nodes[::-1], "policy", inputs, outputs, constants)

@@ -1,0 +1,179 @@
+"""What Unity would say of a model, said without Unity."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from onnx import ModelProto, NodeProto, TensorProto
+
+from bridge.specs import BehaviorSpec
+from trainers.export.model_file import (
+    constant_output,
+    declared_shape,
+    find_all,
+    input_shapes,
+    parse_model,
+)
+
+_OPSETS = range(7, 16)
+_UNSUPPORTED = re.compile(
+    "GRU|RNN|If|Loop|Scan|.*Sequence.*|Optional.*|String.*|RegexFullMatch|.*[Qq]uantize.*|QLinear.*"
+    "|.*Integer|Bit.*|.*Loss|AffineGrid|CenterCropPad|Col2Im|DeformConv|Det|EyeLike|GlobalLpPool"
+    "|GroupNormalization|ImageDecoder|LpNormalization|LpPool|MaxRoiPool|MaxUnpool"
+    "|MeanVarianceNormalization|TfIdfVectorizer|Unique"
+)
+_INPUTS = r"action_masks|recurrent_in|epsilon|prev_action|sequence_length|obs_(0|[1-9]\d{0,5})"
+_OLD_INPUTS = r"|vector_observation|visual_observation_\d+"
+_FLOAT_OUTPUTS = re.compile(r"version_number|memory_size|recurrent_out|.*_shape|.*continuous_.*")
+
+Description = dict[str, Any]
+
+
+def describe_model(model: bytes) -> Description:
+    """Plain data, fit for JSON. None stands for a dynamic axis, or for a missing constant."""
+    return _describe(parse_model(model))
+
+
+def check_model(
+    model: bytes, spec: BehaviorSpec | None = None, *, deterministic: bool = False
+) -> list[str]:
+    """Why Unity would refuse the model or misuse it, a line each. Raises if it isn't ONNX.
+
+    With `spec`, the model must fit that behavior. `deterministic` is Unity's "Deterministic
+    Inference" box.
+    """
+    proto = parse_model(model)
+    facts = _describe(proto)
+    problems = [
+        *_check_version(facts),
+        *_check_actions(facts, "deterministic_" if deterministic else ""),
+        *_check_inputs(facts),
+        *_check_importer(proto, facts),
+    ]
+    if spec is not None:
+        problems += [*_check_sensors(facts, spec), *_check_action_sizes(facts, spec)]
+    return problems
+
+
+def _describe(proto: ModelProto) -> Description:
+    def number(name: str) -> int | None:
+        values = constant_output(proto, name)
+        return values[0] if values else None
+
+    inputs = input_shapes(proto)
+    opsets = [each.version for each in proto.opset_import if each.domain in ("", "ai.onnx")]
+    operators = {
+        node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+        for node in find_all(proto, NodeProto)
+    }
+    shapes: list[list[int | None]] = []
+    while (name := f"obs_{len(shapes)}") in inputs:
+        shapes.append(inputs[name][1:])
+    return {
+        "version": number("version_number"),
+        "opset": max(opsets, default=None),
+        "producer": str(proto.producer_name),
+        "observation_shapes": shapes,
+        "continuous_size": number("continuous_action_output_shape") or 0,
+        "discrete_branches": constant_output(proto, "discrete_action_output_shape") or [],
+        "memory_size": number("memory_size"),
+        # protobuf gives bytes for a name that isn't UTF-8.
+        "inputs": {str(name): shape for name, shape in inputs.items()},
+        "outputs": {str(output.name): declared_shape(output) for output in proto.graph.output},
+        "operators": sorted(map(str, operators)),
+    }
+
+
+def _check_version(facts: Description) -> Iterator[str]:
+    version, memory = facts["version"], facts["memory_size"]
+    if version is None:
+        yield "The constant output version_number is missing."
+    elif version not in (2, 3):
+        yield f"The model's version is {version}, and Unity loads only 2 and 3."
+    if memory is None or memory < 0:
+        yield "The constant output memory_size is missing or negative."
+    elif memory and version == 2:
+        yield "A model of version 2 can't have memory."
+    elif memory:
+        if facts["inputs"].get("recurrent_in", [])[1:] != [1, memory]:
+            yield f"The model has memory, but no input recurrent_in of [batch, 1, {memory}]."
+        if "recurrent_out" not in facts["outputs"]:
+            yield "The model has memory, but no output recurrent_out."
+
+
+def _check_actions(facts: Description, mode: str) -> Iterator[str]:
+    outputs = facts["outputs"]
+    sizes = {"continuous": [facts["continuous_size"]], "discrete": facts["discrete_branches"]}
+    kinds = [k for k in sizes if {f"{k}_actions", f"deterministic_{k}_actions"} & outputs.keys()]
+    for kind, size in sizes.items():
+        if kind in kinds and min(size, default=0) <= 0:
+            yield f"The constant output {kind}_action_output_shape is missing or not above 0."
+        if (kind in kinds or (kinds and any(size))) and f"{mode}{kind}_actions" not in outputs:
+            yield f"The output {mode}{kind}_actions is missing."
+    if "discrete" in kinds and "action_masks" not in facts["inputs"]:
+        yield "The model has discrete actions, but no input action_masks."
+    if not kinds and "action" not in outputs:
+        yield "The model has no action output."
+    elif not kinds:
+        for name in "action_output_shape", "is_continuous_control":
+            if name not in outputs:
+                yield f"The old output `action` needs the output {name}."
+
+
+def _check_inputs(facts: Description) -> Iterator[str]:
+    known = _INPUTS + _OLD_INPUTS * (facts["version"] == 2)
+    for name, shape in facts["inputs"].items():
+        if not re.fullmatch(known, name):
+            yield f"Unity has nothing to put in the input {name!r}."
+        elif name == "prev_action" and shape[-1:] != [len(facts["discrete_branches"])]:
+            yield "The input prev_action isn't as wide as the number of branches."
+        elif name != "sequence_length" and (shape[:1] != [None] or None in shape[1:]):
+            yield f"The input {name} must have a dynamic first axis, and no other."
+
+
+def _check_importer(proto: ModelProto, facts: Description) -> Iterator[str]:
+    if facts["opset"] not in _OPSETS:
+        yield f"The opset is {facts['opset']}, and ML-Agents' runtimes document 7 to 15."
+    for operator in facts["operators"]:
+        if "." in operator or _UNSUPPORTED.fullmatch(operator):
+            yield f"Unity doesn't support the operator {operator!r}."
+    for output in proto.graph.output:
+        name, dtype = str(output.name), output.type.tensor_type.elem_type
+        if _FLOAT_OUTPUTS.fullmatch(name) and dtype != TensorProto.FLOAT:
+            yield f"The output {name!r} must be float32."
+        whole = dtype in (TensorProto.INT32, TensorProto.INT64)
+        if name.endswith("discrete_actions") and facts["version"] == 3 and not whole:
+            yield f"The output {name!r} must hold integers."
+
+
+def _check_sensors(facts: Description, spec: BehaviorSpec) -> Iterator[str]:
+    wanted = {f"obs_{index}": list(sensor.shape) for index, sensor in enumerate(spec.sensors)}
+    if facts["version"] == 2:  # joins the vectors, and numbers the images by themselves
+        wanted = {name: shape for name, shape in wanted.items() if len(shape) == 2}
+        images = [list(sensor.shape) for sensor in spec.sensors if sensor.is_image]
+        wanted |= {f"visual_observation_{index}": shape for index, shape in enumerate(images)}
+        if width := sum(sensor.shape[0] for sensor in spec.sensors if len(sensor.shape) == 1):
+            wanted["vector_observation"] = [width]
+    for name, shape in wanted.items():
+        if name not in facts["inputs"]:
+            yield f"The behavior has a sensor of {shape}, but the model has no input {name}."
+        elif facts["inputs"][name][1:] != shape:
+            yield f"The input {name} takes {facts['inputs'][name][1:]}, but the sensor is {shape}."
+    for name in facts["inputs"]:
+        if re.fullmatch(r"obs_\d+" + _OLD_INPUTS, name) and name not in wanted:
+            yield f"The behavior has no sensor for the input {name}."
+
+
+def _check_action_sizes(facts: Description, spec: BehaviorSpec) -> Iterator[str]:
+    if "action" in facts["outputs"] and not facts["continuous_size"] + len(
+        facts["discrete_branches"]
+    ):
+        return
+    ours, theirs = facts["continuous_size"], spec.continuous_size
+    if ours != theirs:
+        yield f"The model has {ours} continuous actions, but the behavior has {theirs}."
+    ours, theirs = facts["discrete_branches"], list(spec.discrete_branches)
+    if sum(ours) != sum(theirs) if facts["version"] == 2 else ours != theirs:
+        yield f"The model's discrete branches are {ours}, but the behavior's are {theirs}."
