@@ -28,17 +28,15 @@ def relink(
         parts.append(chunk)
         fresh += len(chunk["serial"])
         if fresh > held:  # or else copying the held rows would outweigh reading
-            experience, tails = _link(spec, parts, held, most)
+            experience, tails = _link(spec, parts, most)
             parts, held, fresh = [tails], len(tails["serial"]), 0
             yield experience
     if held or fresh:
-        yield _link(spec, parts, held, 0)[0]
+        yield _link(spec, parts, 0)[0]
 
 
-def _link(
-    spec: BehaviorSpec, parts: list[Columns], held: int, most: int
-) -> tuple[Experience, Columns]:
-    """The segments, and the rows to hold: at most `most`. The first `held` rows were held before."""
+def _link(spec: BehaviorSpec, parts: list[Columns], most: int) -> tuple[Experience, Columns]:
+    """The segments, and at most `most` rows to hold."""
     table = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     order = np.argsort(table["episode"], kind="stable")
     serial, successor, episode, ending = (
@@ -52,7 +50,7 @@ def _link(
     waits = np.isin(order, kept)
     table["ending"][order[goes_on & ~linked & ~waits]] = Ending.ABANDONED
 
-    news = ~(waits & (order < held))
+    news = ~waits | np.roll(linked, 1)  # a lone row that waits has nothing to tell yet
     rows = order[news]
     columns = {name: column[rows] for name, column in table.items() if name != "next_serial"}
     tails = {name: column[kept] for name, column in table.items()}
