@@ -57,11 +57,15 @@ class Mail:
                 frames = pack((channel.channel_id, bytes(each)) for each in channel.message_queue)
                 channel.message_queue.clear()
                 self._outboxes = {each: box + frames for each, box in self._outboxes.items()}
-        data, self._outboxes[player] = self._outboxes[player], b""
+        data = self._outboxes[player]
         if parameters := self._parameters if first else self._changes[player]:
             data = pack(parameter_frames(parameters)) + data
-            self._changes[player].clear()
         return self._engine + data if first else data
+
+    def sent(self, player: int) -> None:
+        """Apart from `outgoing`, so that a reply that fails loses no mail."""
+        self._outboxes[player] = b""
+        self._changes[player].clear()
 
     def deliver(self, player: int, data: bytes) -> None:
         for channel_id, payload in unpack(data):

@@ -18,6 +18,7 @@ from bridge.steps import Actions
 from bridge.wire.session import CLOSE, Goodbye, Hello, Ready, Session, Stepped, is_hello
 
 logger = logging.getLogger(__name__)
+_LONGEST_HELLO = 1024  # bytes; spares parsing a step twice
 _TOO_LARGE = (
     f"The limit is {MESSAGE_LIMIT >> 20} MiB: to stay under it, use fewer agents per player, or "
     "smaller or compressed observations."
@@ -81,7 +82,7 @@ class Player:
             self.call.answer(CLOSE)
             self.call = None
         if self.stage is Stage.PLAYING:
-            self.events = [*(each for each in self.events if isinstance(each, Break))][-1:]
+            self.events = [each for each in self.events if isinstance(each, Break)]
             self.events.append(Break(self.number, cause))
         self._reset_sent = False
         self._enter(Stage.LEFT)
@@ -109,7 +110,7 @@ class Player:
             return
         if len(request) > MESSAGE_LIMIT:
             raise ProtocolError(f"A message has {len(request) / 2**20:.1f} MiB. {_TOO_LARGE}")
-        if is_hello(request):
+        if len(request) < _LONGEST_HELLO and is_hello(request):
             self.end_session("stop" if self._settings.env is None else "crash", Stage.CONNECTED)
         elif self._session is None and (self._peer or request == CLOSE):
             call.answer(CLOSE)  # the last words of a session that is over
@@ -125,6 +126,7 @@ class Player:
                 call.answer(self._session.welcome())
             case Ready():
                 call.answer(self._session.reset(self._mail.outgoing(self.number, first=True)))
+                self._mail.sent(self.number)
                 self._enter(Stage.CONNECTED)
             case Goodbye():
                 call.answer(CLOSE)
@@ -154,6 +156,7 @@ class Player:
             self._reset_due, self._reset_sent = False, True
         else:
             call.answer(session.step(actions, mail))
+        self._mail.sent(self.number)
 
     def _turn_away(self, call: Call) -> None:
         reason = f"Port {self.port} already serves a game, so a second one was turned away."

@@ -37,7 +37,8 @@ def best_transport() -> Callable[[], Transport]:
 def _rehearse(transport: Transport) -> None:
     address = f"127.0.0.1:{listen(transport, '127.0.0.1', None)}"
     with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
-        response = channel.unary_unary(METHOD).future(b"echo", timeout=5)
+        exchange: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(METHOD)
+        response = exchange.future(b"echo", timeout=5)
         if call := transport.receive(5):
             call.answer(call.request or b"")
         if response.result() != b"echo":

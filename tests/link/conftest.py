@@ -1,0 +1,34 @@
+from contextlib import ExitStack
+
+import pytest
+
+from bridge.link import pool
+from bridge.link.direct import DirectTransport
+from bridge.link.settings import PlayerSettings
+from bridge.link.transport import ThreadedTransport
+from tests.link.helpers import script
+
+
+@pytest.fixture(params=[DirectTransport, ThreadedTransport], ids=["direct", "threaded"])
+def each_transport(request, monkeypatch):
+    monkeypatch.setattr(pool, "best_transport", lambda: request.param)
+
+
+@pytest.fixture
+def open_pool(tmp_path):
+    """Makes pools on free ports, and closes them without waiting for games that never listen."""
+
+    def make(side_channels=(), **settings):
+        settings = {"editor_port": 0, "log_folder": tmp_path / "logs", **settings}
+        return pools.enter_context(pool.PlayerPool(PlayerSettings(**settings), side_channels))
+
+    with ExitStack() as pools, pytest.MonkeyPatch.context() as patch:
+        yield make
+        patch.setattr(pool, "QUIT_GRACE", 0)
+        pools.close()
+
+
+@pytest.fixture
+def idle_build(tmp_path):
+    """A build that does nothing, so that a `Game` can dial in its place."""
+    return script(tmp_path / "idle", "exec sleep 600")

@@ -1,0 +1,74 @@
+from uuid import UUID
+
+import pytest
+
+from bridge.errors import InputError
+from bridge.link import mail
+from bridge.players import Aggregation, Sampler, Stat
+from bridge.sim import messages
+from bridge.wire.channels import (
+    EngineSettings,
+    RawBytesChannel,
+    engine_frames,
+    parameter_frames,
+    stat_frame,
+)
+from bridge.wire.side_channels import pack
+from tests.link.helpers import Game, frames, posix_only
+
+OURS = UUID(int=1)
+
+
+def test_every_session_starts_with_the_engine_settings_and_all_parameters(open_pool):
+    engine, wind = EngineSettings(time_scale=5), Sampler("uniform", (0, 1), seed=3)
+    pool = open_pool(engine=engine)
+    pool.set_parameters({"mass": 1.0, "wind": wind})
+    game = Game(pool).connect()
+    assert frames(game.first) == engine_frames(engine) + parameter_frames({"mass": 1, "wind": wind})
+    assert frames(game.step()) == []
+    pool.set_parameters({"mass": 2.0})
+    assert frames(game.step()) == parameter_frames({"mass": 2})  # a sampler sent again restarts
+    game.exchange(messages.GOODBYE)
+    first = Game(pool).connect().first
+    assert frames(first) == engine_frames(engine) + parameter_frames({"mass": 2, "wind": wind})
+
+
+@posix_only
+def test_a_users_channel_works_both_ways_with_every_player(open_pool, idle_build):
+    channel = RawBytesChannel(OURS)
+    pool = open_pool([channel], env=idle_build, num_envs=2)
+    channel.send_raw_data(b"early")
+    games = [Game(pool, player).connect() for player in (0, 1)]
+    assert [frames(game.first) for game in games] == [[(OURS, b"early")]] * 2
+    channel.send_raw_data(b"late")
+    assert [frames(game.step(pack([(OURS, b"hi")]))) for game in games] == [[(OURS, b"late")]] * 2
+    assert channel.get_and_clear_received_messages() == [b"hi", b"hi"]
+
+
+def test_a_message_without_agents_is_answered_and_its_mail_read(open_pool):
+    pool = open_pool()
+    game = Game(pool).connect()
+    game.exchange(game.encoder.report([], pack([stat_frame("a", 2, Aggregation.SUM)])))
+    assert game.events == []
+    assert pool.take_stats() == [Stat("a", 2, Aggregation.SUM, 0)]
+    assert pool.take_stats() == []
+
+
+def test_stats_that_nobody_takes_stay_bounded(monkeypatch):
+    monkeypatch.setattr(mail, "MAX_STATS", 3)
+    box = mail.Mail([0], None, [])
+    box.deliver(0, pack(stat_frame("a", value, Aggregation.SUM) for value in range(10)))
+    assert [stat.value for stat in box.take_stats()] == [7, 8, 9]
+
+
+def test_unknown_channels_are_warned_of_once_and_only_so_many(caplog):
+    box = mail.Mail([0], None, [])
+    box.deliver(0, pack([(OURS, b"")] * 3))
+    assert len(caplog.records) == 1
+    box.deliver(0, pack((UUID(int=number), b"") for number in range(100)))
+    assert len(caplog.records) == mail.MAX_UNKNOWN_CHANNELS
+
+
+def test_two_channels_cannot_share_an_id():
+    with pytest.raises(InputError, match=str(OURS)):
+        mail.Mail([0], None, [RawBytesChannel(OURS), RawBytesChannel(OURS)])

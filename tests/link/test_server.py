@@ -1,0 +1,85 @@
+import socket
+import subprocess
+import sys
+from contextlib import closing
+
+import numpy as np
+import psutil
+import pytest
+
+from bridge.errors import PlayerError
+from bridge.link import direct, server
+from bridge.link.transport import MESSAGE_LIMIT, ThreadedTransport
+from bridge.specs import BehaviorSpec, SensorSpec
+from tests.link.helpers import Game, posix_only, wait_until
+
+
+def test_this_grpcio_allows_the_direct_transport():
+    assert server.best_transport() is direct.DirectTransport
+
+
+@pytest.mark.parametrize("missing", ["CompletionQueue", "SendMessageOperation"])
+def test_the_public_api_takes_over_when_the_private_one_changes(monkeypatch, missing):
+    class Changed:
+        def __getattr__(self, name, core=direct.core):
+            return getattr(core, "gone" if name == missing else name)
+
+    monkeypatch.setattr(direct, "core", Changed())
+    assert server.best_transport.__wrapped__() is ThreadedTransport
+
+
+def test_only_loopback_is_served_by_default(open_pool, caplog):
+    port = open_pool().ports[0]
+    sockets = psutil.Process().net_connections("tcp")
+    hosts = {each.laddr.ip.removeprefix("::ffff:") for each in sockets if each.laddr.port == port}
+    assert {"127.0.0.1"} <= hosts <= {"127.0.0.1", "::1"}
+    assert not caplog.text
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a second loopback address")
+def test_another_host_is_served_with_a_warning(open_pool, caplog):
+    Game(open_pool(host="127.0.0.2"), host="127.0.0.2").connect().step()
+    assert "no authentication" in caplog.text
+
+
+@pytest.mark.parametrize("kind", [direct.DirectTransport, ThreadedTransport])
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a second loopback address")
+def test_a_port_is_served_on_all_hosts_or_on_none(kind):
+    with socket.create_server(("127.0.0.2", 0)) as taken, closing(kind()) as transport:
+        port = taken.getsockname()[1]
+        assert not transport.listen(["127.0.0.1", "127.0.0.2"], port)
+
+        def is_free():
+            sockets = psutil.Process().net_connections("tcp")
+            return sum(each.laddr.port == port for each in sockets) == 1
+
+        wait_until(is_free)
+
+
+def test_a_port_that_cannot_exist_is_refused(open_pool):
+    with pytest.raises(PlayerError, match="no port 70000"):
+        open_pool(editor_port=70_000)
+
+
+def test_a_step_just_under_the_limit_arrives_whole(open_pool):
+    size = MESSAGE_LIMIT // 4 - 100
+    pool = open_pool()
+    game = Game(pool, spec=BehaviorSpec("Huge", (SensorSpec("all", (size,)),), 1)).connect()
+    game.report(value=3)
+    [observations] = pool.poll(120)[0].lists[0].steps.observations
+    assert observations.shape == (1, size)
+    assert np.all(observations == 3)
+
+
+@posix_only
+@pytest.mark.parametrize("kind", ["direct.DirectTransport", "transport.ThreadedTransport"])
+def test_python_can_exit_with_a_pool_left_open(kind):
+    code = f"""
+from bridge.link import direct, pool, settings, transport
+from tests.link.helpers import Game
+pool.best_transport = lambda: {kind}
+game = Game(pool.PlayerPool(settings.PlayerSettings(editor_port=0))).connect()
+game.report()
+assert game.pool.poll(60)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=120)
