@@ -9,7 +9,7 @@ from bridge.errors import InputError
 
 BUILTIN = ("balance", "churn", "pixels")  # each is a module and a config in `scenes/`
 _NEEDS = {"builtin": (), "gym": ("gymnasium",), "pettingzoo": ("gymnasium", "pettingzoo")}
-_EXAMPLES = {"gym": "Pendulum-v1", "pettingzoo": "mpe2.simple_spread_v3"}
+_EXAMPLES = {"gym": "Pendulum-v1", "pettingzoo": "mpe2.simple_spread_v4"}
 
 
 def command(env: str) -> list[str] | None:
@@ -46,14 +46,17 @@ def parse(env: str) -> tuple[str, str] | None:
         raise InputError(f"No built-in scene is named {name!r}.{hint} All: {', '.join(BUILTIN)}.")
     if not name:
         raise InputError(f"{env} needs a name after the colon, as in {kind}:{_EXAMPLES[kind]}.")
-    if kind == "pettingzoo":
+    if kind == "pettingzoo" and is_module(name):
         _check_module(name)
     return kind, name
 
 
+def is_module(name: str) -> bool:
+    """Whether a name is like `mpe2.simple_spread_v4`, rather than an ID like `classic/go-v6`."""
+    return all(part.isidentifier() for part in name.split("."))
+
+
 def _check_module(name: str) -> None:
-    if not all(part.isidentifier() for part in name.split(".")):
-        raise InputError(f"{name!r} is not a module's name, such as {_EXAMPLES['pettingzoo']}.")
     package = name.partition(".")[0]
     if not (find_spec(package) or Path(package).is_dir() or Path(f"{package}.py").is_file()):
         raise InputError(

@@ -18,6 +18,7 @@ from bridge.sim.engine import Engine
 from bridge.sim.scene import Answer, Scene
 
 MAX_AGENTS = 100_000
+_PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 
 
 def load_scene(env: str, arguments: Sequence[str] = ()) -> Scene:
@@ -32,14 +33,17 @@ def load_scene(env: str, arguments: Sequence[str] = ()) -> Scene:
         parser.add_argument("--step-ms", type=_milliseconds, default=0.0, metavar="MS")
     else:
         parser.add_argument("--copies", type=_count, default=1, metavar="N")
-        parser.add_argument("--kwargs", type=_keywords, default={}, metavar="JSON")
+        parser.add_argument(
+            "--kwargs", type=_keywords, nargs="+", action="extend", default=[], metavar="KEY=VALUE"
+        )
     flags, others = parser.parse_known_args(arguments)
     # Unity's own flags, such as -batchmode, have one dash and mean nothing here.
     if unknown := [each for each in others if each.startswith("--")]:
         parser.error(f"unknown flag {unknown[0]}")
 
     if kind != "builtin":
-        return _copies(kind, name, flags.copies, flags.kwargs)
+        keywords = {key: value for each in flags.kwargs for key, value in each.items()}
+        return _copies(kind, name, flags.copies, keywords)
     make = getattr(import_module(f"bridge.sim.scenes.{name}"), name.title())
     scene: Scene = make(flags.agents) if flags.agents else make()
     return _Slowed(scene, flags.step_ms / 1000) if flags.step_ms else scene
@@ -88,7 +92,14 @@ def _milliseconds(text: str) -> float:
 
 
 def _keywords(text: str) -> dict[str, Any]:
+    """A JSON object, or `key=value`, which needs no quoting in any shell."""
+    key, equals, value = text.partition("=")
+    if equals and key.isidentifier():
+        try:  # Python's spellings too: as a string, "False" would be true
+            return {key: json.loads(_PYTHON_WORDS.get(value, value))}
+        except ValueError:
+            return {key: value}
     with suppress(ValueError):
         if isinstance(keywords := json.loads(text), dict):
             return keywords
-    raise argparse.ArgumentTypeError(f"""expected a JSON object like '{{"N": 3}}', not {text!r}""")
+    raise argparse.ArgumentTypeError(f"expected KEY=VALUE or a JSON object, not {text!r}")

@@ -79,6 +79,7 @@ def agent_list(
         action_mask=column("action_mask", action_mask, bool, spec.mask_size),
         player=np.zeros(count, np.int32),
     )
+    steps.action_mask[steps.done] = True  # as a trainer reads it off the wire
     return AgentList(spec, team, steps)
 
 

@@ -55,7 +55,7 @@ class Stage:
 def _fill(entries: AgentList, actions: Actions | None) -> Answer:
     """The scene's own copy of both kinds of action. As in Unity, a missing kind is zeros."""
     spec, _, steps = entries
-    count = len(steps) - np.count_nonzero(steps.done)
+    count = len(steps) - int(np.count_nonzero(steps.done))
     actions = actions or Actions()
 
     def kind(given: Array | None, width: int, dtype: DTypeLike) -> Array:

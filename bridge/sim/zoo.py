@@ -6,28 +6,65 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from copy import deepcopy
+from difflib import get_close_matches
+from functools import partial
 from importlib import import_module
+from importlib.util import find_spec
+from pkgutil import iter_modules
 from typing import Any
 
 from bridge.errors import InputError
 from bridge.files import safe_name
+from bridge.sim.catalog import is_module
 from bridge.sim.copies import Copy, Entry, as_reward
 from bridge.sim.spaces import Translator
 
 
-def make_zoo(module_name: str, keywords: Mapping[str, Any]) -> Any:
-    """Calls the module's `parallel_env` or, if it has none, its `env`."""
+def make_zoo(name: str, keywords: Mapping[str, Any]) -> Any:
+    """The environment of a module or of a registered ID, in its parallel form if it has one."""
     try:
-        module = import_module(module_name)
-        make = getattr(module, "parallel_env", None) or getattr(module, "env", None)
-        if not callable(make):
-            raise InputError(
-                f"The module {module_name} has neither `parallel_env` nor `env`. "
-                "Name that of one environment, such as mpe2.simple_spread_v3."
-            )
-        return make(**keywords)
+        return (_from_module if is_module(name) else _from_registry)(name, keywords)
     except (AssertionError, ImportError, TypeError, ValueError) as error:
-        raise InputError(f"Can't make the environment {module_name}: {error}") from error
+        raise InputError(f"Can't make the environment {name}: {error}") from error
+
+
+def _from_module(name: str, keywords: Mapping[str, Any]) -> Any:
+    package, _, wanted = name.rpartition(".")
+    if package and find_spec(name) is None:  # versions come and go with their package's releases
+        others = [each.name for each in iter_modules(import_module(package).__path__)]
+        versions = [each for each in others if re.search(r"_v\d+$", each)]
+        near = get_close_matches(wanted, versions or others, 1)
+        hint = "".join(f" Did you mean pettingzoo:{package}.{each}?" for each in near)
+        raise InputError(f"{package} has no module {wanted}.{hint}")
+    module = import_module(name)
+    make = getattr(module, "parallel_env", None) or getattr(module, "env", None)
+    if not callable(make):
+        raise InputError(
+            f"The module {name} has neither `parallel_env` nor `env`. "
+            "Name that of one environment, such as mpe2.simple_spread_v4."
+        )
+    return make(**keywords)
+
+
+def _from_registry(name: str, keywords: Mapping[str, Any]) -> Any:
+    """As in Gymnasium, `module:id` first imports the module that registers the ID."""
+    if find_spec("pettingzoo.env_registry") is None:
+        raise InputError(f"This PettingZoo has no IDs such as {name}. Upgrade, or name a module.")
+    from pettingzoo import make, spec
+    from pettingzoo.env_registry.exceptions import PettingZooRegistryError
+
+    module, _, env_id = name.rpartition(":")
+    if module:
+        import_module(module)
+    try:
+        spec("parallel", env_id)
+        make_it = partial(make, "parallel")
+    except PettingZooRegistryError:
+        make_it = partial(make, "aec")
+    try:
+        return make_it(env_id, **keywords)
+    except PettingZooRegistryError as error:
+        raise InputError(f"PettingZoo can't make {env_id}: {error}") from error
 
 
 def zoo_copy(env: Any) -> Copy:
