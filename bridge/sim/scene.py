@@ -120,10 +120,16 @@ def _sensor_arrays(spec: BehaviorSpec, observations: Sequence[ArrayLike]) -> lis
                 f"{spec.name}: the sensor {sensor} got an array of shape {list(array.shape)}. "
                 "Each sensor needs a row per agent, and images have their channels first."
             )
-        if sensor.dtype == "uint8" and not (sensor.is_image and array.dtype.kind in "iu"):
+        if sensor.dtype == "uint8" and not (sensor.is_image and _holds_bytes(array)):
             raise InputError(
                 f"{spec.name}: the sensor {sensor} got {array.dtype} values. uint8 is for images "
                 "of whole numbers from 0 to 255; declare anything else as float32."
             )
     pairs = zip(spec.sensors, arrays, strict=True)
     return [array.astype(sensor.dtype, order="C") for sensor, array in pairs]
+
+
+def _holds_bytes(array: Array) -> bool:
+    if array.dtype == np.uint8:
+        return True
+    return array.dtype.kind in "iu" and bool(((array >= 0) & (array <= 255)).all())

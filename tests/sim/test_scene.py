@@ -63,6 +63,7 @@ def test_restarts_send_endings_first_and_each_reward_once():
         (SPEC, [np.zeros((3, 1))], {"action_mask": np.ones((3, 3))}, "action_mask must fit"),
         (IMAGE, [np.zeros((1, 4, 5, 3), np.uint8)], {}, "channels first"),
         (IMAGE, [np.zeros((1, 3, 4, 5))], {}, "0 to 255"),
+        (IMAGE, [np.full((1, 3, 4, 5), 256)], {}, "0 to 255"),
     ],
 )
 def test_arrays_that_do_not_fit_are_named(spec, observations, columns, words):
