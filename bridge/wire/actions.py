@@ -14,7 +14,8 @@ from bridge.wire import MAX_REPLY_BYTES
 from bridge.wire import unity_pb2 as pb
 from bridge.wire.framing import field_head, varint
 
-MAX_ACTIONS = 1 << 16  # continuous actions, and the choices of all branches together
+MAX_ACTIONS = 8192  # continuous actions and discrete branches together
+MAX_CHOICES = 1 << 20  # in all branches together
 
 
 class ActionSizes(NamedTuple):
@@ -32,8 +33,8 @@ def read_action_sizes(parameters: pb.BrainParameters) -> ActionSizes:
         continuous = old[0]
     elif legacy:
         branches = old
-    if not 0 <= continuous <= MAX_ACTIONS or sum(branches) > MAX_ACTIONS:
-        problem = f"the number of actions must be between 0 and {MAX_ACTIONS:,}"
+    if continuous < 0 or continuous + len(branches) > MAX_ACTIONS or sum(branches) > MAX_CHOICES:
+        problem = f"it must have 0 to {MAX_ACTIONS:,} actions, and at most {MAX_CHOICES:,} choices"
     elif min(branches, default=1) < 1:
         problem = "a discrete branch has no actions; remove it in Behavior Parameters"
     else:
@@ -60,7 +61,8 @@ class ActionEncoder:
         else:
             floats, choices = 4 * sizes.continuous, self._choice_bytes * len(sizes.branches)
         first = field_head(1 if sizes.legacy else 6, floats) + bytes(floats) if floats else b""
-        second = field_head(7, choices) + bytes(choices) if choices else b""
+        zeros = (b"\x80" * (self._choice_bytes - 1) + b"\0") * len(sizes.branches)
+        second = field_head(7, choices) + zeros if choices else b""
         self._row = bytearray(field_head(1, len(first + second)) + first + second)
         self._floats_at = len(self._row) - len(second) - floats
         self._choices_at = len(self._row) - choices
@@ -69,17 +71,20 @@ class ActionEncoder:
         """`count` agents' actions, as an entry of `agent_actions`. A kind left out is zeros."""
         if len(self._row) * count > MAX_REPLY_BYTES:
             raise reply_too_large(len(self._row) * count)
-        continuous = self._checked("continuous", actions.continuous, count, self._sizes.continuous)
-        discrete = self._checked("discrete", actions.discrete, count, len(self._branches))
         rows = self._row * count
-        if continuous.size:
-            self._columns(rows, continuous, "<f4", self._floats_at, 4)[...] = continuous
-        if discrete.size:
-            self._write_choices(rows, discrete)
+        if actions.continuous is not None:
+            values = self._checked("continuous", actions.continuous, count, self._sizes.continuous)
+            if values.size:
+                self._columns(rows, values, "<f4", self._floats_at, 4)[...] = values
+        if actions.discrete is not None:
+            values = self._checked("discrete", actions.discrete, count, len(self._branches))
+            if values.size:
+                self._write_choices(rows, values)
         head = self._key_field + field_head(2, len(rows))
         return field_head(1, len(head) + len(rows)) + head + rows
 
     def _write_choices(self, rows: bytearray, discrete: Array) -> None:
+        choices: Array
         if discrete.dtype == np.int32:
             choices = discrete.view(np.uint32)  # a negative choice becomes a huge one
         else:
@@ -104,9 +109,7 @@ class ActionEncoder:
     def _columns(self, rows: bytearray, like: Array, dtype: str, at: int, stride: int) -> Array:
         return np.ndarray(like.shape, dtype, rows, at, (len(self._row), stride))
 
-    def _checked(self, kind: str, values: Array | None, count: int, width: int) -> Array:
-        if values is None:
-            return np.zeros((count, width), np.int32)
+    def _checked(self, kind: str, values: Array, count: int, width: int) -> Array:
         values = np.asarray(values)
         if values.shape != (count, width) or values.dtype.kind not in "fiub":
             raise PolicyError(

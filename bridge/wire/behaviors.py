@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from bridge.steps import Array, Steps
 from bridge.wire import MAX_DECODED_BYTES
 from bridge.wire import unity_pb2 as pb
 from bridge.wire.actions import read_action_sizes
+from bridge.wire.columns_pb2 import Columns
 from bridge.wire.sensors import SensorDecoder
 
 MAX_NAME_LENGTH = 1024
@@ -68,39 +71,64 @@ class BehaviorDecoder:
             )
         return budget
 
-    def decode(self, infos: Sequence[pb.AgentInfo], player: int = 0) -> Steps:
-        """A row for each info. Values pass as they came, finite or not."""
-        self.reserve(len(infos), MAX_DECODED_BYTES)
+    def decode(
+        self, infos: Sequence[pb.AgentInfo], player: int = 0, columns: Columns | None = None
+    ) -> Steps:
+        """A row for each info. Values pass as they came, finite or not.
+
+        `columns`, the same bytes read by protos/columns.proto, changes nothing but the speed.
+        """
+        count = len(infos)
+        self.reserve(count, MAX_DECODED_BYTES)
         infos = infos[:]  # protobuf makes a new object at every look into its own lists
-        rows = [info.observations[:] for info in infos]
-        if wrong := set(map(len, rows)) - {len(self.sensors)}:
-            raise self._error(
-                f"the number of sensors has changed from {len(self.sensors)} to {min(wrong)}; "
-                "every agent of a behavior needs the same sensors"
-            )
-        observations = []
-        for index, sensor in enumerate(self.sensors):
-            try:
-                observations.append(sensor.decode([row[index] for row in rows]))
-            except ProtocolError as error:
-                raise self._sensor_error(index, sensor.spec.name, error) from None
-        done = np.array([info.done for info in infos], bool)
+
+        def column(field: Any, dtype: type) -> Array:
+            if columns is not None and not columns.HasField(field):
+                return np.zeros(count, dtype)
+            return np.fromiter(map(attrgetter(field), infos), dtype, count)
+
+        done = column("done", bool)
+        players = np.empty(count, np.int32)
+        players.fill(player)
         return Steps(
-            observations,
-            agent_id=np.array([info.id for info in infos], np.int32),
-            reward=np.array([info.reward for info in infos], np.float32),
-            group_reward=np.array([info.group_reward for info in infos], np.float32),
+            self._decode_observations(infos, columns),
+            agent_id=column("id", np.int32),
+            reward=column("reward", np.float32),
+            group_reward=column("group_reward", np.float32),
             done=done,
-            interrupted=np.array([info.max_step_reached for info in infos], bool) & done,
-            group_id=np.array([info.group_id for info in infos], np.int32),
-            action_mask=self._decode_masks(infos),
-            player=np.full(len(infos), player, np.int32),
+            interrupted=column("max_step_reached", bool) & done,
+            group_id=column("group_id", np.int32),
+            action_mask=self._decode_masks(infos, columns),
+            player=players,
         )
 
-    def _decode_masks(self, infos: Sequence[pb.AgentInfo]) -> Array:
+    def _decode_observations(
+        self, infos: Sequence[pb.AgentInfo], columns: Columns | None
+    ) -> list[Array]:
+        width = len(self.sensors)
+        if wrong := {len(info.observations) for info in infos} - {width}:
+            raise self._error(
+                f"the number of sensors has changed from {width} to {min(wrong)}; "
+                "every agent of a behavior needs the same sensors"
+            )
+        unparsed = [] if columns is None else columns.observations[:]
+        arrays = []
+        for index, sensor in enumerate(self.sensors):
+            array = sensor.decode_alike(unparsed[index::width])
+            if array is None:
+                try:
+                    array = sensor.decode([info.observations[index] for info in infos])
+                except ProtocolError as error:
+                    raise self._sensor_error(index, sensor.spec.name, error) from None
+            arrays.append(array)
+        return arrays
+
+    def _decode_masks(self, infos: Sequence[pb.AgentInfo], columns: Columns | None) -> Array:
         """bool [N, mask size]. A done agent's mask is stale, so it is allowed everything."""
         if not self._mask_size:
             return np.empty((len(infos), 0), bool)
+        if columns is not None and not columns.HasField("action_mask"):
+            return np.ones((len(infos), self._mask_size), bool)
         blank = bytes(self._mask_size)
         masks = [blank if info.done else info.action_mask or blank for info in infos]
         if wrong := set(map(len, masks)) - {self._mask_size}:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from google.protobuf.message import DecodeError, Message
@@ -38,6 +39,7 @@ def read_varint(data: bytes, at: int) -> tuple[int, int]:
     raise ProtocolError(f"the number at byte {at} is cut short")
 
 
+@lru_cache(maxsize=1024)  # replies come in a few sizes, again and again
 def field_head(number: int, size: int) -> bytes:
     """What goes before `size` bytes to make them a string, a packed list or a nested message."""
     return varint(number << 3 | _DELIMITED) + varint(size)

@@ -12,6 +12,7 @@ from bridge.specs import SensorSpec
 from bridge.steps import Array
 from bridge.wire import MAX_DECODED_BYTES
 from bridge.wire import unity_pb2 as pb
+from bridge.wire.framing import field_head
 from bridge.wire.images import MAX_PLANES, PngDecoder
 
 _VARIABLE_LENGTH = 4
@@ -56,6 +57,16 @@ class SensorDecoder:
         )
         self.nbytes = self._png.nbytes if self._png else self.spec.nbytes  # of one, unpacked
 
+        # What stands before and after the floats of a raw observation that is just like the first.
+        data_head = field_head(1, self.nbytes)
+        self._head = pb.Observation(shape=self._declared).SerializeToString()
+        self._head += field_head(4, len(data_head) + self.nbytes) + data_head
+        self._tail = pb.Observation(
+            dimension_properties=properties,
+            observation_type=first.observation_type,
+            name=first.name,
+        ).SerializeToString()
+
     def decode(self, observations: Sequence[pb.Observation]) -> Array:
         """[N, *spec.shape], in the spec's dtype."""
         for each in observations:
@@ -76,9 +87,24 @@ class SensorDecoder:
                 f"the shape {self._declared} takes {self.nbytes // 4:,} floats, "
                 f"but {min(wrong) / 4:,.10g} came"
             )
-        return self.arrange(np.frombuffer(bytearray().join(rows), "<f4"), len(rows))
+        return self._arrange(np.frombuffer(bytearray().join(rows), "<f4"), len(rows))
 
-    def arrange(self, floats: Array, count: int) -> Array:
+    def decode_alike(self, observations: Sequence[bytes]) -> Array | None:
+        """What `decode` gives, from unparsed observations, if they are raw and differ from the
+        first in nothing but their floats. Otherwise None."""
+        count, head, tail = len(observations), self._head, self._tail
+        size = len(head) + self.nbytes + len(tail)
+        if self._png or set(map(len, observations)) != {size}:
+            return None
+        data = b"".join(observations)
+        for at, expected in (0, head), (size - len(tail), tail):
+            column = np.ndarray(count, (np.void, len(expected)), data, at, (size,))
+            if column.tobytes() != expected * count:
+                return None
+        floats = np.ndarray((count, self.nbytes // 4), "<f4", data, len(head), (size, 4))
+        return self._arrange(floats.copy(), count)
+
+    def _arrange(self, floats: Array, count: int) -> Array:
         """`count` raw observations, from the wire's order to ours."""
         if not self._floats_hwc:
             return floats.reshape(count, *self.spec.shape)

@@ -17,11 +17,11 @@ import numpy as np
 from bridge.errors import PolicyError, ProtocolError
 from bridge.players import AgentList
 from bridge.steps import Actions
-from bridge.wire import API_VERSION, MAX_DECODED_BYTES, MAX_REPLY_BYTES
+from bridge.wire import API_VERSION, MAX_DECODED_BYTES, MAX_REPLY_BYTES, columns_pb2
 from bridge.wire import unity_pb2 as pb
 from bridge.wire.actions import ActionEncoder, ActionSizes, read_action_sizes, reply_too_large
 from bridge.wire.behaviors import MAX_NAME_LENGTH, BehaviorDecoder, split_key
-from bridge.wire.framing import field_head, parse
+from bridge.wire.framing import SMALL_MESSAGE_BYTES, field_head, parse
 
 MAX_BEHAVIORS = 1024  # per connection; each team counts
 MAX_AGENTS = 200_000  # per message
@@ -59,13 +59,12 @@ class Goodbye:
 def is_hello(request: bytes) -> bool:
     """Whether a request opens a connection."""
     try:
-        return len(request) <= _MAX_HELLO_BYTES and _is_hello(parse(pb.Message, request))
+        return len(request) <= _MAX_HELLO_BYTES and _is_hello(parse(pb.Message, request).output)
     except ProtocolError:
         return False
 
 
-def _is_hello(message: pb.Message) -> bool:
-    output = message.output
+def _is_hello(output: pb.Output) -> bool:
     if output.HasField("step") or not output.HasField("initialization"):
         return False
     start = output.initialization
@@ -96,21 +95,21 @@ class Session:
 
     def receive(self, request: bytes) -> Hello | Ready | Stepped | Goodbye:
         message = parse(pb.Message, request)
-        if message.header.status == 400:
+        status, output = message.header.status, message.output
+        if status == 400:
             return Goodbye()
-        if message.header.status != 200:
-            raise ProtocolError(f"a message has status {message.header.status}, not 200 or 400")
-        if _is_hello(message):
-            return self._greet(message.output.initialization)
-        output = message.output
+        if status != 200:
+            raise ProtocolError(f"a message has status {status}, not 200 or 400")
+        if _is_hello(output):
+            return self._greet(output.initialization)
         if self.hello is None or (not self._ready and output.step.agent_infos):
             raise ProtocolError("a message came before the handshake was over")
-        for parameters in output.initialization.brain_parameters:
-            self._declare(parameters)
+        if output.HasField("initialization"):
+            self._declare(output.initialization.brain_parameters)
         if not self._ready:
             self._ready = True
             return Ready()
-        return self._read_step(output.step)
+        return self._read_step(output.step, _read_columns(request))
 
     def welcome(self) -> bytes:
         """The answer to Hello."""
@@ -164,31 +163,31 @@ class Session:
         self._channels_first = package >= [3]
         self._raw_chw = not [3] <= package <= [4, 0, 0]
         self.hello = hello
-        for parameters in start.brain_parameters:
-            self._declare(parameters)
+        self._declare(start.brain_parameters)
         return hello
 
-    def _declare(self, parameters: pb.BrainParameters) -> None:
-        key, sizes = parameters.brain_name, read_action_sizes(parameters)
-        name, _ = split_key(key)
-        if key in self._behaviors:
+    def _declare(self, behaviors: Sequence[pb.BrainParameters]) -> None:
+        for index, parameters in enumerate(behaviors):
+            key, sizes = parameters.brain_name, read_action_sizes(parameters)
+            name, _ = split_key(key)
+            if key not in self._behaviors:
+                self._behaviors[key] = _Behavior(key, sizes)
             if self._behaviors[key].sizes != sizes:
                 raise ProtocolError(f"behavior {name!r}: its actions have changed")
-        elif len(self._behaviors) == MAX_BEHAVIORS:
-            raise ProtocolError(
-                f"behavior {name!r} is past the limit of {MAX_BEHAVIORS:,} behaviors and teams; "
-                "give agents of one kind the same Behavior Name"
-            )
-        else:
-            self._behaviors[key] = _Behavior(key, sizes)
+            if len(self._behaviors) > MAX_BEHAVIORS or index == MAX_BEHAVIORS:
+                raise ProtocolError(
+                    f"behavior {name!r} is past the limit of {MAX_BEHAVIORS:,} behaviors and "
+                    "teams; give agents of one kind the same Behavior Name"
+                )
 
-    def _read_step(self, step: pb.StepOutput) -> Stepped:
-        if len(step.agent_infos) > MAX_BEHAVIORS:
+    def _read_step(self, step: pb.StepOutput, merged: columns_pb2.StepOutput | None) -> Stepped:
+        entries = step.agent_infos
+        if len(entries) > MAX_BEHAVIORS:
             raise ProtocolError(f"a message lists more than {MAX_BEHAVIORS:,} behaviors and teams")
         lists: dict[str, AgentList] = {}
         self._waiting = []
         agents, budget = 0, MAX_DECODED_BYTES
-        for entry in step.agent_infos:
+        for index, entry in enumerate(entries[:]):
             key, infos = entry.key, entry.value.infos
             if not infos:
                 continue
@@ -205,10 +204,18 @@ class Session:
                 )
             decoder = behavior.decoder
             budget = decoder.reserve(len(infos), budget)
-            steps = decoder.decode(infos, self.player)
+            columns = None if merged is None else merged.agent_infos[index].value.infos
+            steps = decoder.decode(infos, self.player, columns)
             lists[key] = AgentList(decoder.spec, decoder.team, steps)
             self._waiting.append((behavior.encoder, len(steps) - int(np.count_nonzero(steps.done))))
         return Stepped(list(lists.values()), step.side_channel)
+
+
+def _read_columns(request: bytes) -> columns_pb2.StepOutput | None:
+    """A second reading of a request, which pays unless its agents are few or very large."""
+    if not 256 <= len(request) <= SMALL_MESSAGE_BYTES:
+        return None
+    return parse(columns_pb2.Message, request).output.step
 
 
 def _parameters(key: str, sizes: ActionSizes) -> pb.BrainParameters:

@@ -1,0 +1,93 @@
+"""The fast reading equals the plain one, and no bytes give anything but a ProtocolError."""
+
+from contextlib import suppress
+from dataclasses import astuple
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from bridge.errors import ProtocolError
+from bridge.steps import Actions
+from bridge.wire import columns_pb2
+from bridge.wire import unity_pb2 as pb
+from bridge.wire.behaviors import BehaviorDecoder
+from bridge.wire.framing import parse
+from bridge.wire.sensors import SensorDecoder
+from tests.wire.messages import agent, brain, compressed, connected, png, raw, step
+
+SHAPES = st.lists(st.lists(st.integers(0, 3), min_size=1, max_size=3), max_size=3)
+EDITS = st.lists(st.tuples(st.integers(0, 10_000), st.binary(min_size=1, max_size=1)), max_size=3)
+INT32 = st.integers(-(2**31), 2**31 - 1)
+FIELDS = st.fixed_dictionaries(
+    {},
+    optional={
+        "id": INT32,
+        "reward": st.floats(width=32),
+        "done": st.booleans(),
+        "max_step_reached": st.booleans(),
+        "action_mask": st.sampled_from([b"\0\1", b"\1\0"]),
+        "group_id": INT32,
+        "group_reward": st.floats(width=32),
+    },
+)
+
+
+def edited(data, edits):
+    data = bytearray(data)
+    for at, byte in edits:
+        data[at % len(data)] = byte[0]
+    return bytes(data)
+
+
+def outcome(decoder, infos, columns):
+    try:
+        observations, *rest = astuple(decoder.decode(infos, 0, columns))
+    except ProtocolError as error:
+        return str(error)
+    return [(a.dtype, a.shape, a.tobytes()) for a in observations + rest if a is not None]
+
+
+@settings(max_examples=300)
+@given(SHAPES, st.lists(FIELDS, min_size=1, max_size=5), st.booleans(), EDITS)
+def test_columns_change_nothing_but_the_speed(shapes, rows, raw_chw, edits):
+    rng = np.random.default_rng(0)
+    infos = [agent(*(raw(rng.random(shape)) for shape in shapes), **fields) for fields in rows]
+    decoder = BehaviorDecoder(brain(branches=[2]), infos[0], raw_chw, channels_first=True)
+    for data in step(infos), edited(step(infos), edits):
+        try:
+            entries = parse(pb.Message, data).output.step.agent_infos
+        except ProtocolError:
+            continue
+        merged = parse(columns_pb2.Message, data).output.step.agent_infos
+        for entry, columns in zip(entries, merged, strict=True):
+            plain = outcome(decoder, entry.value.infos, None)
+            assert outcome(decoder, entry.value.infos, columns.value.infos) == plain
+
+
+def test_a_crowd_takes_the_fast_way(monkeypatch):
+    monkeypatch.delattr(SensorDecoder, "decode")
+    infos = [agent(raw([number], dimension_properties=[1])) for number in range(50)]
+    (each,) = connected().receive(step(infos, brain())).lists
+    assert each.steps.observations[0].ravel().tolist() == list(range(50))
+
+
+IMAGE = compressed(png(np.arange(12).reshape(2, 2, 3)), [2, 2, 2], [0, 1, -1])
+VALID = step(
+    [agent(raw([1, 2]), IMAGE, id=id, done=id == 1, action_mask=b"\0\1") for id in range(3)],
+    brain(continuous=1, branches=[2]),
+)
+
+
+@settings(max_examples=500)
+@given(EDITS)
+def test_a_damaged_message_is_answered_or_refused(edits):
+    session = connected()
+    with suppress(ProtocolError):
+        lists = getattr(session.receive(edited(VALID, edits)), "lists", [])
+        for spec, _, steps in lists:
+            expected = [(len(steps), *sensor.shape) for sensor in spec.sensors]
+            assert [each.shape for each in steps.observations] == expected
+        reply = pb.Message.FromString(session.step([Actions()] * len(lists)))
+        answered = sum(len(entry.value.actions) for entry in reply.input.step.agent_actions)
+        assert answered == sum(np.sum(~each.steps.done) for each in lists)
