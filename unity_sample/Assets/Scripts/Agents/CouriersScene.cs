@@ -39,7 +39,7 @@ namespace Playbridge.Sample
         {
             var actions = ActionSpec.MakeDiscrete(Errand.Moves.Length);
             couriers[area] = AgentFactory.Create<CourierAgent>(Fetch, 2, actions, fetchModel);
-            if (Random.value >= cancelChance) return;
+            if (UnityEngine.Random.value >= cancelChance) return;
             couriers[area].EndEpisode(); // before any decision: the trainer counts "zero_step"
             Remove(area);
         }

@@ -1,0 +1,1 @@
+"""Games as mlagents-envs, Gymnasium and PettingZoo environments, and any `BaseEnv` as a game."""

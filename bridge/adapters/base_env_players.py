@@ -1,0 +1,105 @@
+"""Any `BaseEnv` as a player, so that it can be trained on."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from bridge.adapters.base_env import ActionTuple, BaseEnv
+from bridge.adapters.conversions import from_stock_spec, from_stock_steps
+from bridge.errors import InputError, ProtocolError
+from bridge.players import AgentList, Aggregation, Break, Report, Sampler, Stat
+from bridge.specs import BehaviorSpec
+from bridge.steps import Actions
+from bridge.wire.channels import EnvironmentParametersChannel, StatsSideChannel, parameter_frames
+
+
+class BaseEnvPlayers:
+    """Implements `Players`, with `env` as player 0. The environment plays during `poll`.
+
+    A `BaseEnv` has no word for parameters or stats: pass the channels that it was made with.
+    As in Unity, an agent's id must be its own among all behaviors.
+    """
+
+    def __init__(
+        self,
+        env: BaseEnv,
+        *,
+        parameters: EnvironmentParametersChannel | None = None,
+        stats: StatsSideChannel | None = None,
+    ) -> None:
+        self._env, self._parameters, self._stats = env, parameters, stats
+        self._specs: dict[str, BehaviorSpec] = {}
+        self._asking: list[str] | None = None  # the behaviors of a report that awaits its reply
+        self._started = self._reset_due = self._closed = False
+
+    @property
+    def waiting_for(self) -> str | None:
+        return None
+
+    def poll(self, timeout: float) -> Sequence[Report | Break]:
+        if self._asking is not None:
+            return []
+        events: list[Report | Break] = [Break(0, "reset")] if self._reset_due else []
+        if self._reset_due or not self._started:
+            self._env.reset()
+            self._started, self._reset_due = True, False
+        else:
+            self._env.step()
+        lists = {key: each for key in self._env.behavior_specs if (each := self._read(key))}
+        if not lists:
+            return events
+        ids = np.concatenate([steps.agent_id[~steps.done] for *_, steps in lists.values()])
+        if len(set(ids.tolist())) < len(ids):
+            raise ProtocolError(
+                f"Two deciding agents of {list(lists)} have the same id. Number the agents "
+                "across all behaviors, since an id that moves to another is seen as switching."
+            )
+        self._asking = list(lists)
+        return [*events, Report(0, list(lists.values()))]
+
+    def reply(self, player: int, actions: Sequence[Actions | None]) -> None:
+        for key, given in zip(self._asking or (), actions, strict=True):
+            if given is not None:
+                self._env.set_actions(key, ActionTuple(given.continuous, given.discrete))
+        self._asking = None
+
+    def reset(self) -> None:
+        self._reset_due = self._started
+
+    def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
+        if self._parameters is not None:
+            self._parameters.message_queue += [data for _, data in parameter_frames(parameters)]
+        elif parameters:
+            raise InputError(
+                f"The environment parameters {list(parameters)} can't reach this BaseEnv. Pass its "
+                "EnvironmentParametersChannel to BaseEnvPlayers as parameters=."
+            )
+
+    def take_stats(self) -> list[Stat]:
+        stats = {} if self._stats is None else self._stats.get_and_reset_stats()
+        return [
+            Stat(key, value, Aggregation(method.value), 0)
+            for key, values in stats.items()
+            for value, method in values
+        ]
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._env.close()
+
+    def _read(self, key: str) -> AgentList | None:
+        decisions, terminals = self._env.get_steps(key)
+        if not len(decisions) + len(terminals):
+            return None
+        stock_spec = self._env.behavior_specs[key]
+        name, _, team = key.partition("?team=")
+        try:
+            if name not in self._specs:
+                self._specs[name] = from_stock_spec(name, stock_spec)
+            steps = from_stock_steps(stock_spec, decisions, terminals)
+            return AgentList(self._specs[name], int(team or 0), steps)
+        except (IndexError, ValueError) as error:
+            raise ProtocolError(f"The steps of {key!r} don't fit its spec: {error}") from error

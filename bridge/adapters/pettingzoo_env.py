@@ -1,0 +1,126 @@
+"""A game as a PettingZoo `ParallelEnv`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+try:
+    from pettingzoo import ParallelEnv
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        'This adapter needs PettingZoo. Install it: pip install "playbridge[pettingzoo]"',
+        name=error.name,
+    ) from error
+
+from bridge.adapters import spaces
+from bridge.adapters.seated_game import SeatedGame
+from bridge.errors import PolicyError
+from bridge.steps import Actions
+from bridge.wire.side_channels import SideChannel
+
+ByAgent = dict[str, Any]
+
+
+class PettingZooEnv(ParallelEnv):  # type: ignore[misc]
+    """Every agent of a game, or of one behavior. Each plays one episode between resets.
+
+    A step lasts until any agent asks for a decision. Its info's `deciding` says whether it did: if
+    not, it keeps its observation, and its next action is ignored.
+    `env` is what `--env` takes, or None for the editor. `settings` are `PlayerSettings`' fields.
+    """
+
+    def __init__(
+        self,
+        env: str | os.PathLike[str] | None = None,
+        *,
+        behavior: str | None = None,
+        side_channels: Sequence[SideChannel] = (),
+        **settings: Any,
+    ) -> None:
+        self._game = SeatedGame(
+            env, behavior, side_channels, settings, only_one=False, refill=False
+        )
+        self.metadata = {"name": "playbridge", "render_modes": []}
+        self.render_mode = None
+        self._places = {
+            f"{key.replace('?team=', '_team')}_{seat}": (key, seat)
+            for key, seats in self._game.seats.items()
+            for seat in range(seats.count)
+        }
+        specs = {agent: self._game.seats[key].spec for agent, (key, _) in self._places.items()}
+        self.observation_spaces = {
+            agent: spaces.observation_space(spec) for agent, spec in specs.items()
+        }
+        self.action_spaces = {agent: spaces.action_space(spec) for agent, spec in specs.items()}
+        self.possible_agents = list(self._places)
+        self.agents: list[str] = []
+
+    def observation_space(self, agent: str) -> Any:
+        return self.observation_spaces[agent]
+
+    def action_space(self, agent: str) -> Any:
+        return self.action_spaces[agent]
+
+    def reset(
+        self, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[ByAgent, ByAgent]:
+        """A seed launches the game anew. `options["parameters"]` sets environment parameters."""
+        self._game.reset(seed, options)
+        observations, *_, infos = self._collect()
+        return observations, infos
+
+    def step(self, actions: Mapping[str, Any]) -> tuple[ByAgent, ...]:
+        game = self._game
+        game.require_play()
+        game.step(self._rows(actions))
+        game.play_until(
+            lambda: game.is_deciding() or not any(s.playing.any() for s in game.seats.values())
+        )
+        return self._collect()
+
+    def close(self) -> None:
+        self._game.close()
+
+    def _rows(self, actions: Mapping[str, Any]) -> dict[str, Actions]:
+        if strangers := actions.keys() - self._places.keys():
+            raise PolicyError(f"Got actions for {list(strangers)}, which aren't possible_agents.")
+        continuous, discrete = {}, {}
+        for key, seats in self._game.seats.items():
+            continuous[key] = np.zeros((seats.count, seats.spec.continuous_size), np.float32)
+            discrete[key] = np.zeros((seats.count, len(seats.spec.discrete_branches)), np.int32)
+        for agent, (key, seat) in self._places.items():
+            seats = self._game.seats[key]
+            if seats.decision[seat] < 0:
+                continue
+            if agent not in actions:
+                raise PolicyError(f"{agent!r} waits for an action. Give one to each of env.agents.")
+            row = spaces.to_actions(seats.spec, actions[agent], 1)
+            continuous[key][seat], discrete[key][seat] = row.continuous, row.discrete
+        return {key: Actions(continuous[key], discrete[key]) for key in continuous}
+
+    def _collect(self) -> tuple[ByAgent, ...]:
+        """Observations, rewards, terminations, truncations and infos. Updates `agents`."""
+        everyone = self._game.seats
+        outcomes = {key: each.collect(np.ones(each.count, bool)) for key, each in everyone.items()}
+        results: tuple[ByAgent, ...] = {}, {}, {}, {}, {}
+        self.agents = []
+        for agent, (key, seat) in self._places.items():
+            seats = everyone[key]
+            reward, group_reward, terminated, truncated = (c[seat].item() for c in outcomes[key])
+            if seats.playing[seat]:
+                self.agents.append(agent)
+            elif not (terminated or truncated):
+                continue
+            sensors = seats.observations if seats.playing[seat] else seats.final_observations
+            info = {"deciding": bool(seats.decision[seat] >= 0), "group_reward": group_reward}
+            if seats.spec.mask_size:
+                info["action_mask"] = spaces.sampling_mask(seats.spec, seats.action_mask[seat])
+            values = spaces.observation(sensors, seat), reward, terminated, truncated, info
+            for result, value in zip(results, values, strict=True):
+                result[agent] = value
+        self._game.in_play = bool(self.agents)
+        return results

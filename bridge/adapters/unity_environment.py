@@ -1,0 +1,159 @@
+"""A stand-in for `mlagents_envs.environment.UnityEnvironment`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from bridge.adapters.base_env import (
+    ActionTuple,
+    BaseEnv,
+    BehaviorMapping,
+    BehaviorSpec,
+    DecisionSteps,
+    TerminalSteps,
+)
+from bridge.adapters.conversions import to_stock_spec, to_stock_steps
+from bridge.adapters.exceptions import (
+    UnityActionException,
+    UnityEnvironmentException,
+    stock_exceptions,
+)
+from bridge.adapters.game import Game
+from bridge.link.settings import PlayerSettings
+from bridge.steps import Actions, Steps
+from bridge.wire import API_VERSION
+from bridge.wire.side_channels import SideChannel
+
+
+class UnityEnvironment(BaseEnv):  # type: ignore[misc]
+    """Stock's constructor and steps. `file_name` is anything that `--env` takes.
+
+    The constructor launches the game, and the first `reset` waits for it. Without a `base_port` a
+    build gets a free port, so environments need no distinct `worker_id`s.
+    """
+
+    API_VERSION = API_VERSION
+    DEFAULT_EDITOR_PORT = 5004
+    BASE_ENVIRONMENT_PORT = 5005
+
+    def __init__(
+        self,
+        file_name: str | os.PathLike[str] | None = None,
+        worker_id: int = 0,
+        base_port: int | None = None,
+        seed: int = 0,
+        no_graphics: bool = False,
+        no_graphics_monitor: bool = False,
+        timeout_wait: float = 60,
+        additional_args: Sequence[str] | None = None,
+        side_channels: Sequence[SideChannel] | None = None,
+        log_folder: str | os.PathLike[str] | None = None,
+        num_areas: int = 1,
+    ) -> None:
+        if file_name is None and worker_id != 0:
+            raise UnityEnvironmentException("The editor is worker 0. For others, give a file_name.")
+        settings = PlayerSettings(
+            env=None if file_name is None else os.fspath(file_name),
+            env_args=tuple(additional_args or ()),
+            num_areas=num_areas,
+            base_port=base_port,
+            editor_port=base_port or self.DEFAULT_EDITOR_PORT,
+            seed=seed - worker_id,  # the pool adds the player's number, and stock doesn't
+            first_player=worker_id,
+            no_graphics=no_graphics,
+            no_graphics_monitor=no_graphics_monitor,
+            timeout_wait=timeout_wait,
+            log_folder=None if log_folder is None else Path(log_folder),
+        )
+        with stock_exceptions():
+            self._game = Game(settings, side_channels or ())
+        self._specs: dict[str, BehaviorSpec] = {}
+        self._steps: dict[str, tuple[DecisionSteps, TerminalSteps]] = {}
+        self._no_steps: dict[str, Steps] = {}
+        self._actions: dict[str, ActionTuple] = {}
+
+    @property
+    def behavior_specs(self) -> Mapping[str, BehaviorSpec]:
+        specs: Mapping[str, BehaviorSpec] = BehaviorMapping(self._specs)
+        return specs
+
+    def reset(self) -> None:
+        with stock_exceptions():
+            self._game.reset()
+        self._take_message()
+
+    def step(self) -> None:
+        """Agents that were given no action get zeros."""
+        if not self._game.lists:
+            return self.reset()
+        actions = {}
+        for name in self._game.lists:
+            given = self._actions_of(name)
+            actions[name] = Actions(given.continuous, given.discrete)
+        with stock_exceptions():
+            self._game.step(actions)
+        self._take_message()
+
+    def get_steps(self, behavior_name: str) -> tuple[DecisionSteps, TerminalSteps]:
+        if behavior_name not in self._specs:
+            raise UnityActionException(
+                f"There is no behavior {behavior_name!r}. Those seen so far: {list(self._specs)}."
+            )
+        if behavior_name not in self._steps:
+            entries = self._game.lists.get(behavior_name)
+            steps = self._no_steps[behavior_name] if entries is None else entries.steps
+            self._steps[behavior_name] = to_stock_steps(self._game.specs[behavior_name], steps)
+        return self._steps[behavior_name]
+
+    def set_actions(self, behavior_name: str, action: ActionTuple) -> None:
+        count = len(self.get_steps(behavior_name)[0])
+        self._check(behavior_name, action, count)
+        # Copies, or `set_action_for_agent` would write to the caller's arrays.
+        self._actions[behavior_name] = ActionTuple(action.continuous.copy(), action.discrete.copy())
+
+    def set_action_for_agent(self, behavior_name: str, agent_id: int, action: ActionTuple) -> None:
+        """`action` has one row."""
+        row = self.get_steps(behavior_name)[0].agent_id_to_index.get(agent_id)
+        if row is None:
+            raise IndexError(f"Agent {agent_id} of {behavior_name!r} isn't asking for a decision.")
+        self._check(behavior_name, action, 1)
+        actions = self._actions_of(behavior_name)
+        actions.continuous[row], actions.discrete[row] = action.continuous[0], action.discrete[0]
+
+    def close(self) -> None:
+        self._game.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _take_message(self) -> None:
+        self._steps.clear()
+        self._actions.clear()
+        for name, (spec, _, steps) in self._game.lists.items():
+            if name not in self._specs:
+                self._specs[name] = to_stock_spec(spec)
+                self._no_steps[name] = steps[np.zeros(len(steps), bool)]
+
+    def _actions_of(self, name: str) -> ActionTuple:
+        if name not in self._actions:
+            count = len(self.get_steps(name)[0])
+            self._actions[name] = self._specs[name].action_spec.empty_action(count)
+        return self._actions[name]
+
+    def _check(self, name: str, action: ActionTuple, count: int) -> None:
+        spec = self._specs[name].action_spec
+        wanted = (count, spec.continuous_size), (count, spec.discrete_size)
+        given = np.shape(action.continuous), np.shape(action.discrete)
+        if given != wanted:
+            raise UnityActionException(
+                f"{name!r} needs a row for each deciding agent: continuous and discrete actions "
+                f"of shapes {wanted}, not {given}."
+            )

@@ -1,0 +1,111 @@
+"""The sample's rules and agents, compiled and run on Unity's real client. Views aren't run."""
+
+import os
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from bridge.link.pool import PlayerPool
+from bridge.link.settings import PlayerSettings
+from bridge.players import Report
+from bridge.sim.engine import Engine
+from bridge.sim.scene import Answer
+from bridge.sim.scenes import balance
+from bridge.steps import Actions
+
+SAMPLE = Path(__file__).parents[1] / "unity_sample"
+SCRIPTS = SAMPLE / "Assets" / "Scripts"
+ENTRY_POINT = """public static class {0} {{
+    public static void Build() =>
+        new UnityEngine.GameObject("{0}").AddComponent<Playbridge.Sample.{0}Scene>();
+}}
+"""
+
+
+def build_players(host, folder):
+    """Adds the sample to a copy of the stand-in engine, and returns a player for each scene."""
+    player = shutil.copytree(host / "player", folder / "player")
+    scenes = ["Balance", "Couriers"]
+    (folder / "Scenes.cs").write_text("".join(map(ENTRY_POINT.format, scenes)), encoding="utf-8")
+    dotnet = (host / "dotnet").resolve()
+    runtime = max(dotnet.parent.glob("shared/Microsoft.NETCore.App/10.*"))
+    libraries = [
+        *runtime.glob("System*.dll"),
+        runtime / "mscorlib.dll",
+        runtime / "netstandard.dll",
+    ]
+    libraries += player.glob("Unity*.dll")
+    sources = [folder / "Scenes.cs", *SCRIPTS.glob("Rules/*.cs"), *SCRIPTS.glob("Agents/*.cs")]
+    options = ["-noconfig", "-nostdlib", "-optimize", "-langversion:9.0", "-target:library"]
+    options += [f"-out:{player / 'Sample.dll'}", *(f"-r:{each}" for each in libraries)]
+    subprocess.run(
+        [dotnet, host / "roslyn" / "csc.dll", *options, *sources],
+        env=os.environ | {"DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1"},
+        check=True,
+    )
+    launchers = {scene: folder / f"{scene}.x86_64" for scene in scenes}
+    for scene, launcher in launchers.items():
+        command = shlex.join([str(dotnet), str(player / "Player.dll"), f"{scene}, Sample"])
+        launcher.write_text(f'#!/bin/sh\nexec {command} "$@"\n', encoding="utf-8")
+        launcher.chmod(0o755)
+    return launchers
+
+
+@pytest.fixture(scope="module")
+def players(unity_builds, tmp_path_factory):
+    return build_players(unity_builds.parent, tmp_path_factory.mktemp("sample"))
+
+
+def reports(pool):
+    while True:
+        yield from (event for event in pool.poll(1) if isinstance(event, Report))
+
+
+def test_rules_need_no_engine():
+    sources = [path.read_text(encoding="utf-8") for path in SCRIPTS.glob("Rules/*.cs")]
+    assert sources
+    assert not any("Unity" in source for source in sources)
+
+
+def test_balance_follows_the_builtin_scene_step_for_step(players):
+    """Before each decision the built-in scene is put in the state that the sample shows."""
+    rng, engine, twin = np.random.default_rng(0), Engine(), balance.Balance()
+    engine.set_parameter("mass", 3.0)
+    twin.reset(engine)
+    expected, endings, decisions = {}, [], 0
+    with PlayerPool(PlayerSettings(str(players["Balance"]), seed=1)) as pool:
+        pool.set_parameters({"mass": 3.0})
+        for report in reports(pool):
+            [(spec, _, steps)] = report.lists
+            assert spec.name == balance.SPEC.name
+            assert not spec.differences(balance.SPEC)
+            for row, agent in enumerate(steps.agent_id.tolist()):
+                if (theirs := expected.pop(agent, None)) is not None:
+                    seen = [steps.reward[row], steps.done[row], steps.interrupted[row]]
+                    assert np.abs([*steps.observations[0][row], *seen] - theirs).max() < 1e-5
+            endings += steps.interrupted[steps.done].tolist()
+            if steps.done.all():
+                pool.reply(0, [None])
+                continue
+            if (decisions := decisions + 1) > balance.EPISODE_LENGTH:
+                break
+            asking = steps[~steps.done]
+            state = asking.observations[0].astype(float)
+            tilt, position, velocity = state[:, 0:2], state[:, 2:5:2], state[:, 5:8:2]
+            action = (-5 * tilt - 0.5 * position - velocity).astype(np.float32)
+            careless = asking.agent_id % 2 == 1
+            action[careless] = rng.uniform(-2, 2, (careless.sum(), 2))
+            order = np.argsort(asking.agent_id)
+            twin.tilt, twin.position, twin.velocity = tilt[order], position[order], velocity[order]
+            [after] = twin.step([Answer(action[order], np.zeros((len(order), 0)))], engine)
+            rows = after.steps
+            table = np.column_stack([*rows.observations, rows.reward, rows.done, rows.interrupted])
+            # Reversed, so that an ending wins over the first decision that follows it.
+            expected = dict(zip(rows.agent_id.tolist()[::-1], table[::-1], strict=True))
+            pool.reply(0, [Actions(action)])
+    assert endings.count(True) == 16
+    assert endings.count(False) > 100
