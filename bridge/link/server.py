@@ -13,6 +13,7 @@ import grpc
 import psutil
 
 from bridge.errors import PlayerError
+from bridge.link.errors import PortInUseError
 from bridge.link.transport import ThreadedTransport, Transport
 from bridge.wire import METHOD
 
@@ -62,7 +63,7 @@ def listen(transport: Transport, host: str, port: int | None) -> int:
         else:
             if transport.listen([f"[{each}]" if ":" in each else each for each in hosts], chosen):
                 return chosen
-    raise PlayerError(
+    raise PortInUseError(
         f"Port {port or chosen} is in use, perhaps by another trainer. End that program, or "
         "choose another port: --editor-port for the editor; for builds, leave out --base-port."
     )

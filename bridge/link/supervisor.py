@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from bridge.errors import PlayerError
 from bridge.link.builds import Build
+from bridge.link.errors import PlayerTimeoutError
 from bridge.link.player import Player, Stage
 from bridge.link.settings import PlayerSettings
 from bridge.system import describe_exit
@@ -39,7 +40,7 @@ class Supervisor:
             if build := self._builds.get(player.number):
                 self._check_build(player, build)
             elif failure := self._overdue(player):
-                raise PlayerError(failure)
+                raise PlayerTimeoutError(failure)
             elif player.silence // QUIET > before // QUIET:  # looking is too dear for every tick
                 self._check_editor(player)
 
@@ -64,7 +65,7 @@ class Supervisor:
             player.interrupt("stop")
 
     def _check_build(self, player: Player, build: Build) -> None:
-        status = build.process.status()
+        status, kind = build.process.status(), PlayerError
         if status is not None:
             moment = {
                 Stage.ABSENT: " before it connected",
@@ -76,15 +77,15 @@ class Supervisor:
         elif player.stage is Stage.LEFT:
             failure = f"{player.name} quit." if player.silence > QUIT_GRACE else ""
         else:
-            failure = self._overdue(player)
+            failure, kind = self._overdue(player), PlayerTimeoutError
         if not failure:
             return
         build.kill()
         player.end_session("crash", Stage.ABSENT)
         if not player.ever_played:
-            raise PlayerError(failure + build.last_words())
+            raise kind(failure + build.last_words())
         if limit := build.why_not_restart():
-            raise PlayerError(f"{failure} It can't be restarted: {limit}.{build.last_words()}")
+            raise kind(f"{failure} It can't be restarted: {limit}.{build.last_words()}")
         logger.warning("%s Restarting it.%s", failure, build.last_words())
         build.restart()
 

@@ -7,8 +7,9 @@ import grpc
 import numpy as np
 import pytest
 
-from bridge.errors import InputError, PlayerError, PolicyError, ProtocolError
+from bridge.errors import InputError, PolicyError, ProtocolError
 from bridge.link import player, supervisor
+from bridge.link.errors import PlayerTimeoutError, PortInUseError
 from bridge.players import Break
 from bridge.sim import messages
 from bridge.specs import SensorSpec
@@ -195,7 +196,7 @@ def test_a_message_that_grpc_cuts_off_is_explained(open_pool, monkeypatch):
 
 def test_the_editor_times_out_only_when_asked(open_pool):
     assert open_pool().settings.patience is None
-    assert "never connected" in failure_of(open_pool(timeout_wait=0.1), PlayerError)
+    assert "never connected" in failure_of(open_pool(timeout_wait=0.1), PlayerTimeoutError)
 
 
 def test_a_port_in_use_is_reported_at_once_and_freed_by_closing(open_pool):
@@ -204,7 +205,7 @@ def test_a_port_in_use_is_reported_at_once_and_freed_by_closing(open_pool):
     game = Game(first).connect()
     game.report()
     first.poll(60)
-    with pytest.raises(PlayerError, match=f"Port {port} is in use"):
+    with pytest.raises(PortInUseError, match=f"Port {port} is in use"):
         open_pool(editor_port=port)
     first.close()
     first.close()
@@ -215,9 +216,11 @@ def test_a_port_in_use_is_reported_at_once_and_freed_by_closing(open_pool):
 @pytest.mark.skipif(not has_ipv6(), reason="no IPv6")
 def test_both_kinds_of_localhost_are_served(open_pool):
     Game(open_pool(), host="[::1]").connect().step()
-    with socket.create_server(("::1", 0), family=socket.AF_INET6) as taken:
-        with pytest.raises(PlayerError, match="in use"):
-            open_pool(editor_port=taken.getsockname()[1])
+    with (
+        socket.create_server(("::1", 0), family=socket.AF_INET6) as taken,
+        pytest.raises(PortInUseError),
+    ):
+        open_pool(editor_port=taken.getsockname()[1])
 
 
 def test_the_editor_is_a_single_player(open_pool):

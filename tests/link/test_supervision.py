@@ -9,6 +9,7 @@ import pytest
 from bridge.errors import PlayerError, ProtocolError
 from bridge.link import pool as pool_module
 from bridge.link import supervisor
+from bridge.link.errors import PlayerTimeoutError
 from bridge.players import Break
 from bridge.sim import messages
 from bridge.specs import BehaviorSpec
@@ -116,7 +117,7 @@ def test_a_stall_is_named(open_pool, idle_build):
     pool = open_pool(env=idle_build, max_lifetime_restarts=0)
     playing(pool)
     lose_patience(pool)
-    message = failure_of(pool, PlayerError)
+    message = failure_of(pool, PlayerTimeoutError)
     assert "Player 0 stalled" in message
     assert "--max-lifetime-restarts allows 0" in message
 
