@@ -1,60 +1,69 @@
 """Hyperparameters of the trainers that learn from replay."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field
 
-from trainers.config.base import Settings
+from trainers.config.base import (
+    Count,
+    Fraction,
+    Natural,
+    NonNegative,
+    Positive,
+    Schedule,
+    Settings,
+)
 
 
 class ReplaySettings(Settings):
     """What SAC, TD3, DDPG and MADDPG share."""
 
-    batch_size: int = Field(128, gt=0)
-    buffer_size: int = Field(50_000, gt=0)  # in steps; the memory budget may cut it
-    buffer_init_steps: int = Field(0, ge=0)  # steps before the first update
-    learning_rate: float = Field(3e-4, gt=0)
-    learning_rate_schedule: Literal["constant", "linear"] = "constant"
-    steps_per_update: float = Field(1.0, gt=0)
-    reward_signal_steps_per_update: float | None = Field(None, gt=0)  # None: steps_per_update
-    tau: float = Field(0.005, gt=0, le=1)  # how far target networks move at each blend
-    n_step: int = Field(1, ge=1, le=100)  # rewards summed before bootstrapping
+    batch_size: Count = 128
+    buffer_size: Count = 50_000  # the memory budget may cut it
+    learning_rate: NonNegative = 3e-4
+    learning_rate_schedule: Schedule = "constant"
+    buffer_init_steps: Natural = 0
+    steps_per_update: Positive = 1.0
+    reward_signal_steps_per_update: Positive | None = None  # None is `steps_per_update`
+    tau: Fraction = 0.005
     save_replay_buffer: bool = False
-    buffer_on_disk: bool = False  # keep observations in files instead of cutting the buffer
+    buffer_on_disk: bool = False  # what doesn't fit the budget goes to disk instead of being cut
+    n_step: Annotated[int, Field(ge=1, le=100)] = 1  # rewards summed before bootstrapping
     prioritized_replay: bool = False
-    priority_alpha: float = Field(0.6, ge=0, le=1)  # 0 samples uniformly
-    priority_beta: float = Field(0.4, ge=0, le=1)  # bias correction; reaches 1 at max_steps
+    priority_alpha: Fraction = 0.6  # 0 samples uniformly
+    priority_beta: Fraction = 0.4  # of the correction for bias; it reaches 1 at `max_steps`
 
 
 class SACSettings(ReplaySettings):
-    init_entcoef: float = Field(1.0, gt=0)
+    init_entcoef: Positive = 1.0
 
 
 class TD3Settings(ReplaySettings):
-    """Noise is in units of half the action range."""
+    """Noise is on the scale of the actions, which run from -1 to 1."""
 
-    learning_rate: float = Field(1e-3, gt=0)
-    buffer_init_steps: int = Field(1000, ge=0)
+    learning_rate: NonNegative = 1e-3
+    buffer_init_steps: Natural = 1000
+    random_start: bool = True  # act uniformly until the first update
     exploration: Literal["gaussian", "ornstein_uhlenbeck"] = "gaussian"
-    exploration_noise: float = Field(0.2, ge=0)  # the standard deviation of each step's new noise
-    exploration_theta: float = Field(0.15, gt=0, le=1)  # Ornstein-Uhlenbeck's pull to zero, a step
-    exploration_epsilon: float = Field(0.05, ge=0, le=1)  # chance of a uniform discrete action
-    random_init_steps: bool = True  # act uniformly until the first update
-    action_penalty: float = Field(1e-3, ge=0)  # on squared logits and pre-tanh actions
+    exploration_noise: NonNegative = 0.2  # the deviation of each step's fresh noise
+    exploration_theta: Fraction = 0.15  # the share of Ornstein-Uhlenbeck noise that fades in a step
+    exploration_epsilon: Fraction = 0.05  # the chance of a uniform choice, per discrete branch
+    action_penalty: NonNegative = 1e-3  # on the squares of logits, and of actions before tanh
     twin_critics: bool = True
-    policy_delay: int = Field(2, ge=1)  # critic updates per actor update
-    target_noise: float = Field(0.2, ge=0)
-    target_noise_clip: float = Field(0.5, ge=0)
+    policy_delay: Count = 2  # critic updates per actor update
+    target_noise: NonNegative = 0.2
+    target_noise_clip: NonNegative = 0.5
 
 
 class DDPGSettings(TD3Settings):
     """TD3 without its three additions."""
 
     twin_critics: bool = False
-    policy_delay: int = Field(1, ge=1)
-    target_noise: float = Field(0.0, ge=0)
+    policy_delay: Count = 1
+    target_noise: NonNegative = 0.0
 
 
 class MADDPGSettings(DDPGSettings):
     # As the scene says, everybody in a player, or each run of so many consecutive agent ids.
-    groups: Literal["scene", "player"] | PositiveInt = "scene"
+    groups: Literal["scene", "player"] | Count = "scene"
+    max_mates: Count = 8  # that the critic sees

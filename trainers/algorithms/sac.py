@@ -1,0 +1,135 @@
+"""Soft actor-critic (Haarnoja et al. 2018), with discrete actions as in Christodoulou (2019)."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from bridge.experience.intake import Intake
+from bridge.experience.table import Experience
+from bridge.specs import BehaviorSpec
+from trainers.algorithms.q_networks import Critics, Target, show_normalizers
+from trainers.algorithms.replay.batches import Batch, Rows
+from trainers.algorithms.replay.practice import Practice, Update
+from trainers.config import BehaviorSettings
+from trainers.config.off_policy import SACSettings
+from trainers.learner import Context
+from trainers.networks.actor import Actor
+from trainers.networks.encoders import join
+from trainers.networks.optimizer import Adam
+from trainers.networks.policy import ActorPolicy
+from trainers.rewards.signals import RewardSignals
+
+DISCRETE_ENTROPY_SHARE = 0.2  # of a branch's greatest entropy, as in ML-Agents
+
+
+class SAC(nn.Module):
+    """The action comes in *parts*, each with a temperature: the continuous one, then each branch.
+
+    Critics take the continuous action and give a value for each discrete choice. Q is the mean
+    over branches of the chosen values, so its expectation over choices needs no sampling.
+    """
+
+    def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, context: Context) -> None:
+        super().__init__()
+        self.hyper = hyper = cast(SACSettings, settings.hyperparameters)
+        self.spec, network, device = spec, settings.network_settings, context.device
+        n, branches = spec.continuous_size, spec.discrete_branches
+        self.practice = Practice(spec, settings, context)
+        self.signals = RewardSignals(spec, settings, context)
+
+        outputs = len(self.signals.names) * max(spec.mask_size, 1)
+        self.actor = Actor(spec, network, "squashed").to(device)
+        self.critics = Critics(spec, network, count=2, extra_size=n, outputs=outputs).to(device)
+        self.target = Target(self.critics)
+
+        wanted = [-n] * bool(n) + [DISCRETE_ENTROPY_SHARE * math.log(size) for size in branches]
+        shares = [1.0] * bool(n) + [1 / len(branches) for _ in branches]
+        self.target_entropy = torch.tensor(wanted, dtype=torch.float32, device=device)
+        self.shares = torch.tensor(shares, device=device)[:, None]  # branches are averaged, as in Q
+        self.log_alpha = nn.Parameter(torch.full_like(self.shares, math.log(hyper.init_entcoef)))
+
+        self.actor_optimizer = Adam([*self.actor.parameters(), self.log_alpha], hyper.learning_rate)
+        self.critic_optimizer = Adam(self.critics.parameters(), hyper.learning_rate)
+        self.generator = torch.Generator(device).manual_seed(context.seed)
+        self.policy = ActorPolicy(
+            self.actor, context.seed, network.deterministic, self.critics.body
+        )
+        self.intake = Intake(horizon=1)
+        self.updates = 0
+
+    def future(self, rows: Rows, alive: Tensor) -> Tensor:
+        """The soft value, V = E[min Q + alpha H]."""
+        critics = self.target.network
+        action, choices, entropy = self.explore(rows)
+        values = critics.forward(critics.encode(rows.observations, rows.memory), action)
+        return alive * (self.expect(values.amin(dim=0), choices) + entropy @ self.alpha())
+
+    def update(self, batch: Batch) -> Update:
+        rows, target, weight = batch
+        features = self.critics.encode(rows.observations, rows.memory)
+        error = self.expect(self.critics.forward(features, rows.continuous), rows.choices) - target
+        self.critic_optimizer.minimize((weight * error * error).mean())
+
+        action, choices, entropy = self.explore(rows)
+        values = self.critics.forward(features.detach(), action).amin(dim=0)
+        alpha, surplus = self.alpha(), entropy.detach() - self.target_entropy
+        policy_loss = -torch.addmm(self.expect(values, choices), entropy, alpha)
+        # The second term lowers a temperature while its part has more entropy than it should.
+        loss = torch.addmm(policy_loss, surplus, self.log_alpha)
+        self.actor_optimizer.minimize((weight * loss).mean())
+
+        self.target.blend(self.hyper.tau)
+        noted = {"Losses/Policy Loss": policy_loss, "Policy/Entropy": entropy}
+        return Update(error, noted)
+
+    def explore(self, rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
+        """A differentiable continuous draw, each choice's probability, and entropy [B, parts]."""
+        memory = None if rows.memory is None else rows.memory[:, : self.actor.memory_size]
+        policy, _ = self.actor.forward(rows.observations, rows.action_mask, memory)
+        action, surprises = policy.mean, []
+        if self.spec.continuous_size:
+            action, log_prob = policy.rsample(self.generator)
+            surprises.append(log_prob)
+        probabilities = [each.exp() for each in policy.log_probs]
+        surprises += [p * log_p for p, log_p in zip(probabilities, policy.log_probs, strict=True)]
+        entropy = -join([each.sum(dim=1, keepdim=True) for each in surprises])
+        return action, join(probabilities) if probabilities else rows.choices, entropy
+
+    def expect(self, values: Tensor, choices: Tensor) -> Tensor:
+        """A critic's outputs [..., B, signals * choices] to Q [..., B, signals]."""
+        if not (branches := self.spec.discrete_branches):
+            return values
+        by_choice = torch.unflatten(values, -1, (-1, choices.shape[1]))
+        return (by_choice * choices[:, None]).sum(dim=-1) / len(branches)
+
+    def alpha(self) -> Tensor:
+        """[parts, 1]: what each part's entropy is worth."""
+        return self.log_alpha.detach().exp() * self.shares
+
+    def demand(self) -> int:
+        return self.practice.demand()
+
+    def learn(self, experience: Experience, step: int) -> dict[str, float]:
+        networks = self.actor, self.critics, self.signals
+        show_normalizers(networks, experience.observations, experience.transitions)
+        self.practice.replay.add(experience)
+        metrics = self.practice.run(self, experience, step)
+        if "Policy/Entropy" in metrics:
+            alphas = self.log_alpha.detach().exp().ravel().tolist()
+            metrics["Policy/Entropy"] *= len(alphas)  # the sum over parts
+            if self.spec.continuous_size:
+                metrics["Policy/Continuous Entropy Coeff"] = alphas.pop(0)
+            if alphas:
+                metrics["Policy/Discrete Entropy Coeff"] = sum(alphas) / len(alphas)
+        return metrics
+
+    def save_files(self, folder: Path) -> None:
+        self.practice.save(folder)
+
+    def load_files(self, folder: Path) -> None:
+        self.practice.load(folder)
