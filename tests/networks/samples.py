@@ -61,7 +61,7 @@ def fresh_actor(sensors, kind="clipped", continuous=2, branches=(2, 3), **settin
 
 
 def make_actor(network="vector", kind="clipped", **overrides):
-    """An actor in which no weight or statistic is at its neutral start, where a fault could hide."""
+    """An actor with no weight or statistic at its neutral start, where a fault could hide."""
     sensors, settings = NETWORKS[network]
     actor = fresh_actor(sensors, kind, **{**settings, **overrides})
     with torch.no_grad():

@@ -171,9 +171,8 @@ def _check_action_sizes(facts: Description, spec: BehaviorSpec) -> Iterator[str]
         facts["discrete_branches"]
     ):
         return
-    ours, theirs = facts["continuous_size"], spec.continuous_size
-    if ours != theirs:
-        yield f"The model has {ours} continuous actions, but the behavior has {theirs}."
+    if (size := facts["continuous_size"]) != spec.continuous_size:
+        yield f"The model has {size} continuous actions, but the behavior {spec.continuous_size}."
     ours, theirs = facts["discrete_branches"], list(spec.discrete_branches)
     if sum(ours) != sum(theirs) if facts["version"] == 2 else ours != theirs:
         yield f"The model's discrete branches are {ours}, but the behavior's are {theirs}."

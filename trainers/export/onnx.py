@@ -10,10 +10,10 @@ import copy
 
 import numpy as np
 import torch
-from onnx import TensorProto, ValueInfoProto, helper
+from onnx import TensorProto, ValueInfoProto, checker, helper, shape_inference
 from torch import Tensor
 
-from trainers.export.graph import Graph
+from trainers.export.graph import ExportError, Graph
 from trainers.export.tracing import Trace
 from trainers.networks.actor import Actor
 from trainers.networks.distributions import MASKED, ActionDistribution
@@ -34,6 +34,10 @@ def export_onnx(actor: Actor) -> bytes:
         producer_name="playbridge",
     )
     serialized: bytes = proto.SerializeToString()
+    try:
+        checker.check_model(serialized, full_check=True)
+    except (checker.ValidationError, shape_inference.InferenceError) as error:
+        raise ExportError(f"The network can't be exported as valid ONNX: {error}") from error
     return serialized
 
 
@@ -57,7 +61,7 @@ class _Model:
             if spec.continuous_size:
                 self._continuous(distribution)
             if mask is not None:
-                self._discrete(distribution, mask.split(list(spec.discrete_branches), dim=1))
+                self._discrete(distribution, torch.split(mask, list(spec.discrete_branches), dim=1))
             if memory is not None:
                 self._output("recurrent_out", self._trace.name(memory.unsqueeze(1)), [1, size])
 

@@ -66,16 +66,18 @@ def _binary(operator: str, swapped: bool = False) -> Rule:
 for _name in "Abs", "Erf", "Exp", "Log", "Relu", "Sigmoid", "Sqrt", "Tanh":
     RULES[_name.lower()] = _unary(_name)
 for _name in "Add", "Sub", "Mul", "Div", "Pow", "MatMul":
-    RULES[_name.lower()], RULES["r" + _name.lower()] = _binary(_name), _binary(_name, swapped=True)
-RULES |= {"truediv": RULES["div"], "rtruediv": RULES["rdiv"], "bmm": RULES["matmul"]}
+    RULES[_name.lower()] = _binary(_name)
+for _name in "Sub", "Div", "Pow":  # with a number on the left
+    RULES["r" + _name.lower()] = _binary(_name, swapped=True)
+RULES["bmm"] = RULES["matmul"]
 RULES |= {"lt": _binary("Less"), "gt": _binary("Less", swapped=True), "invert": _unary("Not")}
 RULES["le"] = lambda g, out, a, b: g.add("Not", g.add("Less", b, a))
 RULES["ge"] = lambda g, out, a, b: g.add("Not", g.add("Less", a, b))
 RULES["neg"] = lambda g, out, x: g.add("Mul", x, -1)
 RULES["square"] = lambda g, out, x: g.add("Mul", x, x)
 RULES["rsqrt"] = lambda g, out, x: g.add("Div", 1, g.add("Sqrt", x))
-RULES["where"] = lambda g, out, condition, input, other: g.add("Where", condition, input, other)
 RULES["masked_fill"] = lambda g, out, x, mask, value: g.add("Where", mask, value, x)
+RULES["relu6"] = lambda g, out, x, inplace=False: g.add("Clip", x, min=0.0, max=6.0)
 RULES["silu"] = lambda g, out, x, inplace=False: g.add("Mul", x, g.add("Sigmoid", x))
 RULES["elu"] = lambda g, out, x, alpha=1, inplace=False: g.add("Elu", x, alpha=float(alpha))
 
@@ -87,9 +89,23 @@ def _leaky(
     return g.add("LeakyRelu", x, alpha=float(negative_slope))
 
 
+@rule("where")
+def _where(g: Graph, out: Value, condition: Value, input: Operand, other: Operand) -> str:
+    if not condition.is_bool and isinstance(input, Value):  # the method has the condition second
+        condition, input = input, condition
+    return g.add("Where", condition, input, other)
+
+
 @rule("softplus")
 def _softplus(g: Graph, out: Value, x: Value, beta: float = 1, threshold: float = 20) -> str:
     return g.add("Div", g.add("Softplus", g.add("Mul", x, beta)), beta)
+
+
+@rule("hardtanh")
+def _hardtanh(
+    g: Graph, out: Value, x: Value, min_val: float = -1, max_val: float = 1, inplace: bool = False
+) -> str:
+    return _clamp(g, out, x, min_val, max_val)
 
 
 @rule("gelu")
@@ -341,7 +357,7 @@ def _lstm(
     order = np.arange(4 * width).reshape(4, width)[[0, 3, 1, 2]].ravel()
     w, r, *biases = (_fixed(g, each)[order][None] for each in weights)
     constants = map(g.constant, (w, r, np.concatenate(biases, axis=1)))
-    inputs = [g.add("Transpose", x, perm=[1, 0, 2]), *constants, "", *state]
+    inputs: list[Value | str] = [g.add("Transpose", x, perm=[1, 0, 2]), *constants, "", *state]
     y, h, c = g.add_many("LSTM", inputs, 3, {"hidden_size": width})
     return [g.add("Transpose", g.add("Squeeze", y, axes=[1]), perm=[1, 0, 2]), h, c]
 

@@ -54,7 +54,7 @@ class EntityEncoder(nn.Module):
         width = ENTITY_WIDTH
         self.entity_layers = nn.ModuleList(embedding(size, width) for size in entity_sizes)
         self.own_layer = embedding(own_size, width) if own_size else None
-        # Adding two products equals one product with the joined inputs, at one row per agent.
+        # One layer over the entity joined to the agent, split so that the agent's half runs once.
         self.context_layers = nn.ModuleList(
             embedding(width, width) for _ in entity_sizes if own_size
         )

@@ -57,7 +57,7 @@ class ActionDistribution:
             noise = (raw_action - self.mean) / self.log_std.exp()
             parts.append(self._log_density(raw_action, noise))
         if discrete is not None and self.logits:
-            choices = discrete.long().split(1, dim=1)
+            choices = discrete.long().chunk(len(self.logits), dim=1)
             parts += [p.gather(1, c) for p, c in zip(self.log_probs, choices, strict=True)]
         return join(parts) if parts else self.mean[:, :0]
 

@@ -15,8 +15,7 @@ from trainers.networks.distributions import LOG_STD_RANGE
 from trainers.networks.normalizer import LIMIT
 from trainers.networks.tensors import as_floats, as_tensor, as_tensors
 
-# Multiplications in one layer. Past this torch is as fast, and numpy's BLAS would start threads
-# that fight with torch's.
+# Multiplications in one layer. Past this, numpy's BLAS may start threads that fight with torch's.
 _SMALL_PRODUCT = 2**18
 
 

@@ -69,10 +69,10 @@ class Recurrence(nn.Module):
 
     def __init__(self, n_in: int, memory_size: int) -> None:
         super().__init__()
-        self.width = width = memory_size // 2
+        width = memory_size // 2
         self.lstm = nn.LSTM(n_in, width, batch_first=True)
         for name, parameter in self.lstm.named_parameters():
-            gates = parameter.detach().split(width)  # input, forget, cell, output
+            gates = parameter.detach().chunk(4)  # input, forget, cell, output
             for index, gate in enumerate(gates):
                 if name.startswith("weight"):
                     nn.init.xavier_uniform_(gate)
@@ -81,6 +81,6 @@ class Recurrence(nn.Module):
 
     def forward(self, x: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """[S * T, n_in], sequence after sequence, and [S, M] to [S * T, M / 2] and [S, M]."""
-        state = tuple(half.contiguous() for half in memory.unsqueeze(0).split(self.width, dim=2))
+        state = tuple(half.contiguous() for half in memory.unsqueeze(0).chunk(2, dim=2))
         y, (h, c) = self.lstm(x.reshape(len(memory), -1, x.shape[1]), state)
         return y.flatten(0, 1), torch.cat([h, c], dim=2).squeeze(0)

@@ -24,10 +24,4 @@ def as_floats(observations: Iterable[Tensor]) -> list[Tensor]:
 
     A body does this itself. Call it first where several bodies read the same images.
     """
-    return [_scale(each) if each.dtype == torch.uint8 else each for each in observations]
-
-
-def _scale(pixels: Tensor) -> Tensor:
-    # Small convolutions run fastest with the channels innermost.
-    layout = torch.channels_last if pixels.ndim == 4 else torch.preserve_format
-    return pixels.to(torch.float32, memory_format=layout).div_(255)
+    return [each.float().div_(255) if each.dtype == torch.uint8 else each for each in observations]
