@@ -1,0 +1,124 @@
+"""One behavior in a run: who plays it, who learns from it, and how far it has come."""
+
+from __future__ import annotations
+
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from bridge.errors import InputError
+from bridge.experience.table import Experience
+from bridge.specs import BehaviorSpec
+from bridge.steps import Policy
+from trainers.config import BehaviorSettings
+from trainers.learner import KeepsFiles, Learner
+from trainers.run.checkpoints import Checkpoint, load_exactly
+from trainers.run.guard import Guard
+from trainers.run.metrics import Metrics
+
+
+class Behavior:
+    """`step` counts as ML-Agents does: transitions as their segments reach the learner. A behavior
+    that only plays counts its decisions."""
+
+    def __init__(
+        self,
+        spec: BehaviorSpec,
+        settings: BehaviorSettings,
+        policy: Policy,
+        learner: Learner | None,
+    ) -> None:
+        self.name = spec.name
+        self.spec = spec
+        self.settings = settings
+        self.policy = policy
+        self.learner = learner
+        self.step = 0
+        self.finished: str | None = None  # why it learns no more
+        self.metrics = Metrics()
+        self.teams: list[int] = []  # in the order in which they appeared
+        self.opponents: dict[int, Policy] = {}  # teams that play, but teach nobody
+        self.notes: dict[str, Any] = {}  # more for the screen and summary.json, such as a rating
+        self.history: list[dict[str, Any]] = []
+        self._guard: Guard | None = None
+
+    @property
+    def learning(self) -> bool:
+        return self.learner is not None and self.finished is None
+
+    def learn(self, experience: Experience) -> None:
+        assert self.learner
+        self._guard = self._guard or Guard(self.name, self.learner)
+        before, began = self.learner.updates, time.perf_counter()
+        metrics = self.learner.learn(experience, self.step)
+        seconds = time.perf_counter() - began
+        if self.learner.updates == before or self._guard.accept(metrics, seconds):
+            self.metrics.note(metrics)
+
+    def report(self) -> dict[str, Any]:
+        """Its entry in summary.json."""
+        return {
+            **self.metrics.totals(),
+            "updates": self.learner.updates if self.learner else 0,
+            "training_steps": self.step,
+            "finished": self.finished,
+            **self.notes,
+        }
+
+    def checkpoint(self, parts: dict[str, Any]) -> Checkpoint:
+        if self._guard:
+            self._guard.verify()
+        learner = self.learner
+        return Checkpoint(
+            spec=self.spec,
+            trainer_type=self.settings.trainer_type,
+            network=learner.policy.actor.settings.model_dump(mode="json") if learner else {},
+            kind=learner.policy.actor.kind if learner else None,
+            saved_at=time.time(),
+            step=self.step,
+            updates=learner.updates if learner else 0,
+            learner=dict(learner.state_dict()) if learner else {},
+            random=_random_state(learner) if learner else {},
+            metrics=self.metrics.totals(),
+            history=self.history,
+            parts=parts,
+        )
+
+    def restore(self, saved: Checkpoint, path: Path) -> None:
+        self.metrics.restore(saved.metrics)
+        if self.learner is None:
+            self.step = saved.step
+        elif saved.kind is not None:  # or it only played until now, and begins to learn
+            if saved.trainer_type != self.settings.trainer_type:
+                raise InputError(
+                    f"{path} was trained by {saved.trainer_type}, and the config says "
+                    f"{self.settings.trainer_type}. To change over, use --initialize-from."
+                )
+            load_exactly(self.learner, saved.learner, path)
+            self.step, self.history, self.learner.updates = saved.step, saved.history, saved.updates
+            if isinstance(self.learner, KeepsFiles):
+                self.learner.load_files(path.parent)
+            _restore_random_state(self.learner, saved.random)
+
+
+def _random_state(learner: Learner) -> dict[str, Any]:
+    device = learner.policy.actor.device
+    return {
+        "policy": json.dumps(learner.policy.rng.bit_generator.state),
+        device.type: _generators(device).get_rng_state(),
+        "cpu": torch.get_rng_state(),
+    }
+
+
+def _restore_random_state(learner: Learner, state: dict[str, Any]) -> None:
+    learner.policy.rng.bit_generator.state = json.loads(state["policy"])
+    for device in {torch.device("cpu"), learner.policy.actor.device}:
+        if device.type in state:
+            _generators(device).set_rng_state(state[device.type])
+
+
+def _generators(device: torch.device) -> Any:
+    return torch if device.type == "cpu" else getattr(torch, device.type)

@@ -1,0 +1,84 @@
+"""Undoing an update that went wrong."""
+
+from __future__ import annotations
+
+import copy
+import logging
+import math
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bridge.errors import PlaybridgeError
+from trainers.learner import Learner
+
+logger = logging.getLogger(__name__)
+
+_MOST_IN_A_ROW = 5
+_COPY_SHARE = 0.02  # of the time spent learning
+
+
+class Guard:
+    """Keeps a copy of a learner's last finite state, and goes back to it when it has to.
+
+    An on-policy update takes long enough to be copied each time. Small, frequent updates are
+    copied every so many, and only their losses and actor are checked in between.
+    """
+
+    def __init__(self, behavior: str, learner: Learner) -> None:
+        self._behavior, self._learner = behavior, learner
+        self._actor = list(learner.policy.actor.parameters())
+        self._failures = 0
+        self._credit = 0.0  # seconds that copying may take
+        self._keep()
+
+    def accept(self, metrics: Mapping[str, float], seconds: float) -> bool:
+        """Whether the updates that gave `metrics`, in so many seconds, stand."""
+        self._credit = min(self._credit, 0.0) + seconds * _COPY_SHARE
+        if not (all(map(math.isfinite, metrics.values())) and _finite(self._actor)):
+            self._roll_back()
+        elif self._credit < 0 or self.verify():
+            return True
+        if self._failures >= _MOST_IN_A_ROW:
+            raise PlaybridgeError(
+                f"{self._failures} updates of {self._behavior!r} in a row gave NaN or infinity, and "
+                "were rolled back.\nLower the learning rate, set `normalize: true`, or scale down "
+                "huge rewards and observations. `playbridge doctor` finds those."
+            )
+        return False
+
+    def verify(self) -> bool:
+        """Checks all of the state, and rolls back unless it is finite."""
+        if self._learner.updates == self._updates:
+            return True
+        began = time.perf_counter()
+        if not _finite(self._learner.state_dict().values()):
+            self._roll_back()
+            return False
+        self._failures = 0
+        self._keep()
+        self._credit = began - time.perf_counter()
+        return True
+
+    def _keep(self) -> None:
+        self._updates = self._learner.updates
+        self._state = {
+            name: value.clone() if isinstance(value, Tensor) else copy.deepcopy(value)
+            for name, value in self._learner.state_dict().items()
+        }
+
+    def _roll_back(self) -> None:
+        self._learner.load_state_dict(self._state)
+        self._learner.updates = self._updates
+        self._learner.policy.version += 1
+        self._failures += 1
+        logger.warning("An update of %r gave NaN or infinity, and is rolled back.", self._behavior)
+
+
+@torch.no_grad()
+def _finite(values: Iterable[Any]) -> bool:
+    tensors = (each for each in values if isinstance(each, Tensor) and each.is_floating_point())
+    return all(math.isfinite(tensor.sum()) for tensor in tensors)

@@ -1,0 +1,41 @@
+"""Ctrl-C and SIGTERM, put off until the run can save."""
+
+from __future__ import annotations
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+
+@dataclass
+class Interrupts:
+    pending: bool = False
+
+
+@contextmanager
+def catch_interrupts() -> Iterator[Interrupts]:
+    """The first signal only sets `pending`. A second Ctrl-C breaks into whatever is running."""
+    interrupts = Interrupts()
+
+    def note(number: int, _: object) -> None:
+        if interrupts.pending and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        interrupts.pending = True
+
+    names = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")  # the last two: a terminal that closes
+    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
+    if threading.current_thread() is not threading.main_thread():
+        numbers = []  # Python allows handlers nowhere else
+    hangup = getattr(signal, "SIGHUP", None)
+    before = {
+        number: signal.signal(number, note)
+        for number in numbers
+        if number != hangup or signal.getsignal(number) != signal.SIG_IGN  # respects nohup
+    }
+    try:
+        yield interrupts
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)

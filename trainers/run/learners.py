@@ -1,0 +1,82 @@
+"""From a config to a behavior that is ready to play: its learner, device, memory and weights."""
+
+from __future__ import annotations
+
+import zlib
+from pathlib import Path
+
+import torch
+
+from bridge.errors import InputError
+from bridge.specs import BehaviorSpec
+from bridge.system import memory_limit
+from trainers.config import BehaviorSettings, RunConfig
+from trainers.config.imports import import_object
+from trainers.learner import Context, Learner
+from trainers.run.behavior import Behavior
+from trainers.run.checkpoints import Checkpoint, load_what_fits
+from trainers.run.folder import LATEST, RunFolder, earlier_run
+
+
+class Learners:
+    """Builds a run's behaviors."""
+
+    def __init__(self, config: RunConfig, folder: RunFolder, seed: int) -> None:
+        self._config, self._folder, self._seed = config, folder, seed
+        self._device = choose_device(config.torch_settings.device)
+        self._peers: dict[str, Learner] = {}
+        # Listed behaviors share the budget evenly. The others, whose number isn't known, are
+        # together worth one more: each takes half of what is left of that.
+        listed = sum(each.policy is None for each in config.behaviors.values())
+        shares = max(listed + (config.default_settings is not None), 1)
+        self._share = self._spare = (config.memory_budget or memory_limit() // 2) // shares
+
+    def build(self, spec: BehaviorSpec) -> Behavior:
+        settings = self._config.for_behavior(spec.name)
+        # By name, so that it doesn't matter which behavior the game shows first.
+        seed = zlib.crc32(spec.name.encode(errors="replace"), self._seed)
+        if settings.policy is not None:
+            from trainers.play.policies import load_policy
+
+            deterministic = settings.network_settings.deterministic
+            policy = load_policy(settings.policy, spec, deterministic=deterministic, seed=seed)
+            return Behavior(spec, settings, policy, None)
+
+        budget = self._share
+        if spec.name not in self._config.behaviors:
+            budget = self._spare = self._spare // 2
+        context = Context(seed, self._device, budget, self._folder.make(spec.name), self._peers)
+        torch.manual_seed(seed)
+        learner: Learner = import_object(settings.trainer.learner)(spec, settings, context)
+        self._peers[spec.name] = learner
+        return Behavior(spec, settings, learner.policy, learner)
+
+    def initialize(self, behavior: Behavior) -> None:
+        """Gives a new behavior the weights that `init_path` or `--initialize-from` names."""
+        path = self._initial_checkpoint(behavior.name, behavior.settings)
+        if path and behavior.learner:
+            load_what_fits(behavior.learner, Checkpoint.read(path).learner, path)
+
+    def _initial_checkpoint(self, name: str, settings: BehaviorSettings) -> Path | None:
+        run = earlier_run(self._config.checkpoint_settings)
+        given = Path(settings.init_path).expanduser() if settings.init_path else None
+        if run is None or (given and len(given.parts) > 1):
+            return given
+        path = run.of(name) / (given or LATEST)
+        if settings.policy is None and not path.parent.is_dir():
+            known = ", ".join(repr(folder.name) for folder in run.behavior_folders())
+            raise InputError(
+                f"--initialize-from: the scene has {name!r}, but {run.path} has {known}. "
+                "Give that behavior an `init_path`."
+            )
+        return path
+
+
+def choose_device(name: str | None) -> torch.device:
+    device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    try:
+        torch.zeros(1, device=device)
+    except Exception as error:  # each backend has its own way to say no
+        reason = str(error).splitlines()[0][:200]
+        raise InputError(f"--torch-device {device} can't be used here: {reason}") from error
+    return device

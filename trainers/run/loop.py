@@ -1,0 +1,261 @@
+"""The one training loop, for every algorithm and every source of experience."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import numpy as np
+
+from bridge.collector import Arrival, Harvest
+from bridge.errors import InputError
+from bridge.experience.intake import Intake
+from trainers.config import RunConfig
+from trainers.run.behavior import Behavior
+from trainers.run.callbacks import Callback
+from trainers.run.checkpoints import Checkpoint
+from trainers.run.folder import LATEST, RunFolder
+from trainers.run.interrupts import Interrupts
+from trainers.run.learners import Learners
+from trainers.run.saving import Saver
+from trainers.run.source import Source
+
+logger = logging.getLogger(__name__)
+
+_PATIENCE = 0.25  # seconds between looks at the clock and the stop signal, in a slow game
+
+
+class Run:
+    """What callbacks see. `status` is `running`, then `finished`, `stopped` or `failed`."""
+
+    def __init__(
+        self,
+        config: RunConfig,
+        folder: RunFolder,
+        source: Source,
+        callbacks: Sequence[Callback],
+        seed: int,
+        interrupts: Interrupts,
+    ) -> None:
+        self.config = config
+        self.folder = folder
+        self.source = source
+        self.seed = seed
+        self.behaviors: dict[str, Behavior] = {}
+        self.status = "running"
+        self.inference = config.checkpoint_settings.inference
+        self.notes: dict[str, Any] = {}  # more for summary.json
+        self.seconds: defaultdict[str, float] = defaultdict(float)  # by what they went on
+        self.began = self._saved_at = time.monotonic()
+        self._unsaved = False
+        self._callbacks = callbacks
+        self._interrupts = interrupts
+        self._learners = Learners(config, folder, seed)
+        self._saver = Saver(folder)
+        self._summarized: dict[str, int] = {}  # the step of each behavior's last summary
+        self._numbered: dict[str, int] = {}  # and of its last numbered checkpoint
+
+    def play(self) -> None:
+        if self.config.checkpoint_settings.resume:
+            self._resume()
+        with ExitStack() as ending:
+            for callback in self._callbacks:
+                ending.callback(callback.on_end, self)
+                callback.on_start(self)
+            try:
+                while not self._is_over():
+                    self._advance(self.source.collect(self._demand(), _PATIENCE))
+            except KeyboardInterrupt:
+                self.stop()
+            except BaseException:
+                self.status = "failed"
+                with suppress(Exception):  # the first failure is the one to report
+                    self._wind_up()
+                raise
+            self.status = "stopped" if self._interrupts.pending else "finished"
+            self._wind_up()
+
+    def stop(self) -> None:
+        """Ends the run, after a save."""
+        self._interrupts.pending = True
+
+    def finish(self, behavior: Behavior, reason: str) -> None:
+        """Ends one behavior's learning. It plays on until the others have finished too."""
+        behavior.finished = reason
+        self.assign(behavior)
+
+    def assign(self, behavior: Behavior) -> None:
+        """Tells the source who plays each of a behavior's teams, and whose rows are needed."""
+        learners = [each.learner for each in self.behaviors.values() if each.learning]
+        watched = [each.intake for each in learners if each and each.intake.mates]
+        if behavior.learner and behavior.learning and not self.inference:
+            intake: Intake | None = behavior.learner.intake
+        elif watched and not self.inference:  # somebody's critic may look at these agents
+            intake = Intake(horizon=1, mates=True, groups=watched[0].groups)
+        else:
+            intake = Intake(horizon=64) if self.config.data_settings.record else None
+        for team in behavior.teams:
+            if opponent := behavior.opponents.get(team):
+                self.source.assign(behavior.spec, team, opponent, None)
+            else:
+                self.source.assign(behavior.spec, team, behavior.policy, intake)
+
+    def save(self, numbered: Sequence[Behavior] = ()) -> None:
+        """Saves all behaviors together, so that they resume from the same moment."""
+        began = self._saved_at = time.monotonic()
+        self._unsaved = False
+        for behavior in () if self.inference else self.behaviors.values():
+            self._saver.save(behavior, self._parts(behavior), behavior in numbered)
+        self._numbered |= {behavior.name: behavior.step for behavior in numbered}
+        self.seconds["saving"] += time.monotonic() - began
+
+    def save_best(self, behavior: Behavior) -> None:
+        began = time.monotonic()
+        self._saver.save_best(behavior, self._parts(behavior))
+        self.seconds["saving"] += time.monotonic() - began
+
+    def _advance(self, harvest: Harvest) -> None:
+        for arrival in harvest.arrivals:
+            self._admit(arrival)
+        self._count(harvest)
+        due = []
+        for behavior in () if harvest.early else self.behaviors.values():
+            settings, name = behavior.settings, behavior.name
+            # The summary comes first, so that the best model is the one that earned the reward.
+            if behavior.step >= _next_multiple(self._summarized[name], settings.summary_freq):
+                self._summarize(behavior, full=True)
+            if self._trains(behavior):
+                if name in harvest.experience and behavior.step <= settings.max_steps:
+                    began = time.perf_counter()
+                    behavior.learn(harvest.experience[name])
+                    self.seconds["learning"] += time.perf_counter() - began
+                if behavior.step >= settings.max_steps:
+                    self.finish(behavior, "max_steps")
+            if behavior.step >= _next_multiple(self._numbered[name], settings.checkpoint_interval):
+                due.append(behavior)
+        overdue = (
+            time.monotonic() - self._saved_at > self.config.checkpoint_settings.checkpoint_seconds
+        )
+        stopped = any(each.cause == "stop" for each in harvest.breaks)
+        if due or stopped or harvest.arrivals or (overdue and self._unsaved):
+            self.save(due)
+
+    def _count(self, harvest: Harvest, last: bool = False) -> None:
+        for name, behavior in self.behaviors.items():
+            behavior.metrics.note_stats(harvest.stats)
+            if tally := harvest.tallies.get(name):
+                behavior.metrics.count(tally, behavior.opponents)
+                self._unsaved |= tally.decisions > 0 or name in harvest.experience
+                if self.inference or behavior.learner is None:
+                    behavior.step += tally.decisions
+            if self._trains(behavior) and name in harvest.experience and not last:
+                behavior.step += int(np.count_nonzero(harvest.experience[name].next >= 0))
+        for part, seconds in harvest.seconds.items():
+            self.seconds[part] += seconds
+        for callback in self._callbacks:
+            callback.on_harvest(self, harvest)
+
+    def _summarize(self, behavior: Behavior, full: bool) -> None:
+        self._summarized[behavior.name] = behavior.step
+        summary = behavior.metrics.summarize(behavior.step, full)
+        for callback in self._callbacks:
+            callback.on_summary(self, behavior, summary)
+
+    def _demand(self) -> dict[str, int]:
+        """Transitions until each learner has work to do, or the loop has."""
+        demand = {}
+        for name, behavior in self.behaviors.items():
+            if behavior.learner and self._trains(behavior):
+                settings, step = behavior.settings, behavior.step
+                periods = settings.summary_freq, settings.checkpoint_interval
+                event = min(settings.max_steps, *(_next_multiple(step, each) for each in periods))
+                demand[name] = min(behavior.learner.demand(), event - step)
+        return demand
+
+    def _trains(self, behavior: Behavior) -> bool:
+        return behavior.learning and not self.inference
+
+    def _is_over(self) -> bool:
+        if self._interrupts.pending or self.inference or not self.behaviors:
+            return self._interrupts.pending
+        behaviors = self.behaviors.values()
+        if any(each.learner for each in behaviors):
+            return not any(each.learning for each in behaviors)
+        return all(each.step >= each.settings.max_steps for each in behaviors)
+
+    def _admit(self, arrival: Arrival) -> None:
+        spec, team = arrival
+        if spec.name not in self.behaviors:
+            self.config.for_behavior(spec.name)
+            if self.config.checkpoint_settings.force and not self.behaviors:
+                self.folder.clear()  # only now is it certain that there will be a new run
+            behavior = self._learners.build(spec)
+            self._learners.initialize(behavior)
+            self._add(behavior)
+        behavior = self.behaviors[spec.name]
+        if differences := behavior.spec.differences(spec):
+            heading = f"{spec.name!r} has changed since its checkpoint (then vs now):"
+            cure = "Undo the change, or start a new run with --initialize-from."
+            raise InputError("\n".join([heading, *differences, cure]))
+        behavior.spec = spec
+        if team not in behavior.teams:
+            behavior.teams.append(team)
+            for callback in self._callbacks:
+                callback.on_team(self, behavior, team)
+        for each in self.behaviors.values():
+            self.assign(each)
+
+    def _add(self, behavior: Behavior) -> None:
+        home = self.folder.of(behavior.name).name.casefold()
+        for other in self.behaviors:
+            if self.folder.of(other).name.casefold() == home:
+                raise InputError(
+                    f"The behaviors {other!r} and {behavior.name!r} would share a folder on "
+                    "Windows and macOS. Rename one."
+                )
+        self.behaviors[behavior.name] = behavior
+        self._summarized[behavior.name] = self._numbered[behavior.name] = behavior.step
+
+    def _resume(self) -> None:
+        paths = [folder / LATEST for folder in self.folder.behavior_folders()]
+        saved = [(Checkpoint.read(path), path) for path in paths if path.exists()]
+        for checkpoint, path in sorted(saved, key=lambda each: each[0].saved_at):
+            name = checkpoint.spec.name
+            if name not in self.config.behaviors and not self.config.default_settings:
+                logger.warning("The config no longer has %r, so it isn't resumed.", name)
+                continue
+            behavior = self._learners.build(checkpoint.spec)
+            if behavior.learner is None and checkpoint.kind is not None:
+                raise InputError(
+                    f"Resuming with a `policy` for {name!r} would overwrite its trained network. "
+                    "Start a new run with --initialize-from."
+                )
+            behavior.restore(checkpoint, path)
+            self._add(behavior)
+            if behavior.learner and behavior.step >= behavior.settings.max_steps:
+                behavior.finished = "max_steps"
+            for callback in self._callbacks:
+                if (state := checkpoint.parts.get(type(callback).__name__)) is not None:
+                    callback.restore(behavior, state)
+            logger.info("%s resumes at step %s.", name, f"{behavior.step:,}")
+
+    def _parts(self, behavior: Behavior) -> dict[str, Any]:
+        states = {type(each).__name__: each.state(behavior) for each in self._callbacks}
+        return {name: state for name, state in states.items() if state is not None}
+
+    def _wind_up(self) -> None:
+        try:
+            self._count(self.source.finish(), last=True)
+            for name, behavior in self.behaviors.items():
+                if behavior.step > self._summarized[name]:
+                    self._summarize(behavior, full=False)
+        finally:
+            self.save(list(self.behaviors.values()))
+
+
+def _next_multiple(step: int, period: int) -> int:
+    return (step // period + 1) * period

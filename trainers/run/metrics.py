@@ -1,0 +1,152 @@
+"""A behavior's numbers: totals over the whole run, and means over each summary period."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bridge.experience.table import Ending
+from bridge.experience.tally import Tally
+from bridge.players import Aggregation, Stat
+
+logger = logging.getLogger(__name__)
+
+REWARD = "Environment/Cumulative Reward"
+GROUP_REWARD = "Environment/Group Cumulative Reward"
+_ENDINGS = [ending.name.lower() for ending in Ending if ending != Ending.OPEN]
+_MOST_TAGS = 2000
+_MOST_SAMPLES = 4096
+
+
+@dataclass
+class Series:
+    """One tag's values in a period. A histogram keeps an even sample of them."""
+
+    aggregation: Aggregation
+    count: int = 0
+    total: float = 0.0
+    squares: float = 0.0
+    last: float = 0.0
+    samples: list[float] = field(default_factory=list)
+    stride: int = 1
+
+    def add(self, value: float) -> None:
+        if self.aggregation == Aggregation.HISTOGRAM and self.count % self.stride == 0:
+            self.samples.append(value)
+            if len(self.samples) > _MOST_SAMPLES:
+                self.samples, self.stride = self.samples[::2], self.stride * 2
+        self.count += 1
+        self.total += value
+        self.squares += value * value
+        self.last = value
+
+    @property
+    def value(self) -> float:
+        if self.aggregation == Aggregation.MOST_RECENT:
+            return self.last
+        return self.total if self.aggregation == Aggregation.SUM else self.total / self.count
+
+    @property
+    def deviation(self) -> float:
+        return math.sqrt(max(self.squares / self.count - (self.total / self.count) ** 2, 0.0))
+
+
+@dataclass(frozen=True)
+class Summary:
+    """One period of one behavior. The run's last period is usually not `full`."""
+
+    step: int
+    series: Mapping[str, Series]  # by TensorBoard tag
+    full: bool
+
+    @property
+    def mean_reward(self) -> float | None:
+        """None if no episode ended."""
+        return self.series[REWARD].value if REWARD in self.series else None
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.steps = 0  # every decision
+        self.reward_sum = 0.0
+        self.episodes = Counter(dict.fromkeys(_ENDINGS, 0))
+        self.dropped_episodes = 0
+        self.live_agents = 0
+        self.peak_live_agents = 0
+        self.mean_reward: float | None = None
+        self._period: dict[str, Series] = {}
+        self._crowded = False
+
+    def count(self, tally: Tally, opponents: Collection[int] = ()) -> None:
+        """The rewards of the `opponents` teams stay out of the means."""
+        self.steps += tally.decisions
+        self.reward_sum += tally.reward_sum
+        self.dropped_episodes += tally.dropped
+        self.live_agents = tally.live_agents
+        self.peak_live_agents = max(self.peak_live_agents, tally.peak_live_agents)
+        for ending, count in tally.endings.items():
+            self.episodes[ending.name.lower()] += count
+        if not tally.ended:
+            return
+        episodes = tally.episodes
+        own = ~np.isin(episodes.team, list(opponents)) if opponents else slice(None)
+        self.add(REWARD, episodes.reward[own].tolist(), Aggregation.HISTOGRAM)
+        self.add(GROUP_REWARD, episodes.group_reward[own].tolist(), Aggregation.HISTOGRAM)
+        self.add("Environment/Episode Length", (episodes.length[own] - 1).tolist())
+
+    def note(self, values: Mapping[str, float]) -> None:
+        for tag, value in values.items():
+            self.add(tag, [float(value)])
+
+    def note_stats(self, stats: Iterable[Stat]) -> None:
+        for key, value, aggregation, player in stats:
+            if aggregation != Aggregation.MOST_RECENT or player == 0:
+                self.add(key, [value], aggregation)
+
+    def add(
+        self, tag: str, values: Iterable[float], aggregation: Aggregation = Aggregation.AVERAGE
+    ) -> None:
+        for value in filter(math.isfinite, values):
+            if tag not in self._period:
+                if len(self._period) >= _MOST_TAGS and tag != REWARD:
+                    self._warn_of_crowd(tag)
+                    return
+                self._period[tag] = Series(aggregation)
+            self._period[tag].add(value)
+
+    def summarize(self, step: int, full: bool = True) -> Summary:
+        """Ends the period."""
+        self.add("Agents/Live", [self.live_agents], Aggregation.MOST_RECENT)
+        for name, count in self.episodes.items():
+            self.add(f"Episodes/{name.replace('_', ' ').title()}", [count], Aggregation.MOST_RECENT)
+        summary, self._period = Summary(step, self._period, full), {}
+        if summary.mean_reward is not None and (full or self.mean_reward is None):
+            self.mean_reward = summary.mean_reward
+        return summary
+
+    @property
+    def recent_reward(self) -> float | None:
+        """For the screen: this period's mean as soon as there is one."""
+        return self._period[REWARD].value if REWARD in self._period else self.mean_reward
+
+    def totals(self) -> dict[str, Any]:
+        """What summary.json shows, and what a checkpoint keeps."""
+        public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        return public | {"episodes": dict(self.episodes)}
+
+    def restore(self, totals: Mapping[str, Any]) -> None:
+        vars(self).update({name: totals[name] for name in self.totals()})
+        self.episodes, self.live_agents = Counter(self.episodes), 0
+
+    def _warn_of_crowd(self, tag: str) -> None:
+        if not self._crowded:
+            self._crowded = True
+            logger.warning(
+                "Past %d stats in a period, new ones like %r are left out.", _MOST_TAGS, tag
+            )

@@ -1,0 +1,102 @@
+"""`train`: everything around the loop, in the order that fails soonest and starts fastest."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bridge.errors import InputError
+from bridge.sim.catalog import default_config
+from trainers.config import RunConfig, load_config
+from trainers.run.folder import RunFolder, claim
+from trainers.run.interrupts import catch_interrupts
+
+if TYPE_CHECKING:
+    from bridge.players import Players
+    from trainers.learner import Learner
+    from trainers.run.callbacks import Callback
+    from trainers.run.source import Source
+
+
+@dataclass(frozen=True)
+class Result:
+    """How a run ended. All but the first field are by behavior."""
+
+    status: str  # finished, or stopped by a signal or a callback
+    folder: Path
+    behaviors: dict[str, dict[str, Any]]  # as in summary.json
+    models: dict[str, Path]
+    learners: dict[str, Learner]
+
+
+def train(
+    config: Path | str | Mapping[str, Any] | RunConfig | None = None,
+    *,
+    players: Players | None = None,
+    callbacks: Sequence[Callback] = (),
+    **flags: Any,
+) -> Result:
+    """Trains as `playbridge train` does. `flags` are its flags, such as `env=` or `max_steps=`.
+
+    `players` replaces `env` with games of your own, and stays yours to close.
+    """
+    settings = load_config(config or default_config(str(flags.get("env", ""))), flags)
+    return launch(settings, players, callbacks)
+
+
+def launch(
+    config: RunConfig,
+    players: Players | None = None,
+    callbacks: Sequence[Callback] = (),
+    live_display: bool = False,
+) -> Result:
+    _check_files(config)
+    seed = config.env_settings.seed if config.env_settings.seed >= 0 else secrets.randbelow(10_000)
+    with ExitStack() as stack:
+        interrupts = stack.enter_context(catch_interrupts())
+        folder = stack.enter_context(claim(config.checkpoint_settings))
+        source = _open_source(config, players, folder, seed, stack)
+
+        # Only now, so that the players start while torch loads.
+        from trainers.run.loop import Run
+        from trainers.run.parts import parts_for
+
+        parts = parts_for(config, seed, callbacks, live_display)
+        run = Run(config, folder, source, parts, seed, interrupts)
+        run.play()
+    behaviors = run.behaviors
+    return Result(
+        run.status,
+        folder.path,
+        {name: behavior.report() for name, behavior in behaviors.items()},
+        {name: folder.model(name) for name in behaviors if folder.model(name).exists()},
+        {name: behavior.learner for name, behavior in behaviors.items() if behavior.learner},
+    )
+
+
+def _open_source(
+    config: RunConfig, players: Players | None, folder: RunFolder, seed: int, stack: ExitStack
+) -> Source:
+    from bridge.collector import Collector
+    from bridge.link.pool import PlayerPool
+
+    if players is None:
+        players = stack.enter_context(PlayerPool(config.player_settings(seed, folder.logs)))
+    return Collector(players, config.queue_limits())
+
+
+def _check_files(config: RunConfig) -> None:
+    """A wrong path should show now, not once the game has started."""
+    for name, behavior in {**config.behaviors, "default_settings": config.default_settings}.items():
+        if behavior is None:
+            continue
+        for section in (*behavior.reward_signals.values(), behavior.behavioral_cloning):
+            path = getattr(section, "demo_path", None)
+            if path and not Path(path).expanduser().exists():
+                raise InputError(f"The `demo_path` of {name}, {path}, doesn't exist.")
+        if behavior.trainer.offline and not config.data_settings.data:
+            raise InputError(f"{behavior.trainer_type} learns from recordings. Add --data PATH.")
