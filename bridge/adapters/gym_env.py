@@ -81,8 +81,8 @@ class GymEnv(gymnasium.Env[Any, Any]):
 class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Array]):
     """The agents of one behavior in one game, as sub-environments that reset in the same step.
 
-    A step lasts until any of them asks for a decision. `info["deciding"]` says which did: the others
-    keep their observation, earn nothing yet, and their next action is ignored.
+    A step lasts until any of them asks for a decision. `info["deciding"]` says which did: the
+    others keep their observation, earn nothing yet, and their next action is ignored.
     """
 
     def __init__(

@@ -19,7 +19,7 @@ except ModuleNotFoundError as error:
 from bridge.adapters import spaces
 from bridge.adapters.seated_game import SeatedGame
 from bridge.errors import PolicyError
-from bridge.steps import Actions
+from bridge.steps import Actions, Array
 from bridge.wire.side_channels import SideChannel
 
 ByAgent = dict[str, Any]
@@ -88,7 +88,8 @@ class PettingZooEnv(ParallelEnv):  # type: ignore[misc]
     def _rows(self, actions: Mapping[str, Any]) -> dict[str, Actions]:
         if strangers := actions.keys() - self._places.keys():
             raise PolicyError(f"Got actions for {list(strangers)}, which aren't possible_agents.")
-        continuous, discrete = {}, {}
+        continuous: dict[str, Array] = {}
+        discrete: dict[str, Array] = {}
         for key, seats in self._game.seats.items():
             continuous[key] = np.zeros((seats.count, seats.spec.continuous_size), np.float32)
             discrete[key] = np.zeros((seats.count, len(seats.spec.discrete_branches)), np.int32)
