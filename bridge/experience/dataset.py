@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import count, groupby, islice, pairwise
+from itertools import count, groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -119,8 +119,7 @@ class Dataset:
         """Every row, file after file."""
         origins = count()
         for source in self._sources_of(behavior):
-            [strand] = self._strands(source, 1)
-            yield from self._read(strand, behavior, origins, MAX_HELD_BYTES)
+            yield from self._read(self._whole(source), behavior, origins, MAX_HELD_BYTES)
 
     def stream(self, behavior: str, rng: np.random.Generator) -> Iterator[Experience]:
         """Pass after pass without end, each in a new order, from several places at a time.
@@ -129,8 +128,8 @@ class Dataset:
         """
         origins = count()
         sources = self._sources_of(behavior)
-        strands = [strand for source in sources for strand in self._strands(source, STRANDS)]
         while True:
+            strands = [strand for source in sources for strand in self._strands(source, rng)]
             waiting = (strands[index] for index in rng.permutation(len(strands)))
             left: dict[Iterator[Experience], int] = {}
             transitions = 0
@@ -170,18 +169,20 @@ class Dataset:
             raise InputError(f"The data has no behavior {behavior!r}, only {names}.")
         return self._sources[behavior]
 
-    def _strands(self, source: Source, most: int) -> list[_Strand]:
+    def _whole(self, source: Source) -> _Strand:
         if isinstance(source, Demo):
-            return [_Strand(source.spec, source.records, source.chunks)]
-        spec = source[0].spec
-        size = sum(shard.rows for shard in source) * row_bytes(spec)
-        pieces = max(1, min(most, len(source), size // MIN_STRAND_BYTES))
-        cuts = [len(source) * piece // pieces for piece in range(pieces + 1)]
-        runs = [source[start:stop] for start, stop in pairwise(cuts)]
-        return [
-            _Strand(spec, sum(shard.rows for shard in run), partial(self._chunks, run))
-            for run in runs
-        ]
+            return _Strand(source.spec, source.records, source.chunks)
+        rows = sum(shard.rows for shard in source)
+        return _Strand(source[0].spec, rows, partial(self._chunks, source))
+
+    def _strands(self, source: Source, rng: np.random.Generator) -> list[_Strand]:
+        """A long recording is cut into equal strands, from a random shard on, as a ring."""
+        whole = self._whole(source)
+        pieces = min(STRANDS, whole.rows * row_bytes(whole.spec) // MIN_STRAND_BYTES)
+        if isinstance(source, Demo) or (pieces := min(pieces, len(source))) < 2:
+            return [whole]
+        ring = np.roll(np.arange(len(source)), rng.integers(len(source)))
+        return [self._whole([source[i] for i in run]) for run in np.array_split(ring, pieces)]
 
     def _chunks(self, shards: Sequence[Shard]) -> Iterator[Columns]:
         for shard in shards:
@@ -232,8 +233,8 @@ class Dataset:
         sources = self._sources[behavior]
         description = Description(self.specs[behavior])
         for source in sources:
-            [strand] = self._strands(source, 1)
-            description.add(source, self._read(strand, behavior, count(), MAX_HELD_BYTES))
+            rows = self._read(self._whole(source), behavior, count(), MAX_HELD_BYTES)
+            description.add(source, rows)
         return description.to_dict()
 
 

@@ -2,13 +2,14 @@
 
 from pydantic import Field
 
-from trainers.config.base import Count, Hyperparameters, NonNegative
+from trainers.config.base import Count, NonNegative, Schedule, Settings
 
 
-class MARWILSettings(Hyperparameters):
+class MARWILSettings(Settings):
     batch_size: Count = 256
     buffer_size: Count = 500_000  # rows that are shuffled together; the memory budget may cut it
     learning_rate: NonNegative = 1e-3
+    learning_rate_schedule: Schedule = "linear"
     beta: NonNegative = 1.0  # how much more an action that turned out well counts
     max_weight: float = Field(20.0, ge=1)  # the most that one sample counts
     min_std: float = Field(0.1, gt=0, le=1)  # of continuous actions, which span -1 to 1

@@ -1,0 +1,104 @@
+"""`train --data`: recordings in place of a game."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+
+from bridge.collector import Arrival, Harvest
+from bridge.errors import InputError
+from bridge.experience.dataset import open_dataset
+from bridge.experience.intake import Intake
+from bridge.experience.table import Experience
+from bridge.experience.tally import Tally
+from bridge.players import Sampler
+from bridge.specs import BehaviorSpec
+from bridge.steps import Policy
+from trainers.config import RunConfig
+
+if TYPE_CHECKING:
+    from trainers.networks.policy import ActorPolicy
+
+logger = logging.getLogger(__name__)
+
+
+class OfflineSource:
+    """Gives each behavior its data, pass after pass, and never more than it demands.
+
+    A transition counts as a step each time that it is given. No episode is counted, since the
+    data's rewards say nothing of the policy that is learning.
+    """
+
+    def __init__(self, config: RunConfig) -> None:
+        if config.checkpoint_settings.inference or config.data_settings.record:
+            raise InputError("--inference and --record need a game, and --data replaces it.")
+        self._dataset = open_dataset(Path(each).expanduser() for each in config.data_settings.data)
+        specs = self._dataset.specs
+        listed = [name for name in specs if name in config.behaviors or config.default_settings]
+        if not listed and config.behaviors:
+            raise InputError(
+                f"The data has {_quoted(specs)}, but the config has {_quoted(config.behaviors)}. "
+                "Name the behavior as the data does, or use `default_settings`."
+            )
+        for name in listed or specs:
+            settings = config.for_behavior(name)
+            if not settings.trainer.offline and ":" not in settings.trainer_type:
+                raise InputError(
+                    f"{name!r} has `trainer_type: {settings.trainer_type}`, which needs a game. "
+                    "To learn from --data, set it to marwil or bc."
+                )
+        if unlisted := [name for name in specs if name not in listed]:
+            logger.warning("The config doesn't list %s, whose data is left out.", _quoted(unlisted))
+        self._arrivals = [Arrival(specs[name], 0) for name in listed]
+        self._feeds: dict[str, _Feed] = {}
+
+    def assign(self, spec: BehaviorSpec, team: int, policy: Policy, intake: Intake | None) -> None:
+        if spec.name not in self._feeds:
+            # A policy's generator is in its checkpoints, so a resumed run reads in a new order.
+            rng = np.random.default_rng(cast("ActorPolicy", policy).rng.integers(1 << 63))
+            self._feeds[spec.name] = _Feed(self._dataset.stream(spec.name, rng))
+
+    def collect(self, demand: Mapping[str, int], timeout: float) -> Harvest:
+        began = time.perf_counter()
+        harvest, self._arrivals = Harvest(arrivals=self._arrivals), []
+        for name, most in () if harvest.arrivals else demand.items():
+            if name not in self._feeds:
+                raise InputError(f"The run has {name!r}, but the data doesn't. Add it to --data.")
+            harvest.experience[name] = experience = self._feeds[name].take(max(most, 1))
+            harvest.tallies[name] = Tally(decisions=len(experience.transitions))
+        harvest.seconds = {"reading": time.perf_counter() - began}
+        return harvest
+
+    def reset(self) -> None:
+        pass
+
+    def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
+        pass
+
+    def finish(self) -> Harvest:
+        return Harvest()
+
+
+class _Feed:
+    """Cuts a stream's tables to size. The row at a cut is an open tail, then the next head."""
+
+    def __init__(self, stream: Iterator[Experience]) -> None:
+        self._stream = stream
+        self._table: Experience
+        self._left = np.zeros(0, np.int64)  # the table's transitions that haven't been given
+
+    def take(self, most: int) -> Experience:
+        while not len(self._left):
+            self._table = next(self._stream)
+            self._left = self._table.transitions
+        given, self._left = np.split(self._left, [most])
+        return self._table.take(np.arange(given[0], given[-1] + 2))
+
+
+def _quoted(names: Mapping[str, object] | list[str]) -> str:
+    return ", ".join(map(repr, names))
