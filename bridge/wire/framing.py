@@ -31,6 +31,8 @@ def varint(value: int) -> bytes:
 
 def read_varint(data: bytes, at: int) -> tuple[int, int]:
     """The number that starts at an offset, and the offset after it."""
+    if at < len(data) and data[at] < 128:
+        return data[at], at + 1
     value = 0
     for index, byte in enumerate(data[at : at + 10]):
         value |= (byte & 127) << 7 * index
@@ -57,6 +59,7 @@ def parse(kind: type[M], data: bytes) -> M:
 
 def _spend_fields(descriptor: Any, data: bytes, at: int, end: int, budget: int) -> int:
     """What is left of `budget` after one for each field and list item in a message."""
+    fields = descriptor.fields_by_number
     while at < end:
         tag, at = read_varint(data, at)
         kind, size = tag & 7, 0
@@ -70,7 +73,7 @@ def _spend_fields(descriptor: Any, data: bytes, at: int, end: int, budget: int) 
             raise ProtocolError(f"the message is malformed at byte {at:,}")
         budget -= 1
         if kind == _DELIMITED and tag < 1 << 31:
-            field = descriptor.fields_by_number.get(tag >> 3)
+            field = fields.get(tag >> 3)
             if field and field.message_type:
                 budget = _spend_fields(field.message_type, data, at, at + size, budget)
             elif field and field.type == field.TYPE_INT32:

@@ -159,7 +159,8 @@ class Session:
                 f"{API_VERSION}; use a com.unity.ml-agents package that does (1.0 to 4.0 do)"
             )
         # Package 3.0 made shapes C, H, W, but left the floats in H, W, C order until after 4.0.0.
-        package = [int(part) for part in re.findall(r"[0-9]{1,9}", hello.package_version)[:3]]
+        numbers = re.match(r"([0-9]+)\.([0-9]+)\.([0-9]+)", hello.package_version)
+        package = [int(part) for part in numbers.groups()] if numbers else []
         self._channels_first = package >= [3]
         self._raw_chw = not [3] <= package <= [4, 0, 0]
         self.hello = hello

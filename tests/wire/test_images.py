@@ -42,7 +42,7 @@ def png_of(rows, width=5, height=4, color=2, bits=8, chunks=1):
         ("4.0.0", [1, 2, 2], CHW.shape, HWC),
         ("4.0.0", [1, 1, 1], CHW.shape, HWC),
         ("4.0.1", [1, 2, 2], CHW.shape, CHW),
-        ("my engine", [1, 2, 2], CHW.shape, CHW),
+        ("Godot 4", [1, 2, 2], CHW.shape, CHW),
     ],
 )
 def test_every_packages_images_become_chw(package, properties, shape, floats):
