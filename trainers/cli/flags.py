@@ -77,7 +77,7 @@ TRAIN_FLAGS: Groups = {
         "--data PATH": "learn from this recording or demo, with no game; may be repeated",
         "--record DIR": "record experience here",
         "--record-max-rows N": "rows in each recorded file (100000)",
-        "--record-max-bytes SIZE": "bytes in each recorded file (64MB)",
+        "--record-max-bytes SIZE": "bytes in each recorded file (32MB)",
     },
 }
 

@@ -127,3 +127,12 @@ def _kinds(*annotations: Any) -> list[Any]:
         else:
             kinds += _kinds(*get_args(annotation))
     return kinds
+
+
+class Hyperparameters(Settings):
+    """What all algorithms have. A subclass may give other defaults."""
+
+    batch_size: Count = 1024
+    buffer_size: Count = 10240
+    learning_rate: NonNegative = 3e-4
+    learning_rate_schedule: Schedule = "linear"

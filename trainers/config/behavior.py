@@ -105,7 +105,7 @@ class BehaviorSettings(Settings):
             keys = ("network_settings", "memory")
             batch_size = getattr(self.hyperparameters, "batch_size", memory.sequence_length)
             if not self.trainer.memory:
-                raise mistake(f"doesn't work with {name}: use ppo, poca or sac", *keys)
+                raise mistake(f"doesn't work with {name}: use ppo, poca, sac, marwil or bc", *keys)
             if ":" not in name and memory.sequence_length > batch_size:
                 raise mistake(
                     f"should be at most `batch_size`, {batch_size}", *keys, "sequence_length"

@@ -151,6 +151,7 @@ def _tidy(text: str) -> str:
     """Mends what editors and web pages leave in the layout, and keeps the line numbers."""
     text = re.sub("[\ufeff\u200b]", "", text).removesuffix("\x1a")
     lines = re.split(r"\r?\r?\n|\r", text)
+    lines = ["" if line.startswith("```") else line for line in lines]  # pasted from Markdown
     for pattern in (_INDENT, _LAYOUT):
         lines = [pattern.sub(lambda match: " " * len(match[0]), line) for line in lines]
     return "\n".join(lines)
@@ -233,7 +234,7 @@ class _Builder:
     def _mapping(self, node: yaml.MappingNode, keys: Keys, depth: int) -> dict[str, Any]:
         data: dict[str, Any] = {}
         for key, value in node.value:
-            if key.value == "<<":
+            if key.value == "<<" and not key.style:
                 sources = value.value if isinstance(value, yaml.SequenceNode) else [value]
                 for source in reversed(sources):  # the first one wins
                     if not isinstance(source, yaml.MappingNode):
@@ -241,7 +242,7 @@ class _Builder:
                     data |= self.build(source, keys, depth)
         seen: dict[str, int] = {}
         for key, value in node.value:
-            if (name := str(self._scalar(key))) == "<<":
+            if (name := str(self._scalar(key))) == "<<" and not key.style:
                 continue
             if name in seen:
                 self.refuse(key, f"`{name}` is given twice, here and on line {seen[name]}.")

@@ -28,10 +28,12 @@ def inherit(defaults: Mapping[str, Any], behavior: Any) -> Any:
     defaults = dict(defaults)
     if defaults.get("reward_signals") is None:
         defaults["reward_signals"] = {"extrinsic": None}  # inherited too, as in ML-Agents
-    given = defaults.get("hyperparameters")
-    own = behavior.get("trainer_type") if isinstance(behavior, Mapping) else None
-    if isinstance(own, str) and ":" not in own and isinstance(given, Mapping):
+    given, theirs = defaults.get("hyperparameters"), str(defaults.get("trainer_type", "ppo"))
+    own = str(behavior.get("trainer_type", theirs)) if isinstance(behavior, Mapping) else theirs
+    if own != theirs and isinstance(given, Mapping):
         with suppress(ValueError):  # validation reports an unknown trainer
-            keys = trainer_type(own).settings_class().model_fields
+            keys = set(trainer_type(own).settings_class().model_fields)
+            if trainer_type(own).offline != trainer_type(theirs).offline:
+                keys.discard("beta")  # MARWIL's isn't an entropy weight
             defaults["hyperparameters"] = {key: given[key] for key in given if key in keys}
     return merge(defaults, behavior)

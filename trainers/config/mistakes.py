@@ -45,7 +45,7 @@ class Origins:
     flags: dict[Keys, str] = field(default_factory=dict)
 
     def report(self, error: ValidationError, data: Mapping[str, Any]) -> str:
-        found: dict[tuple[int, str], Keys] = {}
+        found = set()
         for each in error.errors():
             keys, value = _follow(data, each["loc"])
             if each["type"] == "mistake":
@@ -53,7 +53,8 @@ class Origins:
             # What behaviors inherit is wrong in each of them, and is told once.
             if keys[:1] == ("behaviors",) and not self._in_place(keys, data):
                 keys = ("default_settings", *keys[2:])
-            found.setdefault((self._line(keys), self.sentence(keys, _words(each, value))), keys)
+            line = 0 if keys in self.flags else self._line(keys)
+            found.add((line, self.sentence(keys, _words(each, value))))
         sentences = [sentence for _, sentence in sorted(found)]
         if len(sentences) > MAX_SHOWN:
             sentences[MAX_SHOWN:] = [f"... and {len(sentences) - MAX_SHOWN} more."]
@@ -73,9 +74,9 @@ class Origins:
         return printable(f"{subject} {words.rstrip()}" + "." * (words.rstrip()[-1] not in ".?"))
 
     def _line(self, keys: Keys) -> int:
-        if keys[:1] == ("behaviors",) and keys not in self.lines:
-            if line := self.lines.get(("default_settings", *keys[2:])) if keys[2:] else None:
-                return line
+        inherited = ("default_settings", *keys[2:])
+        if keys[:1] == ("behaviors",) and keys[2:] and keys not in self.lines:
+            keys = inherited if inherited in self.lines else keys
         return next(
             (self.lines[keys[:n]] for n in range(len(keys), 0, -1) if keys[:n] in self.lines), 0
         )
@@ -115,6 +116,8 @@ def _words(error: ErrorDetails, value: Any) -> str:
     words = error["msg"].removeprefix("Value error, ").removeprefix("Input ").replace("'", "")
     if kind in _WORDS:
         words = _WORDS[kind].format(**context)
+    if error["loc"][-1:] == ("trainer_type",) and str(value).lower() in TRAINER_TYPES:
+        words = f"should be in lower case, `{value.lower()}`"
     if value is None:
         return f"has no value: it {words}"
     if isinstance(value, Mapping | list):

@@ -5,14 +5,10 @@ from typing import Any
 
 from pydantic import model_validator
 
-from trainers.config.base import Count, Fraction, NonNegative, Positive, Schedule, Settings
+from trainers.config.base import Count, Fraction, Hyperparameters, NonNegative, Positive, Schedule
 
 
-class PPOSettings(Settings):
-    batch_size: Count = 1024
-    buffer_size: Count = 10240
-    learning_rate: NonNegative = 3e-4
-    learning_rate_schedule: Schedule = "linear"
+class PPOSettings(Hyperparameters):
     beta: NonNegative = 0.005
     epsilon: Positive = 0.2
     lambd: Fraction = 0.95

@@ -105,7 +105,7 @@ class DataSettings(Settings):
     data: list[Text] = Field(default_factory=list)
     record: Text | None = None
     record_max_rows: Count = 100_000
-    record_max_bytes: Bytes = 64_000_000
+    record_max_bytes: Bytes = 32_000_000
 
     @field_validator("data", mode="before")
     @classmethod

@@ -30,8 +30,8 @@ TRAINER_TYPES = {
     "td3": _ours("off_policy:TD3Settings", "td3:TD3", memory=False),
     "ddpg": _ours("off_policy:DDPGSettings", "td3:TD3", memory=False),
     "maddpg": _ours("off_policy:MADDPGSettings", "maddpg:MADDPG", memory=False),
-    "marwil": _ours("offline:MARWILSettings", "marwil:MARWIL", memory=False, offline=True),
-    "bc": _ours("offline:BCSettings", "marwil:MARWIL", memory=False, offline=True),
+    "marwil": _ours("offline:MARWILSettings", "marwil:MARWIL", offline=True),
+    "bc": _ours("offline:BCSettings", "marwil:MARWIL", offline=True),
 }
 
 

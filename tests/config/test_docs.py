@@ -1,0 +1,51 @@
+"""No key or flag is missing from the docs."""
+
+import argparse
+import importlib
+import re
+from pathlib import Path
+
+import pytest
+
+from trainers.cli import COMMANDS
+from trainers.config.base import Settings
+from trainers.config.trainer_types import TRAINER_TYPES
+
+DOCS = Path(__file__).parents[2] / "docs"
+PAGES = {"off_policy": "off-policy.md", "offline": "recordings.md"}
+
+
+def code_in(*pages):
+    text = "".join((DOCS / page).read_text(encoding="utf-8") for page in pages)
+    spans = re.findall("`([^`]+)`", re.sub("```.*?```", "", text, flags=re.DOTALL))
+    return set(re.findall(r"[\w-]+", " ".join(spans)))
+
+
+def sections(base=Settings):
+    for section in base.__subclasses__():
+        yield section
+        yield from sections(section)
+
+
+def test_every_key_is_documented():
+    for trainer in TRAINER_TYPES.values():
+        trainer.settings_class()
+    missing = set(TRAINER_TYPES) - code_in("configuration.md")
+    for section in sections():
+        page = PAGES.get(section.__module__.rpartition(".")[2], "configuration.md")
+        missing |= {*section.model_fields, *section.obsolete} - code_in(page)
+    assert not missing
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_flag_is_documented(command):
+    parser = argparse.ArgumentParser(add_help=False)
+    importlib.import_module(f"trainers.cli.{command}").add_arguments(parser)
+    flags = {flag for flag in parser._option_string_actions if flag.startswith("--")}
+    assert not {command, *flags} - code_in("cli.md")
+
+
+def test_the_example_loads(load):
+    text = (DOCS / "configuration.md").read_text(encoding="utf-8")
+    examples = re.findall("```yaml\n(.*?)```", text, flags=re.DOTALL)
+    assert load("".join(examples)).behaviors
