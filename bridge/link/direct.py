@@ -29,7 +29,6 @@ class DirectTransport:
         self._queue = core.CompletionQueue()
         self._servers: list[Any] = []
         self._calls: deque[Call] = deque()
-        self._unsent: set[Any] = set()
         self._driving = threading.Lock()
         self._closed = threading.Event()
         threading.Thread(target=self._stand_in, name="playbridge-link", daemon=True).start()
@@ -44,7 +43,7 @@ class DirectTransport:
                 self._servers.append(server)
                 self._expect_call(server, port)
             else:
-                self._stop(server)
+                self._stop([server])
         return bound
 
     def receive(self, timeout: float) -> Call | None:
@@ -57,14 +56,11 @@ class DirectTransport:
     def close(self) -> None:
         self._closed.set()
         with self._driving:
-            deadline = time.time() + 0.5
-            while self._unsent and self._advance(deadline):
-                pass
-            while self._servers:
-                self._stop(self._servers.pop())
+            self._calls.clear()
+            self._stop(self._servers)
+            self._servers.clear()
             while self._advance(0):
                 pass
-            self._calls.clear()
 
     def _stand_in(self) -> None:
         """Accepts connections and answers goodbyes while the trainer is busy elsewhere."""
@@ -114,13 +110,16 @@ class DirectTransport:
             code, details = core.StatusCode.failed_precondition, outcome.encode()
         operations.append(core.SendStatusFromServerOperation(None, code, details, 0))
         operations.append(core.ReceiveCloseOnServerOperation(0))
-        self._unsent.add(rpc)
-        rpc.start_server_batch(operations, lambda _: self._unsent.discard(rpc))
+        rpc.start_server_batch(operations, lambda _: None)
 
-    def _stop(self, server: Any) -> None:
+    def _stop(self, servers: Sequence[Any]) -> None:
+        """Gently at first: answers get out, and clients see no error to log."""
         stopped: list[Any] = []
-        server.shutdown(self._queue, stopped.append)
-        server.cancel_all_calls()
-        deadline = time.time() + 2
-        while not stopped and self._advance(deadline):
-            pass
+        for server in servers:
+            server.shutdown(self._queue, stopped.append)
+        for patience in (0.5, 2):
+            deadline = time.time() + patience
+            while len(stopped) < len(servers) and self._advance(deadline):
+                pass
+            for server in servers:
+                server.cancel_all_calls()

@@ -9,6 +9,7 @@ from uuid import UUID
 
 from bridge.errors import InputError
 from bridge.players import Sampler, Stat
+from bridge.wire import MAX_REPLY_BYTES
 from bridge.wire.channels import (
     STATS_CHANNEL,
     EngineSettings,
@@ -54,9 +55,8 @@ class Mail:
         """What `player` has yet to get. A session's `first` reply carries every lasting setting."""
         for channel in self._channels.values():
             if channel.message_queue:
-                frames = pack((channel.channel_id, bytes(each)) for each in channel.message_queue)
+                self._post(pack((channel.channel_id, each) for each in channel.message_queue))
                 channel.message_queue.clear()
-                self._outboxes = {each: box + frames for each, box in self._outboxes.items()}
         data = self._outboxes[player]
         if parameters := self._parameters if first else self._changes[player]:
             data = pack(parameter_frames(parameters)) + data
@@ -75,6 +75,13 @@ class Mail:
                 channel.on_message_received(IncomingMessage(payload))
             elif channel_id != STATS_CHANNEL:
                 self._warn_once(channel_id)
+
+    def _post(self, frames: bytes) -> None:
+        for player, waiting in self._outboxes.items():
+            if waiting and len(waiting) + len(frames) > MAX_REPLY_BYTES:
+                logger.warning("Player %d was away so long that it missed messages.", player)
+                waiting = b""
+            self._outboxes[player] = waiting + frames
 
     def _warn_once(self, channel_id: UUID) -> None:
         if channel_id not in self._unknown and len(self._unknown) < MAX_UNKNOWN_CHANNELS:

@@ -18,7 +18,6 @@ from bridge.steps import Actions
 from bridge.wire.session import CLOSE, Goodbye, Hello, Ready, Session, Stepped, is_hello
 
 logger = logging.getLogger(__name__)
-_LONGEST_HELLO = 1024  # bytes; spares parsing a step twice
 _TOO_LARGE = (
     f"The limit is {MESSAGE_LIMIT >> 20} MiB: to stay under it, use fewer agents per player, or "
     "smaller or compressed observations."
@@ -110,16 +109,12 @@ class Player:
             return
         if len(request) > MESSAGE_LIMIT:
             raise ProtocolError(f"A message has {len(request) / 2**20:.1f} MiB. {_TOO_LARGE}")
-        if len(request) < _LONGEST_HELLO and is_hello(request):
-            self.end_session("stop" if self._settings.env is None else "crash", Stage.CONNECTED)
-        elif self._session is None and (self._peer or request == CLOSE):
-            call.answer(CLOSE)  # the last words of a session that is over
+        message = self._read(request)
+        if message is None or self._session is None:
+            call.answer(CLOSE)
             return
-        if self._session is None:
-            seed = self._settings.seed + self.number
-            self._session = Session(self.number, seed, self._settings.num_areas)
         self._peer = call.peer
-        match message := self._session.receive(request):
+        match message:
             case Stepped():
                 self._on_step(call, self._session, message)
             case Hello():
@@ -131,6 +126,21 @@ class Player:
             case Goodbye():
                 call.answer(CLOSE)
                 self.end_session("stop", Stage.LEFT)
+
+    def _read(self, request: bytes) -> Hello | Ready | Stepped | Goodbye | None:
+        """Any hello starts a new session. None is for the last words of one that is over."""
+        if self._session is not None:
+            try:
+                return self._session.receive(request)
+            except ProtocolError:
+                if not is_hello(request):
+                    raise
+        elif request == CLOSE or (self._peer and not is_hello(request)):
+            return None
+        self.end_session("stop" if self._settings.env is None else "crash", Stage.CONNECTED)
+        seed = self._settings.seed + self.number
+        self._session = Session(self.number, seed, self._settings.num_areas)
+        return self._session.receive(request)
 
     def _on_step(self, call: Call, session: Session, message: Stepped) -> None:
         if self.call is not None:

@@ -13,7 +13,7 @@ from bridge.wire.channels import (
     parameter_frames,
     stat_frame,
 )
-from bridge.wire.side_channels import pack
+from bridge.wire.side_channels import pack, unpack
 from tests.link.helpers import Game, frames, posix_only
 
 OURS = UUID(int=1)
@@ -59,6 +59,17 @@ def test_stats_that_nobody_takes_stay_bounded(monkeypatch):
     box = mail.Mail([0], None, [])
     box.deliver(0, pack(stat_frame("a", value, Aggregation.SUM) for value in range(10)))
     assert [stat.value for stat in box.take_stats()] == [7, 8, 9]
+
+
+def test_mail_for_an_absent_player_stays_within_one_reply(caplog):
+    channel = RawBytesChannel(OURS)
+    box = mail.Mail([0, 1], None, [channel])
+    for number in range(10):
+        channel.send_raw_data(bytes([number]) * 10**6)
+        assert len(unpack(box.outgoing(0))) == 1
+        box.sent(0)
+    assert [payload[0] for _, payload in unpack(box.outgoing(1))] == [8, 9]
+    assert "Player 1" in caplog.text
 
 
 def test_unknown_channels_are_warned_of_once_and_only_so_many(caplog):

@@ -91,6 +91,15 @@ def test_an_editor_that_vanished_is_noticed(open_pool, monkeypatch):
     assert pool.waiting_for.startswith("Play")
 
 
+def test_a_hello_on_the_same_connection_starts_a_new_session(open_pool):
+    pool = open_pool()
+    first, second = Game(pool).connect(), Game(pool)
+    first.step()
+    second.channel = first.channel
+    second.connect().step()
+    assert breaks(second.events) == [(0, "stop")]
+
+
 def test_a_session_outlasts_its_connection(open_pool):
     pool = open_pool()
     game = Game(pool).connect()
