@@ -5,7 +5,12 @@ from typing import TYPE_CHECKING
 from bridge.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from bridge.adapters.base_env import UnityEnvironment
+    from bridge.adapters.base_env import ActionTuple
+    from bridge.adapters.base_env_players import BaseEnvPlayers
+    from bridge.adapters.gym_env import GymEnv as GymEnv
+    from bridge.adapters.gym_env import GymVectorEnv as GymVectorEnv
+    from bridge.adapters.pettingzoo_env import PettingZooEnv as PettingZooEnv
+    from bridge.adapters.unity_environment import UnityEnvironment
     from bridge.collector import Collector, Harvest
     from bridge.errors import InputError, PlaybridgeError, PlayerError, PolicyError, ProtocolError
     from bridge.experience.intake import Intake, QueueLimits
@@ -16,11 +21,37 @@ if TYPE_CHECKING:
     from bridge.players import Players
     from bridge.specs import BehaviorSpec, SensorSpec
     from bridge.steps import Actions, Policy, Steps
+    from bridge.wire.channels import (
+        EngineConfig,
+        EngineConfigurationChannel,
+        EngineSettings,
+        EnvironmentParametersChannel,
+        FloatPropertiesChannel,
+        RawBytesChannel,
+        StatsAggregationMethod,
+        StatsSideChannel,
+    )
+    from bridge.wire.side_channels import IncomingMessage, OutgoingMessage, SideChannel
 else:
     __getattr__ = lazy_names(
         __name__,
         {
-            "adapters.base_env": ["UnityEnvironment"],
+            "adapters.base_env": ["ActionTuple"],
+            "adapters.base_env_players": ["BaseEnvPlayers"],
+            "adapters.gym_env": ["GymEnv", "GymVectorEnv"],
+            "adapters.pettingzoo_env": ["PettingZooEnv"],
+            "adapters.unity_environment": ["UnityEnvironment"],
+            "wire.side_channels": ["IncomingMessage", "OutgoingMessage", "SideChannel"],
+            "wire.channels": [
+                "EngineConfig",
+                "EngineConfigurationChannel",
+                "EngineSettings",
+                "EnvironmentParametersChannel",
+                "FloatPropertiesChannel",
+                "RawBytesChannel",
+                "StatsAggregationMethod",
+                "StatsSideChannel",
+            ],
             "collector": ["Collector", "Harvest"],
             "errors": [
                 "InputError",
@@ -40,15 +71,25 @@ else:
         },
     )
 
+# Without the names that need an extra.
 __all__ = [
+    "ActionTuple",
     "Actions",
+    "BaseEnvPlayers",
     "BehaviorSpec",
     "Collector",
     "Ending",
+    "EngineConfig",
+    "EngineConfigurationChannel",
+    "EngineSettings",
+    "EnvironmentParametersChannel",
     "Experience",
+    "FloatPropertiesChannel",
     "Harvest",
+    "IncomingMessage",
     "InputError",
     "Intake",
+    "OutgoingMessage",
     "PlaybridgeError",
     "PlayerError",
     "PlayerPool",
@@ -58,7 +99,11 @@ __all__ = [
     "PolicyError",
     "ProtocolError",
     "QueueLimits",
+    "RawBytesChannel",
     "SensorSpec",
+    "SideChannel",
+    "StatsAggregationMethod",
+    "StatsSideChannel",
     "Steps",
     "TrajectoryQueues",
     "UnityEnvironment",

@@ -85,6 +85,7 @@ class Lane:
 
         agents = self.agents
         self.behavior.tally.decisions += len(slots)
+        self.behavior.tally.team_decisions[self.team] += len(slots)
         asked = replace(
             steps,
             step=agents["step"][slots] - 1,
@@ -239,7 +240,7 @@ class Lane:
 
 
 def _waves(ids: list[int], done: list[bool]) -> list[Array]:
-    """Splits a list into the fewest waves, dones and decisions in turn, that keep each id's order."""
+    """Splits a list into waves, dones and decisions in turn, that keep each id's order."""
     latest: dict[int, int] = {}
     waves = []
     for agent_id, is_done in zip(ids, done, strict=True):

@@ -32,6 +32,7 @@ class Tally:
     """Since the last tally was taken."""
 
     decisions: int = 0
+    team_decisions: Counter[int] = field(default_factory=Counter)
     reward_sum: float = 0.0  # every finite reward, whatever entry carried it
     endings: Counter[Ending] = field(default_factory=Counter)
     dropped: int = 0  # episodes lost to a NaN or an infinity; their endings still count

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from typing import cast
 
-import numpy as np
-import torch
 from torch import Tensor, nn
 
 from bridge.experience.intake import Intake
 from bridge.experience.table import Experience
 from bridge.specs import BehaviorSpec
-from bridge.steps import Array
+from trainers.algorithms.on_policy import (
+    Schedule,
+    clipped_surrogate_loss,
+    loss_metrics,
+    signal_metrics,
+    standardized,
+)
 from trainers.algorithms.returns import gae
 from trainers.algorithms.rollout import Buffer, Minibatch, Rollout
-from trainers.algorithms.schedules import scheduled
 from trainers.config import BehaviorSettings, PPOSettings
 from trainers.learner import Context
 from trainers.networks.actor import Actor
@@ -26,18 +29,7 @@ from trainers.networks.optimizer import Adam
 from trainers.networks.policy import ActorPolicy
 from trainers.rewards.signals import RewardSignals
 
-
-def clipped_surrogate(log_ratio: Tensor, advantage: Tensor, epsilon: float) -> Tensor:
-    """[B, K] for K action dimensions and branches, whose ratios are clipped one by one."""
-    ratio = log_ratio.exp()
-    return torch.minimum(ratio * advantage, ratio.clamp(1 - epsilon, 1 + epsilon) * advantage)
-
-
-def standardized(advantage: Array, rows: Array) -> Array:
-    """[N, S] to [N, 1]: the mean over signals, with mean 0 and deviation 1 over `rows`."""
-    mean = advantage.mean(axis=1, keepdims=True)
-    scaled: Array = (mean - mean[rows].mean()) / (mean[rows].std() + 1e-10)
-    return scaled
+_LOSSES = "Losses/Policy Loss", "Losses/Value Loss", "Policy/Entropy"
 
 
 class PPO(nn.Module):
@@ -73,11 +65,8 @@ class PPO(nn.Module):
 
     def update(self, rollout: Rollout, step: int) -> dict[str, float]:
         hyper, signals, table = self.hyper, self.signals, rollout.experience
-        progress = step, self.settings.max_steps
-        learning_rate = scheduled(hyper.learning_rate, hyper.learning_rate_schedule, *progress)
-        epsilon = scheduled(hyper.epsilon, hyper.epsilon_schedule, *progress, end=0.1)
-        beta = scheduled(hyper.beta, hyper.beta_schedule, *progress, end=1e-5)
-        self.optimizer.learning_rate = learning_rate
+        now = Schedule.at(step, self.settings.max_steps, hyper)
+        self.optimizer.learning_rate = now.learning_rate
 
         extrinsic = table.reward + table.group_reward
         reward = rollout.rewards(signals, extrinsic, hyper.batch_size)
@@ -91,27 +80,20 @@ class PPO(nn.Module):
         for batch in rollout.minibatches(hyper.batch_size, hyper.num_epoch):
             rows = batch.rows
             policy, estimate = self.forward(batch)
-            log_prob = policy.log_prob(rollout.raw_action[rows], rollout.discrete[rows])
-            log_ratio = log_prob - rollout.log_prob[rows]
-            policy_loss = -batch.mean(clipped_surrogate(log_ratio, advantages[rows], epsilon))
+            policy_loss = clipped_surrogate_loss(
+                policy, rollout, batch, advantages[rows], now.epsilon
+            )
             value_loss = batch.mean((estimate - returns[rows]).square())
             entropy = batch.mean(policy.entropy())
-            self.optimizer.minimize(policy_loss + 0.5 * value_loss - beta * entropy)
-            losses += [policy_loss.detach().abs(), value_loss.detach(), entropy.detach()]
+            self.optimizer.minimize(policy_loss + 0.5 * value_loss - now.beta * entropy)
+            losses += [policy_loss.detach(), value_loss.detach(), entropy.detach()]
             if signals.learns:
                 metrics = signals.update(rollout.transitions(rows.numpy(force=True), extrinsic))
-        self.updates += len(losses) // 3
+        self.updates += len(losses) // len(_LOSSES)
         self.policy.version += 1
 
-        means = torch.stack(losses).view(-1, 3).mean(dim=0).tolist()
-        tags = "Losses/Policy Loss", "Losses/Value Loss", "Policy/Entropy"
-        metrics |= dict(zip(tags, means, strict=True))
-        for column, name in enumerate(signals.names):
-            metrics[f"Policy/{name.title()} Value Estimate"] = float(value[:, column].mean())
-            if episodes := np.count_nonzero(table.done):
-                metrics[f"Policy/{name.title()} Reward"] = float(reward[:, column].sum() / episodes)
-        schedule = {"Learning Rate": learning_rate, "Epsilon": epsilon, "Beta": beta}
-        return metrics | {f"Policy/{name}": setting for name, setting in schedule.items()}
+        metrics |= now.metrics() | loss_metrics(_LOSSES, losses)
+        return metrics | signal_metrics(signals.names, table, reward, {"Value": value})
 
     def forward(self, batch: Minibatch) -> tuple[ActionDistribution, Tensor]:
         """The policy, and the value [B, signals]."""

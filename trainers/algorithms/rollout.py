@@ -16,6 +16,16 @@ from trainers.networks.tensors import as_floats, as_tensor, as_tensors
 from trainers.rewards.signals import RewardSignals, Transitions
 
 
+def padded_sequences(experience: Experience, length: int) -> tuple[Array, Array]:
+    """Rows [S, length], and which are real: a segment's last transition pads its last sequence."""
+    bounds, rows = experience.segment_bounds(), experience.transitions
+    segment = np.searchsorted(bounds, rows, side="right") - 1
+    begins = (rows - bounds[segment]) % length == 0
+    wanted = rows[begins, None] + np.arange(length)
+    last = bounds[segment[begins] + 1, None] - 2
+    return np.minimum(wanted, last), (wanted <= last).astype(np.float32)
+
+
 class Buffer:
     """Gathers experience until there is more than `size` of it.
 
@@ -80,7 +90,7 @@ class Rollout:
 
     def minibatches(self, batch_size: int, epochs: int) -> Iterator[Minibatch]:
         """Shuffled passes over the transitions. A partial last batch is skipped."""
-        sequences, real = as_tensors(self._sequences(), self.device)
+        sequences, real = as_tensors(padded_sequences(self.experience, self._length), self.device)
         size = min(max(batch_size // self._length, 1), len(sequences))
         for _ in range(epochs):
             order = torch.randperm(len(sequences), device="cpu")[: len(sequences) // size * size]
@@ -119,16 +129,6 @@ class Rollout:
             reward=self.tensor(extrinsic[following]),
             done=self.tensor(self.terminal[following]),
         )
-
-    def _sequences(self) -> tuple[Array, Array]:
-        """Rows [S, T], and which are real: a segment's last transition pads its last sequence."""
-        bounds = self.experience.segment_bounds()
-        rows = self.experience.transitions
-        segment = np.searchsorted(bounds, rows, side="right") - 1
-        begins = (rows - bounds[segment]) % self._length == 0
-        wanted = rows[begins, None] + np.arange(self._length)
-        last = bounds[segment[begins] + 1, None] - 2
-        return np.minimum(wanted, last), (wanted <= last).astype(np.float32)
 
     def _select(self, rows: Tensor, length: int, real: Tensor | None) -> Minibatch:
         return Minibatch(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -62,7 +62,10 @@ class RewardSignals(nn.Module):
 
     def update(self, batch: Transitions) -> dict[str, float]:
         """One gradient step for each model."""
-        metrics: dict[str, float] = {}
-        for model in self.models.values():
-            metrics |= model.update(batch)  # type: ignore[operator]
-        return metrics
+        models: list[Any] = list(self.models.values())
+        metrics = {tag: value for model in models for tag, value in model.update(batch).items()}
+        return (
+            dict(zip(metrics, torch.stack([*metrics.values()]).tolist(), strict=True))
+            if models
+            else {}
+        )

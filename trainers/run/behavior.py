@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import time
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -18,6 +18,9 @@ from trainers.learner import KeepsFiles, Learner
 from trainers.run.checkpoints import Checkpoint, load_exactly
 from trainers.run.guard import Guard
 from trainers.run.metrics import Metrics
+
+if TYPE_CHECKING:
+    from trainers.rewards.cloning import Cloning
 
 
 class Behavior:
@@ -36,6 +39,7 @@ class Behavior:
         self.settings = settings
         self.policy = policy
         self.learner = learner
+        self.cloning: Cloning | None = getattr(learner, "cloning", None)
         self.step = 0
         self.finished: str | None = None  # why it learns no more
         self.metrics = Metrics()
@@ -53,7 +57,11 @@ class Behavior:
         assert self.learner
         self._guard = self._guard or Guard(self.name, self.learner)
         before, began = self.learner.updates, time.perf_counter()
-        metrics = self.learner.learn(experience, self.step)
+        metrics = dict(self.learner.learn(experience, self.step))
+        if self.cloning and self.learner.updates > before:
+            metrics |= self.cloning.follow(
+                self.learner.policy, self.learner.updates - before, self.step
+            )
         seconds = time.perf_counter() - began
         if self.learner.updates == before or self._guard.accept(metrics, seconds):
             self.metrics.note(metrics)

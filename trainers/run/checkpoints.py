@@ -89,8 +89,11 @@ class Checkpoint:
 
 
 def load_exactly(learner: Learner, saved: Mapping[str, Any], source: Path) -> None:
-    """For resuming, where a network that doesn't fit is an error."""
-    if misfits := _misfits(learner.state_dict(), saved):
+    """For resuming, where a network that doesn't fit is an error. Cloning may come or go."""
+    state = learner.state_dict()
+    saved = {k: v for k, v in saved.items() if k in state or not k.startswith("cloning.")}
+    saved = {k: v for k, v in state.items() if k.startswith("cloning.")} | saved
+    if misfits := _misfits(state, saved):
         lines = [f"{name}: {why}" for name, why in misfits.items()]
         more = [f"and {len(lines) - 4} more"] * (len(lines) > 4)
         raise InputError(

@@ -6,6 +6,7 @@ import zlib
 from pathlib import Path
 
 import torch
+from torch import nn
 
 from bridge.errors import InputError
 from bridge.specs import BehaviorSpec
@@ -48,6 +49,12 @@ class Learners:
         context = Context(seed, self._device, budget, self._folder.make(spec.name), self._peers)
         torch.manual_seed(seed)
         learner: Learner = import_object(settings.trainer.learner)(spec, settings, context)
+        if settings.behavioral_cloning:
+            from trainers.rewards.cloning import Cloning
+
+            if not isinstance(learner, nn.Module):
+                raise InputError("`behavioral_cloning` needs a learner that is a torch module.")
+            learner.add_module("cloning", Cloning(learner.policy.actor, settings, context))
         self._peers[spec.name] = learner
         return Behavior(spec, settings, learner.policy, learner)
 

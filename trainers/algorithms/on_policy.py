@@ -1,0 +1,78 @@
+"""What PPO and POCA share: the clipped objective, its schedules, and their metrics."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bridge.experience.table import Experience
+from bridge.steps import Array
+from trainers.algorithms.rollout import Minibatch, Rollout
+from trainers.algorithms.schedules import scheduled
+from trainers.config import PPOSettings
+from trainers.networks.distributions import ActionDistribution
+
+
+class Schedule(NamedTuple):
+    """The settings that decay, at one step."""
+
+    learning_rate: float
+    epsilon: float
+    beta: float
+
+    @classmethod
+    def at(cls, step: int, max_steps: int, hyper: PPOSettings) -> Schedule:
+        return cls(
+            scheduled(hyper.learning_rate, hyper.learning_rate_schedule, step, max_steps),
+            scheduled(hyper.epsilon, hyper.epsilon_schedule, step, max_steps, end=0.1),
+            scheduled(hyper.beta, hyper.beta_schedule, step, max_steps, end=1e-5),
+        )
+
+    def metrics(self) -> dict[str, float]:
+        tags = "Policy/Learning Rate", "Policy/Epsilon", "Policy/Beta"
+        return dict(zip(tags, self, strict=True))
+
+
+def clipped_surrogate_loss(
+    policy: ActionDistribution,
+    rollout: Rollout,
+    batch: Minibatch,
+    advantage: Tensor,
+    epsilon: float,
+) -> Tensor:
+    """-E[min(r A, clip(r, 1 - ε, 1 + ε) A)], with a ratio r per action dimension and branch."""
+    log_prob = policy.log_prob(rollout.raw_action[batch.rows], rollout.discrete[batch.rows])
+    ratio = (log_prob - rollout.log_prob[batch.rows]).exp()
+    clipped = ratio.clamp(1 - epsilon, 1 + epsilon)
+    return -batch.mean(torch.minimum(ratio * advantage, clipped * advantage))
+
+
+def standardized(advantage: Array, rows: Array) -> Array:
+    """[N, S] to [N, 1]: the mean over signals, with mean 0 and deviation 1 over `rows`."""
+    mean = advantage.mean(axis=1, keepdims=True)
+    scaled: Array = (mean - mean[rows].mean()) / (mean[rows].std() + 1e-10)
+    return scaled
+
+
+def loss_metrics(tags: Sequence[str], losses: list[Tensor]) -> dict[str, float]:
+    """Means over an update, of `losses` that hold each tag's value for one minibatch after another."""
+    table = torch.stack(losses).view(-1, len(tags))
+    means = dict(zip(tags, table.mean(dim=0).tolist(), strict=True))
+    return means | {tags[0]: float(table[:, 0].abs().mean())}  # the policy's hovers around 0
+
+
+def signal_metrics(
+    names: Sequence[str], table: Experience, reward: Array, estimates: Mapping[str, Array]
+) -> dict[str, float]:
+    """Each signal's reward per episode, and the means of its `estimates`, all [N, S]."""
+    metrics = {}
+    for column, name in enumerate(names):
+        for kind, estimate in estimates.items():
+            metrics[f"Policy/{name.title()} {kind} Estimate"] = float(estimate[:, column].mean())
+        if episodes := np.count_nonzero(table.done):
+            metrics[f"Policy/{name.title()} Reward"] = float(reward[:, column].sum() / episodes)
+    return metrics

@@ -1,0 +1,181 @@
+"""MA-POCA (Cohen et al. 2022): PPO for groups whose members join and die in mid-episode.
+
+A critic attends over the group. V sees everybody's observations; the counterfactual baseline Q also
+sees what everybody *else* did. Both fit the λ-return G, and G - Q is what an agent's own action added.
+"""
+
+from __future__ import annotations
+
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from bridge.experience.intake import Intake
+from bridge.experience.table import Ending, Experience, Mates
+from bridge.specs import BehaviorSpec
+from bridge.steps import Array
+from trainers.algorithms.on_policy import (
+    Schedule,
+    clipped_surrogate_loss,
+    loss_metrics,
+    signal_metrics,
+    standardized,
+)
+from trainers.algorithms.returns import gae
+from trainers.algorithms.rollout import Buffer, Minibatch, Rollout
+from trainers.config import BehaviorSettings, NetworkSettings, PPOSettings
+from trainers.learner import Context
+from trainers.networks.actor import Actor
+from trainers.networks.attention import SelfAttention, embedding
+from trainers.networks.body import Body, update_normalizers
+from trainers.networks.distributions import one_hot
+from trainers.networks.encoders import Encoder
+from trainers.networks.layers import mlp, value_head
+from trainers.networks.optimizer import Adam
+from trainers.networks.policy import ActorPolicy
+from trainers.networks.tensors import as_tensors
+from trainers.rewards.signals import RewardSignals
+
+_LOSSES = "Losses/Policy Loss", "Losses/Value Loss", "Losses/Baseline Loss", "Policy/Entropy"
+
+
+class Group:
+    """Each row's mates of the same behavior, as tensors."""
+
+    def __init__(self, rollout: Rollout) -> None:
+        table, spec = rollout.experience, rollout.experience.spec
+        nobody = Mates(table.take(np.arange(1)), np.full((len(table), 0), -1))
+        mates, at = table.mates.get(spec.name, nobody)
+        # The dead have no future, so a dead member is worth what its survivors are.
+        alive = np.column_stack([~rollout.terminal, (at >= 0) & _alive(mates)[at]])
+        self.at, self.alive = rollout.tensor(np.maximum(at, 0)), rollout.tensor(alive)
+        self.observations = as_tensors(mates.observations, rollout.device)
+        choices = one_hot(rollout.tensor(mates.discrete), spec.discrete_branches)
+        self.actions = torch.cat([rollout.tensor(mates.continuous), choices], dim=1)
+
+
+class GroupCritic(nn.Module):
+    def __init__(self, spec: BehaviorSpec, settings: NetworkSettings, signals: int) -> None:
+        super().__init__()
+        width = settings.hidden_units
+        self.encoder = Encoder(spec.sensors, settings)
+        self.seeing = embedding(self.encoder.output_size, width)
+        self.acting = embedding(
+            self.encoder.output_size + spec.continuous_size + spec.mask_size, width
+        )
+        self.attention = SelfAttention(width)
+        # What the agent itself remembers. It runs as the agent acts, so its state is the agent's.
+        self.recall = Body(spec.sensors, settings) if settings.memory else None
+        recalled = 0 if self.recall is None else self.recall.output_size
+        self.hidden = mlp(width + recalled, width, max(settings.num_layers, 1))
+        self.head = value_head(width + 1, signals)
+
+    def forward(self, batch: Minibatch, group: Group, memory: Tensor | None) -> Tensor:
+        """V and Q, as [B, 2, signals]."""
+        at, alive = group.at[batch.rows], group.alive[batch.rows]
+        own = self.seeing(self.encoder(batch.observations)).unsqueeze(1)
+        for_value = for_baseline = own
+        if at.shape[1]:
+            mates = self.encoder([sensor[at.flatten()] for sensor in group.observations])
+            mates = mates.unflatten(0, at.shape)
+            deeds = torch.cat([mates, group.actions[at]], dim=2)
+            for_value = torch.cat([own, self.seeing(mates)], dim=1)
+            for_baseline = torch.cat([own, self.acting(deeds)], dim=1)
+        alive = alive.repeat(2, 1)
+        pooled = self.attention(F.silu(torch.cat([for_value, for_baseline])), alive)
+        if self.recall is not None:
+            recalled, _ = self.recall(batch.observations, memory)
+            pooled = torch.cat([pooled, recalled.repeat(2, 1)], dim=1)
+        size = alive.sum(dim=1, keepdim=True).clamp(min=1).log()  # which a mean would hide
+        estimates: Tensor = self.head(torch.cat([self.hidden(pooled), size], dim=1))
+        return estimates.unflatten(0, (2, -1)).transpose(0, 1)
+
+
+class POCA(nn.Module):
+    def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, context: Context) -> None:
+        super().__init__()
+        self.settings = settings
+        self.hyper = hyper = cast(PPOSettings, settings.hyperparameters)
+        network = settings.network_settings
+        self.actor = Actor(spec, network, "clipped")
+        self.group_critic = GroupCritic(spec, network, len(settings.reward_signals))
+        self.to(context.device)
+        self.optimizer = Adam(self.parameters(), hyper.learning_rate)
+        self.signals = RewardSignals(spec, settings, context)
+
+        recall = self.group_critic.recall
+        self.policy = ActorPolicy(self.actor, context.seed, network.deterministic, recall)
+        self.intake = Intake(settings.time_horizon, mates=True)
+        self.buffer = Buffer(hyper.buffer_size, network.memory)
+        self.updates = 0
+
+    def demand(self) -> int:
+        return self.buffer.demand()
+
+    def learn(self, experience: Experience, step: int) -> dict[str, float]:
+        if self.settings.network_settings.normalize:
+            update_normalizers(self, experience.observations)
+            self.policy.version += 1
+        self.buffer.add(experience)
+        rollout = self.buffer.take_if_full(self.actor.device)
+        return self.update(rollout, step) if rollout else {}
+
+    def update(self, rollout: Rollout, step: int) -> dict[str, float]:
+        hyper, signals, table, group = self.hyper, self.signals, rollout.experience, Group(rollout)
+        now = Schedule.at(step, self.settings.max_steps, hyper)
+        self.optimizer.learning_rate = now.learning_rate
+
+        def criticize(batch: Minibatch) -> Tensor:
+            memory = None if batch.memory is None else batch.memory[:, self.actor.memory_size :]
+            return self.group_critic.forward(batch, group, memory)
+
+        extrinsic = shared_reward(table)
+        reward = rollout.rewards(signals, extrinsic, hyper.batch_size)
+        value, baseline = rollout.evaluate(criticize, hyper.batch_size).transpose(1, 0, 2)
+        dead_end = ~group.alive.any(dim=1).numpy(force=True)[:, None] & ~signals.endless
+        target = value + gae(reward, value, dead_end, table.next, signals.gammas, hyper.lambd)
+        returns, old_baselines = rollout.tensor(target), rollout.tensor(baseline)
+        advantages = rollout.tensor(standardized(target - baseline, table.transitions))
+
+        losses, metrics = [], {}
+        for batch in rollout.minibatches(hyper.batch_size, hyper.num_epoch):
+            rows = batch.rows
+            memory = None if batch.memory is None else batch.memory[:, : self.actor.memory_size]
+            policy, _ = self.actor.forward(batch.observations, batch.action_mask, memory)
+            policy_loss = clipped_surrogate_loss(
+                policy, rollout, batch, advantages[rows], now.epsilon
+            )
+            (v, q), g, old = criticize(batch).unbind(1), returns[rows], old_baselines[rows]
+            value_loss = batch.mean((v - g).square())
+            held = q.clamp(old - now.epsilon, old + now.epsilon)
+            baseline_loss = batch.mean(torch.maximum((q - g).square(), (held - g).square()))
+            entropy = batch.mean(policy.entropy())
+            critic_loss = value_loss + 0.5 * baseline_loss
+            self.optimizer.minimize(policy_loss + 0.5 * critic_loss - now.beta * entropy)
+            losses += [each.detach() for each in (policy_loss, value_loss, baseline_loss, entropy)]
+            if signals.learns:
+                metrics = signals.update(rollout.transitions(rows.numpy(force=True), extrinsic))
+        self.updates += len(losses) // len(_LOSSES)
+        self.policy.version += 1
+
+        estimates = {"Value": value, "Baseline": baseline}
+        metrics |= now.metrics() | loss_metrics(_LOSSES, losses)
+        return metrics | signal_metrics(signals.names, table, reward, estimates)
+
+
+def shared_reward(table: Experience) -> Array:
+    """What came with each row: its own and its group's reward, and what its mates earned meanwhile."""
+    reward: Array = table.reward + table.group_reward
+    since = np.roll(table.tick, 1)[:, None]  # a segment's first reward is never read
+    for mates, at in table.mates.values():
+        earned = (at >= 0) & (mates.tick[at] > since) & (mates.step[at] > 0)
+        reward += (mates.reward[at] * earned).sum(axis=1)
+    return reward
+
+
+def _alive(rows: Experience) -> Array:
+    alive: Array = rows.ending != Ending.TERMINAL
+    return alive

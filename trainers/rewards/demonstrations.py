@@ -1,0 +1,76 @@
+"""The expert's transitions behind a `demo_path`, within a bound."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from bridge.errors import InputError
+from bridge.experience.dataset import open_dataset
+from bridge.experience.table import Ending, Experience
+from bridge.specs import BehaviorSpec
+from bridge.steps import Array
+from trainers.learner import Context
+from trainers.networks.tensors import as_floats, as_tensor, as_tensors
+from trainers.rewards.signals import Transitions
+
+_BUDGET_SHARE = 16  # so two users of demos, each holding a copy while it loads, take a quarter
+_USES = 4  # how often a row is drawn, on average, before a table that holds only some is renewed
+
+
+class Demonstrations:
+    """`table` holds all of them, or if they don't fit, a part that changes as it is used."""
+
+    def __init__(self, path: str, spec: BehaviorSpec, context: Context) -> None:
+        dataset = open_dataset(Path(path).expanduser()).fitting(spec)
+        self._limit = context.memory_budget // _BUDGET_SHARE
+        self._device = context.device
+        self._stream: Iterator[Experience] | None = None
+        self._drawn = 0
+        rest = dataset.read(spec.name)
+        self._load(rest)
+        if next(rest, None) is not None:
+            self._stream = dataset.stream(spec.name, np.random.default_rng(context.seed))
+            self._load(self._stream)
+
+    def sample(self, count: int) -> Transitions:
+        self.note_use(count)
+        rows = self._transitions[
+            torch.randint(len(self._transitions), [count], device="cpu").numpy()
+        ]
+        table, device = self.table, self._device
+        return Transitions(
+            self.observations(rows),
+            [],
+            as_tensor(table.continuous[rows], device),
+            as_tensor(table.discrete[rows], device),
+            as_tensor(table.reward[rows + 1], device),
+            as_tensor(table.ending[rows + 1] == Ending.TERMINAL, device),
+        )
+
+    def observations(self, rows: Array) -> list[torch.Tensor]:
+        return as_floats(as_tensors((each[rows] for each in self.table.observations), self._device))
+
+    def note_use(self, count: int) -> None:
+        """May replace `table`."""
+        self._drawn += count
+        if self._stream and self._drawn > _USES * len(self._transitions):
+            self._load(self._stream)
+
+    def _load(self, pieces: Iterator[Experience]) -> None:
+        parts, size = [], 0
+        for piece in pieces:
+            if len(piece.transitions):
+                parts.append(piece)
+                size += piece.nbytes
+            if size > self._limit:
+                break
+        if not parts:
+            raise InputError(
+                "The demonstrations hold no action whose outcome is known. Record more."
+            )
+        self.table = Experience.concatenate(parts)
+        self._transitions, self._drawn = self.table.transitions, 0
