@@ -90,10 +90,10 @@ def _parse(words: list[str], args: argparse.Namespace) -> str:
             ours.append(word)
     _, unknown = parser.parse_known_args(ours, args)
     if unknown:
-        word = next((word.partition("=")[0] for word in unknown if word.startswith("-")), None)
-        if word is None:
+        stray = next((word.partition("=")[0] for word in unknown if word.startswith("-")), None)
+        if stray is None:
             parser.error(f"'{unknown[0]}' wasn't expected. A path with spaces needs quotes.")
-        parser.error(f"{word} isn't a flag of `{command}`.{_suggest(word, list(flags))}")
+        parser.error(f"{stray} isn't a flag of `{command}`.{_suggest(stray, list(flags))}")
     if env_args is not None:
         args.env_args = env_args
     return command

@@ -81,7 +81,9 @@ def read_document(path: Path) -> Document:
 
 
 def write_document(data: Mapping[str, Any]) -> str:
-    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    text = yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    # Reading would tidy these away. They are only ever written within double quotes.
+    return re.sub(f"[{_ODD_SPACE}\u200b]", lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def guess_types(value: Any) -> Any:
@@ -102,7 +104,7 @@ def guess_types(value: Any) -> Any:
 
 class _Dumper(yaml.SafeDumper):
     # A tab is written \x09, since a \t is refused as part of a Windows path.
-    ESCAPE_REPLACEMENTS = {'"': '"', "\\": "\\"}  # noqa: RUF012
+    ESCAPE_REPLACEMENTS = {'"': '"', "\\": "\\"}  # type: ignore[misc]  # noqa: RUF012
 
     def represent_str(self, data: str) -> yaml.ScalarNode:
         ambiguous = not isinstance(guess_types(Unquoted(data)), str) or not data.isascii()

@@ -62,8 +62,8 @@ class CheckpointSettings(Settings):
     force: bool = False
     inference: bool = False
     checkpoint_seconds: Positive = 180.0
-    load_model: bool = Field(False, exclude=True)
-    train_model: bool = Field(False, exclude=True)
+    load_model: bool = Field(default=False, exclude=True)
+    train_model: bool = Field(default=False, exclude=True)
 
     @field_validator("run_id")
     @classmethod
