@@ -54,7 +54,9 @@ class MARWIL(nn.Module):
         self.hyper = hyper = cast(MARWILSettings, settings.hyperparameters)
         network, self.signal = settings.network_settings, settings.reward_signals["extrinsic"]
         self.actor = Actor(spec, network, "clipped")
-        self.actor.log_std.requires_grad_(False)  # see `fit_deviation`
+        # The best mean doesn't depend on the deviation. A fitted one would shrink to nothing on a
+        # script, leaving PPO no noise to explore with, and would copy the noise of poor play.
+        self.actor.log_std.requires_grad_(False).fill_(math.log(CLIP * hyper.action_std))
         self.critic = Critic(spec, network, 1)
         self.register_buffer("mean_square_advantage", torch.zeros(()))
         self.to(context.device)
@@ -125,9 +127,9 @@ class MARWIL(nn.Module):
         policy_loss = -(weight * policy.log_prob(raw_action, discrete).sum(dim=1)).mean()
         value_loss = advantage.square().mean()
         self.optimizer.minimize(policy_loss + 0.5 * value_loss)
-        with torch.no_grad():
-            self.fit_deviation(raw_action - policy.mean, weight)
-            return torch.stack([policy_loss, value_loss, value.mean(), policy.entropy().mean()])
+        return torch.stack(
+            [policy_loss, value_loss, value.mean(), policy.entropy().mean()]
+        ).detach()
 
     @torch.no_grad()
     def returns(self, slots: Array) -> Tensor:
@@ -147,15 +149,6 @@ class MARWIL(nn.Module):
         limit = math.log(self.hyper.max_weight)
         exponent = (self.hyper.beta * advantage / scale).clamp(max=limit)
         return exponent.softmax(dim=0) * len(advantage)
-
-    def fit_deviation(self, error: Tensor, weight: Tensor) -> None:
-        """Moves the Gaussian's deviation to the likeliest, but not under `min_std`.
-
-        By gradient it would take thousands of updates to get there. With no floor, it would shrink
-        to nothing on a scripted expert, and leave PPO no noise to explore with.
-        """
-        deviation = (weight[:, None] * error.square()).mean(dim=0).sqrt()
-        self.actor.log_std.lerp_(deviation.clamp(min=CLIP * self.hyper.min_std).log(), _AVERAGING)
 
     def _inputs(self, batch: Sequences) -> tuple[list[Tensor], Tensor | None, Tensor]:
         """Observations [S·L, ...], blank memory [S, M], and which rows count [S·L]."""

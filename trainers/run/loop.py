@@ -13,6 +13,7 @@ import numpy as np
 
 from bridge.collector import Arrival, Harvest
 from bridge.errors import InputError
+from bridge.experience import recorder
 from bridge.experience.intake import Intake
 from trainers.config import RunConfig
 from trainers.run.behavior import Behavior
@@ -97,7 +98,7 @@ class Run:
         elif watched and not self.inference:  # somebody's critic may look at these agents
             intake = Intake(horizon=1, mates=True, groups=watched[0].groups)
         else:
-            intake = Intake(horizon=64) if self.config.data_settings.record else None
+            intake = recorder.INTAKE if self.config.data_settings.record else None
         for team in behavior.teams:
             if opponent := behavior.opponents.get(team):
                 self.source.assign(behavior.spec, team, opponent, None)

@@ -84,6 +84,10 @@ def _open_source(
     from bridge.collector import Collector
     from bridge.link.pool import PlayerPool
 
+    if config.data_settings.data:
+        from trainers.run.offline import OfflineSource
+
+        return OfflineSource(config)
     if players is None:
         players = stack.enter_context(PlayerPool(config.player_settings(seed, folder.logs)))
     return Collector(players, config.queue_limits())
