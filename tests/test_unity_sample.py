@@ -4,18 +4,22 @@ import os
 import shlex
 import shutil
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from bridge.collector import Collector
+from bridge.experience.table import Ending
 from bridge.link.pool import PlayerPool
 from bridge.link.settings import PlayerSettings
 from bridge.players import Report
 from bridge.sim.engine import Engine
 from bridge.sim.scene import Answer
 from bridge.sim.scenes import balance
-from bridge.steps import Actions
+from bridge.steps import Actions, Policy
+from trainers.config import load_config
 
 SAMPLE = Path(__file__).parents[1] / "unity_sample"
 SCRIPTS = SAMPLE / "Assets" / "Scripts"
@@ -109,3 +113,39 @@ def test_balance_follows_the_builtin_scene_step_for_step(players):
             pool.reply(0, [Actions(action)])
     assert endings.count(True) == 16
     assert endings.count(False) > 100
+
+
+@pytest.mark.parametrize("scene", ["Balance", "Couriers"])
+def test_configs_load(scene):
+    config = load_config(SAMPLE / "configs" / f"{scene}.yaml")
+    assert set(config.behaviors) == ({"Balance"} if scene == "Balance" else {"Fetch", "Deliver"})
+
+
+class Courier(Policy):
+    """Heads for its target, except that every fifth courier only waits."""
+
+    def __init__(self, spec):
+        self.sign = -1 if spec.name == "Deliver" else 1
+
+    def act(self, steps):
+        x, z = self.sign * steps.observations[0].T
+        move = np.select([steps.agent_id % 5 == 0, x < 0, x > 0, z < 0], [0, 1, 2, 3], 4)
+        return Actions(discrete=move[:, None].astype(np.int32))
+
+
+def test_couriers_end_in_every_way_and_get_their_own_behaviors_actions(players):
+    endings, zero_steps = Counter(), 0
+    with PlayerPool(PlayerSettings(str(players["Couriers"]), seed=1)) as pool:
+        collector = Collector(pool, policy_for=Courier)
+        while endings.total() < 400:
+            harvest = collector.collect()
+            zero_steps += sum(tally.endings[Ending.ZERO_STEP] for tally in harvest.tallies.values())
+            for name, experience in harvest.experience.items():
+                for trajectory in experience:
+                    ending = Ending(trajectory.ending[-1])
+                    endings[name, ending] += 1
+                    each_move = -0.02 if ending is Ending.INTERRUPTED else 0.08
+                    assert trajectory.reward[1:] == pytest.approx(each_move)
+    fetch = {("Fetch", each) for each in (Ending.TERMINAL, Ending.INTERRUPTED, Ending.SWITCHED)}
+    assert set(endings) == {*fetch, ("Deliver", Ending.TERMINAL)}
+    assert zero_steps > 0
