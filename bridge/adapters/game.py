@@ -40,7 +40,7 @@ class Game:
             if channel.channel_id != PARAMETERS_CHANNEL
         ]
         self._pool = PlayerPool(self.settings, side_channels)
-        self.closed = False
+        self._in_session = self._closed = False
 
     def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
         self._take_parameters()
@@ -49,35 +49,43 @@ class Game:
 
     def reset(self, seed: int | None = None) -> None:
         """A seed only travels in the handshake, so giving one launches the game anew."""
-        if self.closed:
-            raise PlayerError("The game has been closed. Make a new environment.")
+        self._require_open()
         if seed is not None and self.settings.env is not None:
             self._relaunch(seed)
         elif seed is not None:
             logger.warning("The editor keeps its seed until Play ends. Pass seed= when connecting.")
-        if self.lists:  # if there are none, a session is about to begin, and that resets anyway
+        if self._in_session:  # a new one begins with a reset anyway
+            if not self.lists:  # Ctrl-C came in mid-step
+                self.step({})
             self._pool.reset()
         self.step({})
 
     def step(self, actions: Mapping[str, Actions]) -> None:
         """Answers `lists`, with a row for each entry that isn't done, and waits for the next."""
+        self._require_open()
         self._take_parameters()
         if lists := self.lists:
             asked = (None if lists[key].steps.done.all() else actions.get(key) for key in lists)
             self._pool.reply(self.settings.first_player, list(asked))
             self.lists = {}
         while not self.lists:
-            for event in self._pool.poll(1.0):
+            events = self._pool.poll(1.0)
+            for event in events:
+                self._in_session = not isinstance(event, Break) or event.cause == "reset"
                 if not isinstance(event, Break):
                     self.lists = {f"{e.spec.name}?team={e.team}": e for e in event.lists}
                     self.specs.update((key, each.spec) for key, each in self.lists.items())
-                elif event.cause != "reset":
-                    raise GameStoppedError("The game has quit, or the editor has left Play mode.")
+            if any(isinstance(each, Break) and each.cause != "reset" for each in events):
+                raise GameStoppedError("The game has quit, or the editor has left Play mode.")
 
     def close(self) -> None:
-        self.closed = True
+        self._closed = True
         self.lists = {}
         self._pool.close()
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise PlayerError("The game has been closed. Make a new environment.")
 
     def _take_parameters(self) -> None:
         """Makes the parameters that wait in a channel the pool's, so that they outlast a launch."""
@@ -90,7 +98,7 @@ class Game:
     def _relaunch(self, seed: int) -> None:
         """The new game gets every parameter, and the messages that the first one began with."""
         self._pool.close()
-        self.lists = {}
+        self.lists, self._in_session = {}, False
         self.settings = replace(self.settings, seed=seed)
         for channel, messages in self._first_messages:
             channel.message_queue[:0] = messages

@@ -89,8 +89,10 @@ class SeatedGame:
                 ):
                     assert ours is not None and theirs is not None
                     ours[rows] = theirs[deciding]
+        self.in_play = False  # until the next reset, should this fail or be interrupted
         self._game.step(replies)
         self._seat_agents()
+        self.in_play = True
 
     def play_until(self, condition: Callable[[], bool]) -> None:
         """Passes over the messages that ask nothing of a seat."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -83,21 +83,15 @@ class UnityEnvironment(BaseEnv):  # type: ignore[misc]
         return specs
 
     def reset(self) -> None:
-        with stock_exceptions():
-            self._game.reset()
-        self._take_message()
+        self._exchange(self._game.reset)
 
     def step(self) -> None:
-        """Agents that were given no action get zeros."""
-        if not self._game.lists:
-            return self.reset()
+        """Agents that were given no action get zeros. The first step is a reset."""
         actions = {}
         for name in self._game.lists:
             given = self._actions_of(name)
             actions[name] = Actions(given.continuous, given.discrete)
-        with stock_exceptions():
-            self._game.step(actions)
-        self._take_message()
+        self._exchange(lambda: self._game.step(actions))
 
     def get_steps(self, behavior_name: str) -> tuple[DecisionSteps, TerminalSteps]:
         if behavior_name not in self._specs:
@@ -133,6 +127,13 @@ class UnityEnvironment(BaseEnv):  # type: ignore[misc]
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _exchange(self, play: Callable[[], None]) -> None:
+        try:
+            with stock_exceptions():
+                play()
+        finally:
+            self._take_message()
 
     def _take_message(self) -> None:
         self._steps.clear()

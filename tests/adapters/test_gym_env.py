@@ -1,12 +1,15 @@
 import json
+from unittest.mock import Mock
 
 import numpy as np
+import psutil
 import pytest
 from gymnasium.utils.env_checker import check_env
 from gymnasium.wrappers.vector import DictInfoToList, RecordEpisodeStatistics
 
 from bridge.adapters.gym_env import GymEnv, GymVectorEnv
 from bridge.errors import InputError, PlayerError, PolicyError
+from bridge.sim.local import LocalPlayers
 from bridge.specs import BehaviorSpec, SensorSpec
 from bridge.wire.channels import EnvironmentParametersChannel, StatsSideChannel
 from tests.adapters.scripted import SWIM, Script, ask, end, use_scene
@@ -99,10 +102,32 @@ def test_an_agent_that_switches_behavior_is_truncated(monkeypatch):
         env.reset()
 
 
+def test_a_reset_after_ctrl_c_in_mid_step_is_a_real_one(monkeypatch):
+    use_scene(monkeypatch, Script([ask(0, 1)], [ask(0, 2)]))
+    env = GymEnv("scene")
+    env.reset()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(LocalPlayers, "poll", Mock(side_effect=KeyboardInterrupt))
+        env.step([0])
+    with pytest.raises(InputError, match="reset"):
+        env.step([0])
+    assert env.reset()[0] == 1
+
+
+def test_a_game_that_dies_raises_and_a_seed_starts_another():
+    with GymEnv("builtin:balance", env_args=("--agents", "1")) as env:
+        env.reset()
+        psutil.Process(env._game._game._pool.pids[0]).kill()
+        with pytest.raises(PlayerError):
+            env.step([0, 0])
+        env.reset(seed=2**40)
+        assert env.step([0, 0])[1] == pytest.approx(0.1)
+
+
 def test_the_behavior_must_be_clear(monkeypatch):
     use_scene(monkeypatch, Script([ask(0, 1), ask(1, 1, spec=SWIM)]))
     with pytest.raises(InputError, match=r"Swim.*Walk.*behavior="):
-        GymEnv("scene")
+        GymVectorEnv("scene")
     with pytest.raises(InputError, match=r"Fly.*Walk"):
         GymEnv("scene", behavior="Fly", timeout_wait=0.05)
 
