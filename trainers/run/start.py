@@ -98,6 +98,10 @@ def _check_files(config: RunConfig) -> None:
     for name, behavior in {**config.behaviors, "default_settings": config.default_settings}.items():
         if behavior is None:
             continue
+        if behavior.policy is not None:
+            from trainers.play.policies import check_policy
+
+            check_policy(behavior.policy)
         for section in (*behavior.reward_signals.values(), behavior.behavioral_cloning):
             path = getattr(section, "demo_path", None)
             if path and not Path(path).expanduser().exists():

@@ -1,0 +1,127 @@
+"""`playbridge play`"""
+
+from __future__ import annotations
+
+import logging
+import math
+import secrets
+import sys
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trainers.cli.flags import add_player_flags, read_config
+
+if TYPE_CHECKING:
+    from trainers.config import RunConfig
+    from trainers.play.cast import Cast
+
+logger = logging.getLogger(__name__)
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_policy_flags(parser)
+    add = parser.add_argument
+    add("--episodes", metavar="N", type=count, help="stop after so many, over all agents")
+    add("--steps", metavar="N", type=count, help="stop after so many decisions, over all agents")
+    add("--record", metavar="DIR", help="record experience here")
+    add("--record-max-rows", metavar="N", help="rows in each recorded file (100000)")
+    add("--record-max-bytes", metavar="SIZE", help="bytes in each recorded file (32MB)")
+    add("--json", metavar="FILE", help="write the scores here; - is the standard output")
+    add("--force", action="store_true", help="let --json replace any file")
+    add("--single-step", action="store_true", help="show one agent, a decision at a time")
+    add("--agent", metavar="ID", type=int, help="the agent to single-step (default: the first)")
+    add(
+        "--parameter",
+        metavar="NAME=X",
+        type=_parameter,
+        action="append",
+        help="set an environment parameter; may be repeated",
+    )
+    parser.set_defaults(config_flags=["record", "record_max_rows", "record_max_bytes"])
+    add_player_flags(parser)
+
+
+def run(args: Namespace) -> int:
+    from bridge.link.pool import PlayerPool
+    from trainers.play.outputs import JSON_START, Output
+    from trainers.play.session import Session
+    from trainers.play.stepper import Stepper
+    from trainers.run.interrupts import catch_interrupts
+
+    config = read_config(args)
+    seed, cast = read_cast(args, config)
+    output = Output(args.json, JSON_START, args.force) if args.json else None
+    screen = sys.stderr if output and output.path is None else sys.stdout
+    with ExitStack() as stack:
+        interrupts = stack.enter_context(catch_interrupts())
+        recorder, data = None, config.data_settings
+        if data.record:
+            from bridge.experience.recorder import Recorder
+
+            limits = data.record_max_rows, data.record_max_bytes
+            recorder = stack.enter_context(Recorder(Path(data.record).expanduser(), *limits))
+        pool = stack.enter_context(PlayerPool(config.player_settings(seed)))
+        pool.set_parameters(dict(args.parameter or ()))
+        stepping = args.single_step or args.agent is not None
+        players = Stepper(pool, args.agent) if stepping else pool
+        session = Session(players, cast, config.queue_limits(), recorder)
+        try:
+            with suppress(KeyboardInterrupt):
+                totals = args.steps or math.inf, args.episodes or math.inf
+                session.play(*totals, stop=lambda: interrupts.pending)
+        except Exception:
+            if not session.steps:
+                output = None
+            raise
+        finally:
+            session.finish()
+            if output:
+                output.write_json({"seed": seed, **session.to_dict()})
+            if session.steps or not sys.exception():
+                print("\n".join(session.lines()), file=screen)
+    if recorder:
+        logger.info("Recorded %s rows in %s.", f"{recorder.rows_written:,}", recorder.folder)
+    for name in cast.unused:
+        logger.warning("--policy names %r, but no such behavior appeared.", name)
+    return 0
+
+
+def add_policy_flags(parser: ArgumentParser) -> None:
+    """For `doctor` too."""
+    add = parser.add_argument
+    add(
+        "--policy",
+        metavar="[NAME=]P",
+        action="append",
+        help="random (the default), zero, FILE.py:NAME, a run, a checkpoint or an .onnx; "
+        "with NAME=, for that behavior; may be repeated",
+    )
+    add("--best", action="store_true", help="take a run's best model, not its latest")
+    add("--results-dir", metavar="DIR", default="results", help="where run ids are looked up")
+    add("--trust-code", action="store_true", help="import a checkpoint's custom network")
+
+
+def read_cast(args: Namespace, config: RunConfig) -> tuple[int, Cast]:
+    """The seed, and the policies."""
+    from trainers.play.cast import Cast
+
+    seed = config.env_settings.seed if config.env_settings.seed >= 0 else secrets.randbelow(10_000)
+    options = {"best": args.best, "trust_code": args.trust_code}
+    return seed, Cast(args.policy, seed, bool(args.deterministic), args.results_dir, **options)
+
+
+def count(text: str) -> int:
+    with suppress(ValueError):
+        if float(text) >= 1 and float(text).is_integer():
+            return int(float(text))
+    raise ArgumentTypeError(f"should be a whole number from 1, not '{text}'")
+
+
+def _parameter(text: str) -> tuple[str, float]:
+    name, _, value = text.rpartition("=")
+    with suppress(ValueError):
+        if name and abs(float(value)) < 3e38:  # the wire has 32 bits for it
+            return name, float(value)
+    raise ArgumentTypeError(f"should be a name and a number, as in mass=2, not '{text}'")

@@ -1,0 +1,113 @@
+"""What `--policy`, and a behavior's `policy` key, can name. Only a checkpoint needs torch."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from bridge.errors import InputError
+from bridge.files import safe_name
+from bridge.specs import BehaviorSpec
+from bridge.steps import Policy
+from trainers.play.heuristic import HeuristicPolicy
+from trainers.play.script import Script, compile_file
+from trainers.play.simple import RandomPolicy, ZeroPolicy
+from trainers.run.folder import LATEST, RunFolder
+
+_FORMS = "A policy is random, zero, FILE.py:NAME, a run's folder, a checkpoint or an .onnx file."
+
+
+def check_policy(text: str, results_dir: str = "results") -> None:
+    """Raises InputError unless `text` names something that is there. It runs nobody's code."""
+    if heuristic := _as_heuristic(text):
+        compile_file(heuristic[0])
+    elif text not in ("random", "zero"):
+        _find(text, results_dir)
+
+
+def load_policy(
+    text: str, spec: BehaviorSpec, *, deterministic: bool = False, seed: int = 0
+) -> Policy:
+    return PolicySource(text).policy(spec, deterministic=deterministic, seed=seed)
+
+
+class PolicySource:
+    """Makes a policy for any behavior. A heuristic's file runs now, once for all of them."""
+
+    def __init__(
+        self, text: str, results_dir: str = "results", best: bool = False, trust_code: bool = False
+    ) -> None:
+        self.text, self._best, self._trust_code = text, best, trust_code
+        self._script = self._path = None
+        if heuristic := _as_heuristic(text):
+            self._script = Script(*heuristic)
+        elif text not in ("random", "zero"):
+            self._path = _find(text, results_dir)
+
+    def policy(self, spec: BehaviorSpec, *, deterministic: bool = False, seed: int = 0) -> Policy:
+        if self._script:
+            return HeuristicPolicy(self._script, spec)
+        if self._path is None:
+            return RandomPolicy(spec, seed) if self.text == "random" else ZeroPolicy(spec)
+        file = self._path if self._path.is_file() else _in_run(self._path, spec.name, self._best)
+        if file.suffix == ".pt":
+            return _from_checkpoint(file, spec, deterministic, seed, self._trust_code)
+
+        from trainers.export.runtime import OnnxPolicy
+
+        try:
+            return OnnxPolicy(file.read_bytes(), spec, deterministic, seed)
+        except OSError as error:
+            raise InputError(f"Can't read {file}: {error.strerror}.") from error
+        except InputError as error:
+            raise InputError(f"{file}: {error}") from error
+
+
+def _as_heuristic(text: str) -> tuple[Path, str] | None:
+    file, _, name = text.rpartition(":")  # the last colon: a Windows path has its own
+    if text.endswith(".py") or (file.endswith(".py") and not name.isidentifier()):
+        raise InputError(f"Name the function too, as in {file or text}:act.")
+    return (Path(file).expanduser(), name) if file.endswith(".py") else None
+
+
+def _find(text: str, results_dir: str) -> Path:
+    for path in (Path(text).expanduser(), Path(results_dir, text).expanduser()) if text else ():
+        if path.is_file() and path.suffix.lower() in (".onnx", ".pt"):
+            return path
+        if path.is_dir() and ((path / LATEST).is_file() or _behaviors_in(path)):
+            return path
+    raise InputError(f"There is no policy at '{text}'. {_FORMS}")
+
+
+def _behaviors_in(run: Path) -> list[str]:
+    trained = {folder.name for folder in RunFolder(run).behavior_folders()}
+    return sorted(trained | {model.stem for model in run.glob("*.onnx")})
+
+
+def _in_run(folder: Path, behavior: str, best: bool) -> Path:
+    """The model where there is one: it starts sooner than a checkpoint, and names no code."""
+    home = folder.resolve() if (folder / LATEST).is_file() else folder / safe_name(behavior)
+    files = [home.with_name(f"{home.name}.onnx"), home / LATEST]
+    if best:
+        files = [home / f"{home.name}-best.{suffix}" for suffix in ("onnx", "pt")]
+    for file in files:
+        if file.is_file():
+            return file
+    if best and home.is_dir():
+        raise InputError(f"{home} has no best checkpoint: one comes with the first full summary.")
+    raise InputError(
+        f"The scene has the behavior {behavior!r}, but {folder} has a policy for "
+        f"{', '.join(map(repr, _behaviors_in(folder)))}. Name one of its .onnx files instead."
+    )
+
+
+def _from_checkpoint(
+    file: Path, spec: BehaviorSpec, deterministic: bool, seed: int, trust_code: bool
+) -> Policy:
+    from trainers.networks.policy import ActorPolicy
+    from trainers.run.checkpoints import Checkpoint
+
+    checkpoint = Checkpoint.read(file)
+    if differences := spec.differences(checkpoint.spec):
+        heading = f"{file} can't play {spec.name!r}. The scene vs the checkpoint:"
+        raise InputError("\n".join([heading, *differences]))
+    return ActorPolicy(checkpoint.actor(trust_code), seed, deterministic)

@@ -1,0 +1,118 @@
+"""How each behavior has done, for a file and for the screen."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from bridge.experience.table import Ending
+from bridge.experience.tally import Tally
+from bridge.text import printable
+from trainers.play.moments import Moments
+
+_ENDINGS = [ending for ending in Ending if ending != Ending.OPEN]
+_UNFINISHED = 0.2  # the share of decisions outside whole episodes from which we speak of a bias
+
+
+class Score:
+    """One behavior's totals. Returns are those of terminal and interrupted episodes."""
+
+    def __init__(self) -> None:
+        self.steps = self.live_agents = self.peak_live_agents = self.dropped = 0
+        self.reward_sum = 0.0
+        self.endings: Counter[Ending] = Counter()
+        self.reward, self.group_reward, self.length = Moments(), Moments(), Moments()
+        self._teams: defaultdict[int, tuple[Moments, Moments]] = defaultdict(
+            lambda: (Moments(), Moments())
+        )
+
+    def add(self, tally: Tally) -> None:
+        self.steps += tally.decisions
+        self.reward_sum += tally.reward_sum
+        self.dropped += tally.dropped
+        self.endings.update(tally.endings)
+        self.live_agents = tally.live_agents
+        self.peak_live_agents = max(self.peak_live_agents, tally.peak_live_agents)
+        if not tally.ended:
+            return
+        episodes = tally.episodes
+        self.reward.add(episodes.reward)
+        self.group_reward.add(episodes.group_reward)
+        self.length.add(episodes.length)
+        for team in np.unique(episodes.team).tolist():
+            reward, group_reward = self._teams[team]
+            reward.add(episodes.reward[episodes.team == team])
+            group_reward.add(episodes.group_reward[episodes.team == team])
+
+    @property
+    def episodes(self) -> int:
+        return self.endings[Ending.TERMINAL] + self.endings[Ending.INTERRUPTED]
+
+    @property
+    def unfinished_share(self) -> float:
+        """Of the decisions, those that are in no episode that has a return."""
+        return max(1 - self.length.mean * self.length.count / self.steps, 0) if self.steps else 0.0
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "steps": self.steps,
+            "updates": 0,
+            "mean_reward": self.reward.mean if self.reward.count else None,
+            "reward_sum": self.reward_sum,
+            "live_agents": self.live_agents,
+            "peak_live_agents": self.peak_live_agents,
+            "episodes": {ending.name.lower(): self.endings[ending] for ending in _ENDINGS},
+            "dropped_episodes": self.dropped,
+            "unfinished_share": self.unfinished_share,
+            "reward": self.reward.to_dict(),
+            "group_reward": self.group_reward.to_dict(),
+            "length": self.length.to_dict(),
+            "teams": {
+                str(team): {"reward": reward.to_dict(), "group_reward": group.to_dict()}
+                for team, (reward, group) in sorted(self._teams.items())
+            },
+        }
+
+    def lines(self, name: str) -> Iterator[str]:
+        yield (
+            f"{printable(name)}: {self.episodes:,} episodes, {self.steps:,} decisions, "
+            f"up to {self.peak_live_agents:,} agents"
+        )
+        if self.reward.count:
+            length, grouped = self.length, bool(self.group_reward.low or self.group_reward.high)
+            yield f"  reward        {_spread(self.reward)}"
+            if grouped:
+                yield f"  group reward  {_spread(self.group_reward)}"
+            for team, (reward, group) in sorted(self._teams.items()) * (len(self._teams) > 1):
+                yield f"  team {team:<8} {reward.mean:.4g}" + f", group {group.mean:.4g}" * grouped
+            yield f"  length        {length.mean:,.1f}, from {length.low:,.0f} to {length.high:,.0f}"
+        else:
+            yield f"  reward        {self.reward_sum:.4g} in all; no episode has a return yet"
+        counts = {
+            ending.name.lower().replace("_", "-"): self.endings[ending] for ending in _ENDINGS
+        }
+        counts |= {"still running": self.live_agents, "dropped for a NaN or infinity": self.dropped}
+        yield "  episodes      " + ", ".join(f"{n:,} {how}" for how, n in counts.items() if n)
+        if self._favors_short_episodes():
+            yield (
+                f"  The mean favors short episodes: {self.unfinished_share:.0%} of the decisions "
+                "are in ones that didn't finish. Play longer for a fair one."
+            )
+
+    def _favors_short_episodes(self) -> bool:
+        if not self.length.count or self.unfinished_share <= _UNFINISHED:
+            return False
+        age = self.unfinished_share * self.steps / max(self.live_agents, 1)
+        return self.length.low < self.length.high or age > self.length.high - 1
+
+
+def _spread(values: Moments) -> str:
+    if values.interval is None:
+        return f"{values.mean:.4g}"
+    return (
+        "{0.mean:.4g} (95% interval {1:.4g} to {2:.4g}), standard deviation {0.std:.3g}, "
+        "from {0.low:.4g} to {0.high:.4g}"
+    ).format(values, *values.interval)

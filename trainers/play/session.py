@@ -1,0 +1,105 @@
+"""The loop of `play`: a collector with no learner."""
+
+from __future__ import annotations
+
+import logging
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from bridge.collector import Collector, Harvest
+from bridge.experience.intake import Intake, QueueLimits
+from bridge.players import Players
+from trainers.play.cast import Cast
+from trainers.play.relay import Gate
+from trainers.play.scores import Score
+
+if TYPE_CHECKING:
+    from bridge.experience.recorder import Recorder
+
+logger = logging.getLogger(__name__)
+
+_TURN = 0.05  # seconds between looks at the limits, while the game is quiet
+_PROGRESS_EVERY = 10.0  # seconds
+_RECORDED = Intake(horizon=32)  # rows reach the recorder when their segment ends
+
+
+class Session:
+    """`scores` stays true however playing ends. `finish` hands the recorder the last rows."""
+
+    def __init__(
+        self,
+        players: Players,
+        cast: Cast,
+        limits: QueueLimits | None = None,
+        recorder: Recorder | None = None,
+    ) -> None:
+        self.scores: defaultdict[str, Score] = defaultdict(Score)
+        self._gate = Gate(players)
+        self._collector = Collector(self._gate, limits)
+        self._cast, self._recorder = cast, recorder
+        self._waiting_for: str | None = None
+        self._began: float | None = None
+        self._seconds = self._shown = 0.0
+
+    @property
+    def steps(self) -> int:
+        return sum(score.steps for score in self.scores.values())
+
+    @property
+    def episodes(self) -> int:
+        return sum(score.episodes for score in self.scores.values())
+
+    def play(
+        self,
+        steps: float = math.inf,
+        episodes: float = math.inf,
+        stop: Callable[[], bool] = lambda: False,
+    ) -> None:
+        """Until the exchange in which either total is reached, or until `stop` says so."""
+        while self.steps < steps and self.episodes < episodes and not stop():
+            self._gate.decisions, self._gate.dones = steps - self.steps, episodes - self.episodes
+            harvest = self._collector.collect(timeout=_TURN)
+            self._take(harvest)
+            for spec, team in harvest.arrivals:
+                policy = self._cast.policy(spec, team)
+                self._collector.assign(spec, team, policy, _RECORDED if self._recorder else None)
+            if harvest.arrivals:  # the gate has counted their exchange, so it is served alone
+                self._gate.decisions = 0
+                self._began = self._began or time.monotonic()
+                self._take(self._collector.collect(timeout=0))
+            self._show_progress(harvest.waiting_for)
+
+    def finish(self) -> None:
+        self._take(self._collector.finish())
+
+    def to_dict(self) -> dict[str, Any]:
+        behaviors = {name: score.to_dict() for name, score in self.scores.items()}
+        return {"seconds": self._seconds, "behaviors": behaviors}
+
+    def lines(self) -> Iterator[str]:
+        for name, score in self.scores.items():
+            yield from score.lines(name)
+        if not self.scores:
+            yield "No agent asked for a decision."
+
+    def _take(self, harvest: Harvest) -> None:
+        for name, tally in harvest.tallies.items():
+            self.scores[name].add(tally)
+        if self._recorder:
+            for experience in harvest.experience.values():
+                self._recorder.write(experience)
+        self._seconds = time.monotonic() - self._began if self._began else 0.0
+
+    def _show_progress(self, waiting_for: str | None) -> None:
+        if waiting_for and waiting_for != self._waiting_for:
+            logger.info("Waiting for %s.", waiting_for.rstrip("."))
+        self._waiting_for = waiting_for
+        if not waiting_for and self._seconds - self._shown >= _PROGRESS_EVERY:
+            self._shown = self._seconds
+            for name, score in self.scores.items():
+                reward = f", mean reward {score.reward.mean:.4g}" * bool(score.reward.count)
+                counts = f"{score.steps:,} decisions, {score.episodes:,} episodes"
+                logger.info("%r: %s%s.", name, counts, reward)

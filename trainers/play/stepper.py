@@ -1,0 +1,116 @@
+"""Single-stepping: the game stands still while one agent's decision is on the screen."""
+
+from __future__ import annotations
+
+import math
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+
+import numpy as np
+
+from bridge.players import AgentList, Break, Players, Report
+from bridge.specs import SensorSpec
+from bridge.steps import Actions, Array
+from bridge.text import printable
+from trainers.play.relay import Relay
+from trainers.play.simple import branch_slices
+
+_PROMPT = "Enter: next, a number: that many, a: another agent, c: continue, q: quit > "
+_PATIENCE = 1000  # exchanges without the agent, after which another is followed
+
+
+class Stepper(Relay):
+    """Follows `agent`; with None, the first to ask. Raises KeyboardInterrupt to quit."""
+
+    def __init__(self, players: Players, agent: int | None = None) -> None:
+        super().__init__(players)
+        self._agent = agent
+        self._player: int | None = None
+        self._report: Report | None = None
+        self._to_skip: float = 0
+        self._absent = 0
+
+    def poll(self, timeout: float) -> Sequence[Report | Break]:
+        events = super().poll(timeout)
+        for event in events:
+            if isinstance(event, Report) and self._player in (None, event.player):
+                self._player, self._report = event.player, event
+        return events
+
+    def reply(self, player: int, actions: Sequence[Actions | None]) -> None:
+        if self._report and player == self._player and self._to_skip < math.inf:
+            self._show(self._report, actions)
+        super().reply(player, actions)
+
+    def _show(self, report: Report, actions: Sequence[Actions | None]) -> None:
+        ids = sorted({each for _, _, steps in report.lists for each in steps.agent_id.tolist()})
+        self._absent += 1
+        if ids and (self._agent is None or self._absent > _PATIENCE):
+            if self._agent is not None:
+                print(f"Agent {self._agent} has been away for {_PATIENCE:,} exchanges.")
+            self._agent = ids[0]
+        if self._agent not in ids:
+            return
+        self._absent = 0
+        for entries, answer in zip(report.lists, actions, strict=True):
+            for row in np.flatnonzero(entries.steps.agent_id == self._agent).tolist():
+                print(
+                    "\n".join(printable(line, keep="\n") for line in _entry(entries, row, answer))
+                )
+        self._to_skip -= 1
+        while self._to_skip <= 0:
+            command = _ask()
+            if command == "q":
+                raise KeyboardInterrupt
+            if command == "a":
+                self._agent = ids[(ids.index(self._agent) + 1) % len(ids)]
+            number = int(command) if command.isdecimal() and len(command) < 10 else 0
+            self._to_skip = {"": 1, "a": 1, "c": math.inf}.get(command, number)
+
+
+def _ask() -> str:
+    """A line from the user. Meanwhile, a single Ctrl-C or SIGTERM quits."""
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                before = signal.signal(number, signal.default_int_handler)
+                stack.callback(signal.signal, number, before)
+        try:
+            return input(_PROMPT).strip().lower()
+        except EOFError:
+            return "q"
+
+
+def _entry(entries: AgentList, row: int, answer: Actions | None) -> Iterator[str]:
+    spec, team, steps = entries
+    yield f"\n{printable(spec.name)}, team {team}, agent {steps.agent_id[row]}"
+    group = f", and {steps.group_reward[row]:g} for group {steps.group_id[row]}"
+    yield f"  reward since its last report: {steps.reward[row]:g}" + group * bool(
+        steps.group_id[row]
+    )
+    for sensor, rows in zip(spec.sensors, steps.observations, strict=True):
+        yield _observation(sensor, rows[row])
+    if steps.done[row] or answer is None:
+        yield f"  the episode ends: {'interrupted' if steps.interrupted[row] else 'terminal'}"
+        return
+    action = answer[np.count_nonzero(~steps.done[:row], keepdims=True)]
+    if spec.continuous_size and action.continuous is not None:
+        yield _labeled("continuous action", action.continuous[0])
+    for index, branch in enumerate(branch_slices(spec) if action.discrete is not None else ()):
+        assert action.discrete is not None
+        allowed = np.flatnonzero(steps.action_mask[row, branch]).tolist()
+        yield f"  branch {index}: takes {action.discrete[0, index]} of {allowed}"
+
+
+def _observation(sensor: SensorSpec, values: Array) -> str:
+    label = f"{printable(sensor.name)} {list(sensor.shape)}"
+    if sensor.is_image:
+        return f"  {label}: from {values.min():g} to {values.max():g}, mean {values.mean():.3g}"
+    return _labeled(label, values[values.any(axis=1)] if sensor.variable_length else values)
+
+
+def _labeled(label: str, values: Array) -> str:
+    prefix = f"  {label}: "
+    return prefix + np.array2string(values, 100, 3, suppress_small=True, prefix=prefix)
