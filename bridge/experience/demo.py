@@ -28,6 +28,7 @@ from bridge.wire.behaviors import BehaviorDecoder
 _META_BYTES = 33  # a length, then the metadata, padded
 _MAX_RECORD_BYTES = 1 << 28  # a longer length is damage, not a reason to read that much
 _MAX_CHUNK_RECORDS = 1024  # a parsed record is far larger than its row
+_LFS_POINTER = b"version https://git-lfs"
 _DAMAGE = (DecodeError, ProtocolError, ValueError)
 
 
@@ -41,7 +42,6 @@ class Layout(Enum):
 
 class _Record(NamedTuple):
     start: int
-
     pair: pb.AgentInfoActionPair
 
 
@@ -94,7 +94,9 @@ class Demo:
             raise InputError(f"{self.path} {error}, before any whole episode.") from error
 
     def _read_header(self, file: BinaryIO) -> None:
-        offset = 0
+        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise InputError(f"{self.path} is only a Git LFS pointer. Fetch it: git lfs pull.")
+        offset = file.seek(0)
         try:
             self.meta = pb.DemonstrationMeta.FromString(_read_delimited(file, _META_BYTES - 1))
             if self.meta.api_version > 1:
@@ -116,6 +118,10 @@ class Demo:
             self.spec = self._decoder.spec
             acted = decode_actions([first.action_info], self.spec)
         except _DAMAGE as error:
+            if not offset:
+                raise InputError(
+                    f"{self.path} is no .demo file, or is damaged at byte 0."
+                ) from error
             raise _DamageError(offset, error) from error
         self._chunk = min(chunk_rows(self.spec), _MAX_CHUNK_RECORDS)
         # Only the file's end tells the two old layouts apart for certain.

@@ -9,7 +9,7 @@ from bridge.errors import InputError
 from bridge.experience import demo
 from bridge.experience.dataset import open_dataset
 from bridge.experience.table import Ending, Experience
-from tests.offline.data import check_segments, demo_file, demo_records, floats
+from tests.offline.data import check_segments, demo_file, demo_records, floats, unique_rows
 
 LAYOUTS = ["current", "early", "earliest"]
 
@@ -119,6 +119,8 @@ def test_a_record_that_parses_but_does_not_decode_is_damage(tmp_path):
     "content, message",
     [
         (b"", "damaged at byte 0"),
+        (b"behaviors:\n  Ball:\n", "is no .demo file"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (demo_file([])[0], "holds no steps"),
         (demo_file(demo_records([2], "current"), version=2)[0], "format 2.*Upgrade"),
         (demo_file([])[0][:33] + b"\xff" * 40, "at byte 33 .*too large"),
@@ -156,7 +158,7 @@ def test_unitys_own_demos_read(unity_samples, file, layout, figures, shapes, act
     found = dataset.describe()
     steps, episodes, mean_reward = figures
     assert (found["steps"], sum(found["episodes"].values())) == (steps, episodes)
-    earned = table.reward.sum()
+    earned = unique_rows([table])["reward"].sum()  # a row at a chunk's edge comes twice
     assert earned / episodes == pytest.approx(mean_reward, rel=1e-4)
     assert (found["demos"][0]["layout"], found["observation_shapes"]) == (layout, shapes)
     assert (found["continuous_size"], found["discrete_branches"]) == actions

@@ -39,9 +39,7 @@ class ShuffleBuffer:
         self._gain, self._discount = np.zeros((2, capacity))
         self._reach, self._next, self._previous, self._serial = np.zeros((4, capacity), np.int64)
         self._is_start = np.zeros(capacity, bool)
-        self._starts = np.zeros(
-            capacity, np.int64
-        )  # a ring of its own: the slots that begin windows
+        self._starts = np.zeros(capacity, np.int64)  # a ring of the slots that begin windows
         self._starts_dropped = self._starts_added = 0
         self._rows_added = self._transitions_added = 0
         self._tails: dict[int, int] = {}  # the slots of open tails, by serial

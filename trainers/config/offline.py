@@ -11,7 +11,7 @@ class MARWILSettings(Settings):
     learning_rate: NonNegative = 1e-3
     learning_rate_schedule: Schedule = "linear"
     beta: NonNegative = 1.0  # how much more an action that turned out well counts
-    max_weight: float = Field(20.0, ge=1)  # the most that one sample counts
+    max_weight: float = Field(100.0, ge=1)  # the most that one sample counts
     action_std: float = Field(0.1, gt=0, le=1)  # of continuous actions, which span -1 to 1
 
 

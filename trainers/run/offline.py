@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from bridge.collector import Arrival, Harvest
 from bridge.errors import InputError
-from bridge.experience.dataset import open_dataset
+from bridge.experience.dataset import Dataset, open_dataset
 from bridge.experience.intake import Intake
 from bridge.experience.table import Experience
 from bridge.experience.tally import Tally
@@ -37,15 +38,16 @@ class OfflineSource:
     def __init__(self, config: RunConfig) -> None:
         if config.checkpoint_settings.inference or config.data_settings.record:
             raise InputError("--inference and --record need a game, and --data replaces it.")
-        self._dataset = open_dataset(Path(each).expanduser() for each in config.data_settings.data)
+        dataset = open_dataset(Path(each).expanduser() for each in config.data_settings.data)
+        self._dataset = _under_the_configs_name(dataset, config)
         specs = self._dataset.specs
         listed = [name for name in specs if name in config.behaviors or config.default_settings]
-        if not listed and config.behaviors:
+        if not listed:
             raise InputError(
                 f"The data has {_quoted(specs)}, but the config has {_quoted(config.behaviors)}. "
                 "Name the behavior as the data does, or use `default_settings`."
             )
-        for name in listed or specs:
+        for name in listed:
             settings = config.for_behavior(name)
             if not settings.trainer.offline and ":" not in settings.trainer_type:
                 raise InputError(
@@ -54,6 +56,8 @@ class OfflineSource:
                 )
         if unlisted := [name for name in specs if name not in listed]:
             logger.warning("The config doesn't list %s, whose data is left out.", _quoted(unlisted))
+        if config.env_settings.env_path:
+            logger.warning("--data replaces the game, so --env is ignored.")
         self._arrivals = [Arrival(specs[name], 0) for name in listed]
         self._feeds: dict[str, _Feed] = {}
 
@@ -98,6 +102,18 @@ class _Feed:
             self._left = self._table.transitions
         given, self._left = np.split(self._left, [most])
         return self._table.take(np.arange(given[0], given[-1] + 2))
+
+
+def _under_the_configs_name(dataset: Dataset, config: RunConfig) -> Dataset:
+    """A behavior may have been renamed since it was recorded. With one on each side, it is clear
+    which is meant, and the new name lets a run in the game start from this one."""
+    if config.default_settings or len(config.behaviors) != 1 or len(dataset.specs) != 1:
+        return dataset
+    [name], [spec] = config.behaviors, dataset.specs.values()
+    if name == spec.name:
+        return dataset
+    logger.warning("The data is of %r. It trains %r, the config's only behavior.", spec.name, name)
+    return dataset.fitting(replace(spec, name=name))
 
 
 def _quoted(names: Mapping[str, object] | list[str]) -> str:
