@@ -8,18 +8,23 @@ import numpy as np
 
 from bridge.adapters.base_env import ActionTuple, BaseEnv
 from bridge.adapters.conversions import from_stock_spec, from_stock_steps
+from bridge.adapters.unity_environment import UnityEnvironment
 from bridge.errors import InputError, ProtocolError
 from bridge.players import AgentList, Aggregation, Break, Report, Sampler, Stat
 from bridge.specs import BehaviorSpec
 from bridge.steps import Actions
+from bridge.wire.behaviors import split_key
 from bridge.wire.channels import EnvironmentParametersChannel, StatsSideChannel, parameter_frames
+
+ID_STRIDE = 1 << 24  # between the ids of behaviors that each number their own agents
 
 
 class BaseEnvPlayers:
     """Implements `Players`, with `env` as player 0. The environment plays during `poll`.
 
     A `BaseEnv` has no word for parameters or stats: pass the channels that it was made with.
-    As in Unity, an agent's id must be its own among all behaviors.
+    With `shared_ids`, an id names one agent among all behaviors, so one that turns up under
+    another has switched. That is the default for a `UnityEnvironment` alone.
     """
 
     def __init__(
@@ -28,9 +33,12 @@ class BaseEnvPlayers:
         *,
         parameters: EnvironmentParametersChannel | None = None,
         stats: StatsSideChannel | None = None,
+        shared_ids: bool | None = None,
     ) -> None:
         self._env, self._parameters, self._stats = env, parameters, stats
+        self._shared_ids = isinstance(env, UnityEnvironment) if shared_ids is None else shared_ids
         self._specs: dict[str, BehaviorSpec] = {}
+        self._numbers: dict[str, int] = {}  # of the behaviors, in order of appearance
         self._asking: list[str] | None = None  # the behaviors of a report that awaits its reply
         self._started = self._reset_due = self._closed = False
 
@@ -53,8 +61,8 @@ class BaseEnvPlayers:
         ids = np.concatenate([steps.agent_id[~steps.done] for *_, steps in lists.values()])
         if len(set(ids.tolist())) < len(ids):
             raise ProtocolError(
-                f"Two deciding agents of {list(lists)} have the same id. Number the agents "
-                "across all behaviors, since an id that moves to another is seen as switching."
+                f"Two deciding agents of {list(lists)} have the same id. Give each its own, or if "
+                "every behavior numbers its own agents, pass shared_ids=False."
             )
         self._asking = list(lists)
         return [*events, Report(0, list(lists.values()))]
@@ -95,11 +103,14 @@ class BaseEnvPlayers:
         if not len(decisions) + len(terminals):
             return None
         stock_spec = self._env.behavior_specs[key]
-        name, _, team = key.partition("?team=")
+        name, team = split_key(key)
         try:
             if name not in self._specs:
                 self._specs[name] = from_stock_spec(name, stock_spec)
             steps = from_stock_steps(stock_spec, decisions, terminals)
-            return AgentList(self._specs[name], int(team or 0), steps)
         except (IndexError, ValueError) as error:
             raise ProtocolError(f"The steps of {key!r} don't fit its spec: {error}") from error
+        if not self._shared_ids:
+            number = self._numbers.setdefault(key, len(self._numbers))
+            steps.agent_id = (steps.agent_id + np.int64(number * ID_STRIDE)).astype(np.int32)
+        return AgentList(self._specs[name], team, steps)

@@ -22,6 +22,10 @@ class UnityCommunicationException(UnityException):
     """The game sent something that the protocol doesn't allow."""
 
 
+# Stock tells these two apart from other faults in a message, and we don't.
+UnityObservationException = UnitySideChannelException = UnityCommunicationException
+
+
 class UnityCommunicatorStoppedException(UnityException):
     """The game quit, or the editor left Play mode."""
 

@@ -13,7 +13,7 @@ class Seats:
 
     An episode takes a seat with its first decision. Its rewards and its ending wait there until
     `collect` takes them. With `refill` a seat then serves its agent's next episode, or a newcomer;
-    without, it stays empty until `clear`.
+    without, it stays empty until `clear`. An episode that begins without a seat never gets one.
     """
 
     def __init__(self, spec: BehaviorSpec, count: int, *, refill: bool) -> None:
@@ -32,6 +32,7 @@ class Seats:
         self.turned_away = False  # whether an agent has found no seat
         self._agent_id = np.zeros(count, np.int64)
         self._seat_of: dict[int, int] = {}
+        self._standing: set[int] = set()  # agents in the midst of an episode without a seat
         self._used = np.zeros(count, bool)
         self._rewards = np.zeros((2, count))  # the agent's own, and its group's
         self._terminated = np.zeros(count, bool)
@@ -58,6 +59,7 @@ class Seats:
             if seat is not None and self.playing[seat] and seat not in began:
                 self._rewards[:, seat] += steps.reward[entry], steps.group_reward[entry]
             if steps.done[entry]:
+                self._standing.discard(ids[entry])
                 if seat in began:  # over before anybody could act in it
                     self.playing[seat], self.decision[seat] = False, -1
                 elif seat is not None and self.playing[seat]:
@@ -65,7 +67,8 @@ class Seats:
                     self._end(seat, observation, steps.interrupted[entry])
                 continue
             if seat is None or not self.playing[seat]:
-                if (seat := self._begin(ids[entry])) is None:
+                if ids[entry] in self._standing or (seat := self._begin(ids[entry])) is None:
+                    self._standing.add(ids[entry])
                     continue
                 began.add(seat)
             for ours, theirs in zip(self.observations, steps.observations, strict=True):
@@ -75,6 +78,7 @@ class Seats:
 
     def release(self, agent_ids: Array) -> None:
         """Truncates the episodes of agents that have gone on under another behavior."""
+        self._standing.difference_update(agent_ids.tolist())
         gone = self.playing & ~self.deciding & np.isin(self._agent_id, agent_ids)
         for seat in np.flatnonzero(gone).tolist():
             self._end(seat, [sensor[seat] for sensor in self.observations], interrupted=True)

@@ -6,11 +6,12 @@ from mlagents_envs import base_env as stock
 
 from bridge.adapters.base_env_players import BaseEnvPlayers
 from bridge.adapters.unity_environment import UnityEnvironment
+from bridge.collector import Collector
 from bridge.errors import InputError, ProtocolError
 from bridge.players import Aggregation, Break, Sampler, Stat
 from bridge.sim.local import LocalPlayers
 from bridge.specs import BehaviorSpec, SensorSpec
-from bridge.steps import Actions
+from bridge.steps import Actions, Policy
 from bridge.wire.channels import (
     EnvironmentParametersChannel,
     StatsSideChannel,
@@ -84,10 +85,37 @@ def test_steps_that_belie_their_spec_are_refused():
         BaseEnvPlayers(Picture((2, 2, 1), shape=(8, 8, 3))).poll(0)
 
 
-def test_an_id_in_two_behaviors_is_refused(monkeypatch):
+def test_a_unity_id_in_two_behaviors_is_refused(monkeypatch):
     use_scene(monkeypatch, Script([ask(0, 1), ask(0, 1, spec=SWIM)]))
     with pytest.raises(ProtocolError, match="same id"):
         BaseEnvPlayers(UnityEnvironment("scene")).poll(0)
+
+
+@pytest.mark.parametrize("together", [True, False], ids=["together", "in turns"])
+def test_behaviors_may_each_number_their_agents_from_zero(together):
+    class TwoGames(Picture):
+        tick = 0
+        behavior_specs = property(lambda self: {"Even": self.spec, "Odd": self.spec})
+
+        def step(self):
+            self.tick += 1
+
+        def get_steps(self, behavior_name):
+            decisions, nobody = super().get_steps(behavior_name)
+            if together or behavior_name == ("Even", "Odd")[self.tick % 2]:
+                return decisions, nobody
+            return stock.DecisionSteps.empty(self.spec), nobody
+
+    class Wait(Policy):
+        def act(self, steps):
+            return Actions(discrete=np.zeros((len(steps), 1), np.int32))
+
+    collector = Collector(BaseEnvPlayers(TwoGames(())), policy_for=lambda spec: Wait())
+    for _ in range(10):
+        collector.collect(timeout=0)
+    experience = collector.finish().experience
+    lengths = {name: [len(each.reward) for each in rows] for name, rows in experience.items()}
+    assert lengths == {name: [10 if together else 5] for name in ("Even", "Odd")}
 
 
 def test_parameters_and_stats_go_through_the_channels_given():

@@ -92,6 +92,21 @@ def test_an_ending_between_decisions_is_followed_by_the_games_own_restart(monkey
     assert env.reset()[0] == 1  # in mid-episode it takes a real reset
 
 
+def test_an_episode_is_never_taken_up_in_its_middle(monkeypatch):
+    script = Script(
+        [ask(0, 10), ask(1, 20)],
+        [end(0, 11)],
+        [ask(1, 21)],  # it has stood idle since its episode began
+        [end(1, 22), ask(1, 30)],
+    )
+    use_scene(monkeypatch, script)
+    env = GymEnv("scene")
+    assert env.reset()[0] == 10
+    assert env.step([0])[2]
+    assert env.reset()[0] == 30
+    assert not env._seats._standing
+
+
 def test_an_agent_that_switches_behavior_is_truncated(monkeypatch):
     use_scene(monkeypatch, Script([ask(0, 1)], [ask(0, 2, 1)], [ask(0, 3, spec=SWIM)]))
     env = GymEnv("scene", behavior="Walk", timeout_wait=0.05)

@@ -1,3 +1,4 @@
+import inspect
 import socket
 import subprocess
 import sys
@@ -64,6 +65,23 @@ def test_images_are_floats_and_masks_say_what_is_forbidden(monkeypatch):
     assert sensor.dimension_property == (DimensionProperty.NONE, 2, 2)
 
 
+def test_the_constructor_has_stocks_parameters_in_stocks_order():
+    parameters = inspect.signature(UnityEnvironment).parameters.values()
+    assert [(each.name, each.default) for each in parameters] == [
+        ("file_name", None),
+        ("worker_id", 0),
+        ("base_port", None),
+        ("seed", 0),
+        ("no_graphics", False),
+        ("no_graphics_monitor", False),
+        ("timeout_wait", 60),
+        ("additional_args", None),
+        ("side_channels", None),
+        ("log_folder", None),
+        ("num_areas", 1),
+    ]
+
+
 def test_mistakes_raise_stocks_exceptions(monkeypatch):
     use_scene(monkeypatch, Script([ask(0, 1)]))
     env = UnityEnvironment("scene")
@@ -89,6 +107,16 @@ def test_failures_to_connect_raise_stocks_exceptions(tmp_path):
             UnityEnvironment(base_port=port)
         with pytest.raises(exceptions.UnityTimeOutException):
             env.reset()
+
+
+def test_a_wait_for_the_editor_says_so_once(caplog):
+    port = free_port()
+    with (
+        UnityEnvironment(base_port=port, timeout_wait=2.5) as env,
+        pytest.raises(exceptions.UnityTimeOutException),
+    ):
+        env.reset()
+    assert caplog.messages == [f"Waiting for Play in the Unity editor (port {port})."]
 
 
 def test_stop_raises_and_the_next_play_is_served(unity_builds):
