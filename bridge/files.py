@@ -1,7 +1,9 @@
 """Files that are whole or absent whenever the process dies, and stay where they belong."""
 
+import errno
 import os
 import re
+import time
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +14,7 @@ from bridge.errors import PlaybridgeError
 
 PARTIAL = ".partial"  # the suffix of a file that is still being written
 
+_PAUSES = 0.01, 0.05, 0.25, 1.0, 2.0  # seconds
 _FORBIDDEN = re.compile(r'[\x00-\x1f\x7f-\x9f\ud800-\udfff<>:"/\\|?*%]|^[. ]|[. ]\Z')
 _RESERVED = re.compile(  # Windows' devices, and what else lives in a run's folder
     r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?|run_logs|.*\.(json|yaml|onnx)", re.IGNORECASE
@@ -28,15 +31,27 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        _replace(partial, path)
     except OSError as error:
+        cure = " Free some space." if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
         raise PlaybridgeError(
             f"Can't write {path}: {error.strerror or error}. Any earlier version of it is intact."
+            + cure
         ) from error
     finally:
         with suppress(OSError):
             partial.unlink(missing_ok=True)
     _sync_folder(path.parent)
+
+
+def _replace(source: Path, target: Path) -> None:
+    """Windows refuses while Unity, an editor or a virus scanner has either file open."""
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(pause)
+    source.replace(target)
 
 
 def _sync_folder(folder: Path) -> None:

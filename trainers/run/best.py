@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import logging
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
+from bridge.errors import InputError
 from trainers.config import EarlyStopSettings
 from trainers.run.callbacks import Callback
+from trainers.run.checkpoints import Checkpoint
 from trainers.run.metrics import GROUP_REWARD, Summary
 
 if TYPE_CHECKING:
@@ -21,6 +24,7 @@ logger = logging.getLogger(__name__)
 class _Record:
     score: float
     step: int
+    lessons: dict[str, int]  # in which it was set
     level: float  # the last score that counted as a gain
     flat_periods: int = 0
 
@@ -31,28 +35,35 @@ class BestModel(Callback):
 
     def __init__(self) -> None:
         self._records: dict[str, _Record] = {}
-        self._lessons: object = None
+        self._lessons: dict[str, dict[str, int]] = {}  # as each behavior's period began
 
     def on_start(self, run: Run) -> None:
-        self._lessons = dict(run.notes.get("lessons", {}))
+        """The best checkpoint has the last word, as after a crash it is newer than the latest."""
+        for name, behavior in run.behaviors.items():
+            known = self._records.pop(name, None)
+            with suppress(InputError, KeyError):
+                best = _Record(**Checkpoint.read(run.folder.best(name)).parts[type(self).__name__])
+                self._records[name] = known if known and known.step == best.step else best
+                behavior.notes["best"] = {"score": best.score, "step": best.step}
+
+    def on_team(self, run: Run, behavior: Behavior, team: int) -> None:
+        self._lessons.setdefault(behavior.name, _lessons(run))
 
     def on_summary(self, run: Run, behavior: Behavior, summary: Summary) -> None:
-        if (lessons := run.notes.get("lessons", {})) != self._lessons:
-            self._lessons, self._records = dict(lessons), {}
-            return  # this period's rewards are partly from the lesson before
-        if (
-            summary.mean_reward is None
-            or not summary.full
-            or not behavior.learning
-            or run.inference
-        ):
+        name, lessons = behavior.name, _lessons(run)
+        began_in, self._lessons[name] = self._lessons.get(name), lessons
+        judged = summary.full and lessons == began_in and behavior.learning and not run.inference
+        if summary.mean_reward is None or not judged:
             return
-        reward = summary.mean_reward + summary.series[GROUP_REWARD].value
+        group = summary.series.get(GROUP_REWARD)
+        reward = summary.mean_reward + (group.value if group else 0.0)
         score = behavior.notes.get("elo", reward)
         stop = behavior.settings.early_stop or EarlyStopSettings()
-        record = self._records.get(behavior.name)
-        if record is None or score > record.level + stop.min_delta:
-            record = self._records[behavior.name] = _Record(score, summary.step, score)
+        record = self._records.get(name)
+        if record is None or record.lessons != lessons:
+            record = self._records[name] = _Record(score, summary.step, lessons, score)
+        elif score > record.level + stop.min_delta:
+            record.level, record.flat_periods = score, 0
         else:
             record.flat_periods += 1
         if score >= record.score:
@@ -60,13 +71,13 @@ class BestModel(Callback):
             behavior.notes["best"] = {"score": score, "step": summary.step}
             run.save_best(behavior)
 
-        if any(not lesson["last"] for lesson in lessons.values()):
+        if any(not lesson["last"] for lesson in run.notes.get("lessons", {}).values()):
             return
         if stop.target_reward is not None and reward >= stop.target_reward:
-            logger.info("%s has reached its target reward, %g.", behavior.name, stop.target_reward)
+            logger.info("%s has reached its target reward, %g.", name, stop.target_reward)
             run.finish(behavior, "target_reward")
         elif stop.patience is not None and record.flat_periods >= stop.patience:
-            logger.info("%s has gained nothing in %d summaries.", behavior.name, stop.patience)
+            logger.info("%s has gained nothing in %d summaries.", name, stop.patience)
             run.finish(behavior, "plateau")
 
     def state(self, behavior: Behavior) -> Any:
@@ -74,5 +85,8 @@ class BestModel(Callback):
         return record and asdict(record)
 
     def restore(self, behavior: Behavior, state: Any) -> None:
-        record = self._records[behavior.name] = _Record(**state)
-        behavior.notes["best"] = {"score": record.score, "step": record.step}
+        self._records[behavior.name] = _Record(**state)
+
+
+def _lessons(run: Run) -> dict[str, int]:
+    return {name: lesson["number"] for name, lesson in run.notes.get("lessons", {}).items()}

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import io
 import logging
+import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -23,6 +25,7 @@ from trainers.networks.optimizer import Adam
 logger = logging.getLogger(__name__)
 
 FORMAT = 1
+_LEAVES = type(None), bool, int, float, str
 
 
 @dataclass
@@ -44,17 +47,23 @@ class Checkpoint:
 
     def to_bytes(self) -> bytes:
         data = {each.name: getattr(self, each.name) for each in fields(self)}
+        data |= {"spec": self.spec.to_dict(), "playbridge_checkpoint": FORMAT}
         buffer = io.BytesIO()
-        torch.save({**data, "spec": self.spec.to_dict(), "playbridge_checkpoint": FORMAT}, buffer)
+        torch.save(_plain(data, self.spec.name), buffer)
         return buffer.getvalue()
 
     @classmethod
     def read(cls, path: Path) -> Checkpoint:
         try:
+            with zipfile.ZipFile(path) as archive:
+                if damaged := archive.testzip():  # torch itself looks at no checksum
+                    raise zipfile.BadZipFile(damaged)
             data = torch.load(path, map_location="cpu", weights_only=True)
         except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
             raise InputError(f"Can't read the checkpoint {path}: {error.strerror}.") from error
         except Exception as error:  # torch has no one exception for a bad file
+            if path.suffix != ".pt":
+                raise InputError(f"{path} isn't a checkpoint, which is a .pt file.") from error
             raise InputError(
                 f"{path} is damaged, or holds more than tensors and plain data. To go back to an "
                 "earlier checkpoint, copy a numbered one over it."
@@ -84,40 +93,76 @@ class Checkpoint:
             )
         actor = Actor(self.spec, network, self.kind)
         weights = {k[len("actor.") :]: v for k, v in self.learner.items() if k.startswith("actor.")}
+        if misfits := _misfits(actor.state_dict(), weights):
+            heading = f"The network of {self.spec.name!r} has changed since this checkpoint:"
+            raise InputError(f"{heading}\n{_listing(misfits, 4)}")
         actor.load_state_dict(weights)
         return actor
 
 
 def load_exactly(learner: Learner, saved: Mapping[str, Any], source: Path) -> None:
     """For resuming, where a network that doesn't fit is an error. Cloning may come or go."""
-    state = learner.state_dict()
+    state = _shaped_like(learner, saved)
     saved = {k: v for k, v in saved.items() if k in state or not k.startswith("cloning.")}
     saved = {k: v for k, v in state.items() if k.startswith("cloning.")} | saved
     if misfits := _misfits(state, saved):
-        lines = [f"{name}: {why}" for name, why in misfits.items()]
-        more = [f"and {len(lines) - 4} more"] * (len(lines) > 4)
         raise InputError(
-            "\n".join([f"The config's network doesn't fit {source}:", *lines[:4], *more])
-            + "\nRestore the run's settings (see its configuration.yaml), or start a new run "
-            "with --initialize-from."
+            f"The config's network doesn't fit {source}:\n{_listing(misfits, 4)}\nRestore the "
+            "run's settings (see its configuration.yaml), or start a new run with "
+            "--initialize-from."
         )
     learner.load_state_dict(saved)
 
 
 def load_what_fits(learner: Learner, saved: Mapping[str, Any], source: Path) -> None:
     """For a new run. Its optimizers start afresh."""
-    state = dict(learner.state_dict())
+    state = _shaped_like(learner, saved)
     modules = learner.named_modules() if isinstance(learner, nn.Module) else ()
     optimizers = tuple(f"{name}." for name, module in modules if isinstance(module, Adam))
     weights = [name for name in state if not name.startswith(optimizers)]
     misfits = _misfits(state, saved)
-    left = [name for name in weights if name in misfits]
+    left = {name: misfits[name] for name in weights if name in misfits}
     if not any(name.startswith("actor.") and name not in misfits for name in weights):
-        raise InputError(f"Nothing in {source} fits this actor. {left[0]}: {misfits[left[0]]}.")
+        raise InputError(f"Nothing in {source} fits this actor:\n{_listing(left, 4)}")
     learner.load_state_dict(state | {name: saved[name] for name in weights if name not in misfits})
     logger.info("Loaded %d of %d tensors from %s.", len(weights) - len(left), len(weights), source)
     if left:
-        logger.warning("These start afresh:\n%s", "\n".join(f"{n}: {misfits[n]}" for n in left))
+        logger.warning("These start afresh:\n%s", _listing(left, len(left)))
+    if lost := [name for name in saved if name.startswith("actor.") and name not in state]:
+        logger.warning(
+            "This actor has no place for %s, so it won't play as that one did. To keep all of it, "
+            "use that run's `network_settings`.",
+            ", ".join(lost),
+        )
+
+
+def _plain(value: Any, place: str) -> Any:
+    """`value` in types that load without running code. Any other would show only at a resume."""
+    if type(value) in _LEAVES or isinstance(value, torch.Tensor):
+        return value
+    if isinstance(value, np.generic):
+        return _plain(value.item(), place)
+    if isinstance(value, Mapping):
+        return {_plain(key, place): _plain(it, f"{place}/{key}") for key, it in value.items()}
+    if isinstance(value, list | tuple):
+        items = [_plain(item, place) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    raise InputError(
+        f"A checkpoint can't hold the {type(value).__name__} at {place}. Use tensors, numbers "
+        "and text, and lists, tuples and dicts of them."
+    )
+
+
+def _shaped_like(learner: Learner, saved: Mapping[str, Any]) -> dict[str, Any]:
+    """The learner's state. One that grows parts, as MADDPG does, first regrows those saved."""
+    if isinstance(learner, nn.Module) and "_extra_state" in saved.keys() & learner.state_dict():
+        learner.set_extra_state(saved["_extra_state"])
+    return dict(learner.state_dict())
+
+
+def _listing(misfits: Mapping[str, str], most: int) -> str:
+    lines = [f"{name}: {why}" for name, why in misfits.items()]
+    return "\n".join(lines[:most] + [f"and {len(lines) - most} more"] * (len(lines) > most))
 
 
 def _misfits(state: Mapping[str, Any], saved: Mapping[str, Any]) -> dict[str, str]:

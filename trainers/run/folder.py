@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import itertools
 import json
-import shutil
+import logging
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from bridge.errors import InputError
-from bridge.files import atomic_write, safe_name
+from bridge.errors import InputError, PlaybridgeError
+from bridge.files import PARTIAL, atomic_write, safe_name
 from trainers.config.sections import CheckpointSettings
 
+logger = logging.getLogger(__name__)
+
 LATEST = "checkpoint.pt"
+_EVENTS = "events.out.tfevents.*"
+_REPORTS = "summary.json", "run_logs/timers.json", "run_logs/training_status.json"
 _DEFAULT_ID = "ppo"
 
 
@@ -34,20 +39,28 @@ class RunFolder:
     def model(self, behavior: str) -> Path:
         return self.path / f"{safe_name(behavior)}.onnx"
 
+    def best(self, behavior: str) -> Path:
+        return _best(self.of(behavior))
+
     def behavior_folders(self) -> list[Path]:
         """Those that a trainer made. Links are not followed."""
         return [
             folder
             for folder in (sorted(self.path.iterdir()) if self.path.is_dir() else ())
             if not folder.is_symlink() and folder.is_dir()
-            if (folder / LATEST).exists() or any(folder.glob("events.out.tfevents.*"))
+            if (folder / LATEST).exists() or any(folder.glob(_EVENTS)) or _numbered(folder)
         ]
+
+    def holds_results(self) -> bool:
+        return bool(self.behavior_folders()) or any(self.path.glob("*.onnx"))
 
     def make(self, behavior: str) -> Path:
         return _make(self.of(behavior))
 
     def write_json(self, name: str, data: Any) -> None:
-        self.write_text(name, json.dumps(data, indent=2, allow_nan=False) + "\n")
+        """NaN and infinity become null, since JSON has neither."""
+        plain = json.loads(json.dumps(data, default=_as_json), parse_constant=lambda _: None)
+        self.write_text(name, json.dumps(plain, indent=2) + "\n")
 
     def write_text(self, name: str, text: str) -> None:
         with atomic_write(self.path / name) as file:
@@ -55,9 +68,18 @@ class RunFolder:
 
     def clear(self) -> None:
         """Removes an earlier run's results, and leaves whatever else the user keeps here."""
-        for folder in self.behavior_folders():
-            shutil.rmtree(folder)
-            folder.with_name(f"{folder.name}.onnx").unlink(missing_ok=True)
+        files = [self.path / name for name in _REPORTS]
+        for home in self.behavior_folders():
+            saved = re.compile(rf"{re.escape(home.name)}-(\d+|best)\.(pt|onnx)|replay\.zip")
+            files += [file for file in home.iterdir() if saved.fullmatch(file.name)]
+            files += [home.with_name(f"{home.name}.onnx"), home / LATEST, *home.glob(_EVENTS)]
+        for file in files:
+            try:
+                file.unlink(missing_ok=True)
+            except OSError as error:
+                raise PlaybridgeError(f"--force can't remove {file}: {error.strerror}.") from error
+            with suppress(OSError):
+                file.parent.rmdir()  # once it is empty
 
 
 @contextmanager
@@ -66,28 +88,18 @@ def claim(settings: CheckpointSettings) -> Iterator[RunFolder]:
 
     The default run id never collides: it becomes `ppo-2`, `ppo-3` and so on.
     """
-    results = Path(settings.results_dir).expanduser()
-    fresh = not (settings.resume or settings.force)
-    numbered = fresh and settings.run_id == _DEFAULT_ID
-    for number in itertools.count(1):
-        run_id = settings.run_id + (f"-{number}" if number > 1 else "")
-        folder = RunFolder(results / run_id, run_id)
-        _check(folder, settings)
-        lock = _lock(folder)
-        taken = fresh and bool(folder.behavior_folders())
-        if lock and not taken:
-            break
-        if lock:
-            lock.release()
-        if not numbered:
-            raise InputError(
-                f"{folder.path} already holds a run. Add --resume to continue it or --force to "
-                "overwrite it, or choose another --run-id."
-                if lock
-                else f"Another trainer is using {folder.path}. Stop it, or choose another --run-id."
-            )
-    assert lock
     try:
+        folder, lock = _take(settings)
+    except (OSError, ValueError) as error:  # such as a name that is too long, or holds a NUL
+        reason = getattr(error, "strerror", None) or error
+        place = Path(settings.results_dir, settings.run_id)
+        raise InputError(f"Can't keep a run in {place}: {reason}.") from error
+    try:
+        for pattern in (f".*{PARTIAL}", f"*/.*{PARTIAL}"):  # from a trainer that died in mid-save
+            for scrap in folder.path.glob(pattern):
+                if scrap.parent == folder.path or not scrap.parent.is_symlink():
+                    with suppress(OSError):
+                        scrap.unlink()
         yield folder
     finally:
         lock.release()
@@ -101,44 +113,117 @@ def earlier_run(settings: CheckpointSettings) -> RunFolder | None:
     for place in places:
         if (folder := RunFolder(place.expanduser())).behavior_folders():
             return folder
-    raise InputError(f"--initialize-from: there is no run in {places[0]}.")
+    raise InputError(
+        f"--initialize-from: there is no run in {places[0]}. It takes a run's id or folder; "
+        "for a single checkpoint, set the behavior's `init_path`."
+    )
+
+
+def initial_checkpoint(
+    settings: CheckpointSettings, behavior: str, init_path: str | None
+) -> Path | None:
+    """Where a new behavior's weights come from. A bare `init_path` is one in the earlier run."""
+    run = earlier_run(settings)
+    given = Path(init_path).expanduser() if init_path else None
+    if run is None or (given and len(given.parts) > 1):
+        return given
+    if not run.of(behavior).is_dir():
+        known = ", ".join(repr(folder.name) for folder in run.behavior_folders())
+        raise InputError(
+            f"--initialize-from: {run.path} has {known}, but not {behavior!r}. "
+            "Give that behavior an `init_path`."
+        )
+    return run.of(behavior) / (given or LATEST)
 
 
 def find_checkpoints(run: str, results_dir: str = "results", best: bool = False) -> list[Path]:
     """The checkpoints that a file, a behavior's folder, or a run's folder or id stands for."""
-    for place in (Path(run).expanduser(), Path(results_dir, run).expanduser()):
+    places = dict.fromkeys([Path(run).expanduser(), Path(results_dir, run).expanduser()])
+    for place in places:
         if place.is_file():
             return [place]
         homes = [place] if (place / LATEST).is_file() else RunFolder(place).behavior_folders()
-        paths = [home / (f"{home.resolve().name}-best.pt" if best else LATEST) for home in homes]
+        paths = [_best(home) if best else home / LATEST for home in homes]
         if found := [path for path in paths if path.is_file()]:
             return found
-    raise InputError(
-        f"There is no {'best ' * best}checkpoint in {run} or {Path(results_dir, run)}."
-    )
+    raise InputError(f"There is no {'best ' * best}checkpoint in {' or '.join(map(str, places))}.")
 
 
-def _check(folder: RunFolder, settings: CheckpointSettings) -> None:
-    if settings.resume and not (folder.logs.is_dir() or folder.behavior_folders()):
+def _take(settings: CheckpointSettings) -> tuple[RunFolder, FileLock]:
+    results = Path(settings.results_dir).expanduser()
+    fresh = not (settings.resume or settings.force)
+    numbered = fresh and settings.run_id == _DEFAULT_ID
+    for number in itertools.count(1):
+        run_id = settings.run_id + (f"-{number}" if number > 1 else "")
+        folder = RunFolder(results / run_id, run_id)
+        if numbered and folder.holds_results():
+            continue
+        if settings.resume:
+            _check_resume(folder)
+        if settings.force:
+            _check_force(folder, settings)
+        lock = FileLock(_make(folder.logs) / "lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            refusal = f"Another trainer is using {folder.path}. Stop it,"
+        else:
+            if not (fresh and folder.holds_results()):
+                break
+            lock.release()
+            refusal = (
+                f"{folder.path} already holds a run. Add --resume to continue it or --force to "
+                "overwrite it,"
+            )
+        if not numbered:
+            raise InputError(f"{refusal} or choose another --run-id.")
+    return folder, lock
+
+
+def _check_resume(folder: RunFolder) -> None:
+    homes = folder.behavior_folders()
+    if not (homes or (folder.logs.is_dir() and not folder.holds_results())):
         raise InputError(f"There is no run to resume in {folder.path}. Check --run-id.")
+    for home in homes:
+        if not (home / LATEST).exists() and (numbered := _numbered(home)):
+            raise InputError(f"{home / LATEST} is missing. Copy {numbered[-1].name} to that name.")
+    if not any((home / LATEST).exists() for home in homes):
+        logger.warning("%s has no checkpoint yet, so the run starts at step 0.", folder.path)
+    if folder.run_id == _DEFAULT_ID and folder.path.with_name(f"{_DEFAULT_ID}-2").is_dir():
+        logger.warning(
+            "This resumes %s, the first of several runs. For a later one, add --run-id %s-N.",
+            folder.path,
+            _DEFAULT_ID,
+        )
+
+
+def _check_force(folder: RunFolder, settings: CheckpointSettings) -> None:
     source = earlier_run(settings)
-    if not settings.force:
-        return
     if source and source.path.resolve() == folder.path.resolve():
-        raise InputError("--force would erase the run that --initialize-from reads.")
+        raise InputError(
+            "--force would erase the run that --initialize-from reads. Choose another --run-id."
+        )
     if not folder.path.resolve().is_relative_to(Path(settings.results_dir).expanduser().resolve()):
         raise InputError(f"--force won't follow the link {folder.path} out of the results folder.")
+    if settings.inference and any((home / LATEST).exists() for home in folder.behavior_folders()):
+        raise InputError(
+            f"--force would erase the run in {folder.path}, and --inference trains no other. "
+            "To watch that run play, use --inference --resume."
+        )
 
 
-def _lock(folder: RunFolder) -> FileLock | None:
-    lock = FileLock(_make(folder.logs) / "lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        return None
-    except OSError as error:
-        raise InputError(f"Can't write in {folder.logs}: {error.strerror}.") from error
-    return lock
+def _best(home: Path) -> Path:
+    return home / f"{home.resolve().name}-best.pt"
+
+
+def _numbered(home: Path) -> list[Path]:
+    """A behavior's numbered checkpoints, oldest first."""
+    steps = {file: file.stem.removeprefix(f"{home.name}-") for file in home.glob("*-*.pt")}
+    return sorted((file for file in steps if steps[file].isdecimal()), key=lambda f: int(steps[f]))
+
+
+def _as_json(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def _make(path: Path) -> Path:

@@ -34,6 +34,8 @@ class Guard:
         self._failures = 0
         self._credit = 0.0  # seconds that copying may take
         self._keep()
+        # Such as an attention mask of -inf, in a user's network.
+        self._constants = {name for name, value in self._state.items() if not _finite([value])}
 
     def accept(self, metrics: Mapping[str, float], seconds: float) -> bool:
         """Whether the updates that gave `metrics`, in so many seconds, stand."""
@@ -44,21 +46,20 @@ class Guard:
             return True
         if self._failures >= _MOST_IN_A_ROW:
             raise PlaybridgeError(
-                f"{self._failures} updates of {self._behavior!r} in a row gave NaN or infinity, and "
-                "were rolled back.\nLower the learning rate, set `normalize: true`, or scale down "
-                "huge rewards and observations. `playbridge doctor` finds those."
+                f"{self._failures} updates of {self._behavior!r} in a row gave NaN or infinity, "
+                "and were rolled back.\nLower the learning rate, set `normalize: true`, or scale "
+                "down huge rewards and observations. `playbridge doctor` finds those."
             )
         return False
 
     def verify(self) -> bool:
         """Checks all of the state, and rolls back unless it is finite."""
-        if self._learner.updates == self._updates:
-            return True
-        began = time.perf_counter()
-        if not _finite(self._learner.state_dict().values()):
+        began, state = time.perf_counter(), self._learner.state_dict()
+        if not _finite(state[name] for name in state.keys() - self._constants):
             self._roll_back()
             return False
-        self._failures = 0
+        if self._learner.updates != self._updates:
+            self._failures = 0
         self._keep()
         self._credit = began - time.perf_counter()
         return True
@@ -75,10 +76,12 @@ class Guard:
         self._learner.updates = self._updates
         self._learner.policy.version += 1
         self._failures += 1
+        self._credit = 0.0  # so that the next good update is kept, and ends the row
         logger.warning("An update of %r gave NaN or infinity, and is rolled back.", self._behavior)
 
 
 @torch.no_grad()
 def _finite(values: Iterable[Any]) -> bool:
     tensors = (each for each in values if isinstance(each, Tensor) and each.is_floating_point())
-    return all(math.isfinite(tensor.sum()) for tensor in tensors)
+    # A sum is the quickest test, but large numbers can overflow it.
+    return all(math.isfinite(each.sum()) or bool(each.isfinite().all()) for each in tensors)

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+
+_ECHO = 1.0  # seconds; a launcher such as `uv run` passes on a Ctrl-C that we got ourselves too
 
 
 @dataclass
@@ -18,11 +21,15 @@ class Interrupts:
 def catch_interrupts() -> Iterator[Interrupts]:
     """The first signal only sets `pending`. A second Ctrl-C breaks into whatever is running."""
     interrupts = Interrupts()
+    first: float | None = None
 
     def note(number: int, _: object) -> None:
-        if interrupts.pending and number == signal.SIGINT:
-            raise KeyboardInterrupt
+        nonlocal first
         interrupts.pending = True
+        if first is None:
+            first = time.monotonic()
+        elif number == signal.SIGINT and time.monotonic() - first > _ECHO:
+            raise KeyboardInterrupt
 
     names = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")  # the last two: a terminal that closes
     numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]

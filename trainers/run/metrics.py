@@ -6,7 +6,7 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -19,8 +19,9 @@ logger = logging.getLogger(__name__)
 
 REWARD = "Environment/Cumulative Reward"
 GROUP_REWARD = "Environment/Group Cumulative Reward"
+_LENGTH = "Environment/Episode Length"
 _ENDINGS = [ending.name.lower() for ending in Ending if ending != Ending.OPEN]
-_MOST_TAGS = 2000
+_MOST_TAGS = 2000  # past it, the game's stats get no more
 _MOST_SAMPLES = 4096
 
 
@@ -98,7 +99,7 @@ class Metrics:
         own = ~np.isin(episodes.team, list(opponents)) if opponents else slice(None)
         self.add(REWARD, episodes.reward[own].tolist(), Aggregation.HISTOGRAM)
         self.add(GROUP_REWARD, episodes.group_reward[own].tolist(), Aggregation.HISTOGRAM)
-        self.add("Environment/Episode Length", (episodes.length[own] - 1).tolist())
+        self.add(_LENGTH, (episodes.length[own] - 1).tolist())
 
     def note(self, values: Mapping[str, float]) -> None:
         for tag, value in values.items():
@@ -106,7 +107,9 @@ class Metrics:
 
     def note_stats(self, stats: Iterable[Stat]) -> None:
         for key, value, aggregation, player in stats:
-            if aggregation != Aggregation.MOST_RECENT or player == 0:
+            if key not in self._period and len(self._period) >= _MOST_TAGS:
+                self._warn_of_crowd(key)
+            elif aggregation != Aggregation.MOST_RECENT or player == 0:
                 self.add(key, [value], aggregation)
 
     def add(
@@ -114,18 +117,16 @@ class Metrics:
     ) -> None:
         for value in filter(math.isfinite, values):
             if tag not in self._period:
-                if len(self._period) >= _MOST_TAGS and tag != REWARD:
-                    self._warn_of_crowd(tag)
-                    return
                 self._period[tag] = Series(aggregation)
             self._period[tag].add(value)
 
     def summarize(self, step: int, full: bool = True) -> Summary:
-        """Ends the period."""
+        """Ends a full period. The episodes of any other stay, for a resumed run to complete."""
         self.add("Agents/Live", [self.live_agents], Aggregation.MOST_RECENT)
-        for name, count in self.episodes.items():
+        for name, count in {**self.episodes, "dropped": self.dropped_episodes}.items():
             self.add(f"Episodes/{name.replace('_', ' ').title()}", [count], Aggregation.MOST_RECENT)
-        summary, self._period = Summary(step, self._period, full), {}
+        summary = Summary(step, self._period, full)
+        self._period = {} if full else self._episode_series()
         if summary.mean_reward is not None and (full or self.mean_reward is None):
             self.mean_reward = summary.mean_reward
         return summary
@@ -143,6 +144,21 @@ class Metrics:
     def restore(self, totals: Mapping[str, Any]) -> None:
         vars(self).update({name: totals[name] for name in self.totals()})
         self.episodes, self.live_agents = Counter(self.episodes), 0
+
+    def open_period(self) -> dict[str, Any]:
+        """This period's episodes. Without them, a resumed run would judge it by its last few."""
+        return {
+            tag: asdict(series) | {"aggregation": int(series.aggregation)}
+            for tag, series in self._episode_series().items()
+        }
+
+    def reopen(self, period: Mapping[str, Any]) -> None:
+        for tag, saved in period.items():
+            self._period[tag] = Series(**saved | {"aggregation": Aggregation(saved["aggregation"])})
+
+    def _episode_series(self) -> dict[str, Series]:
+        tags = REWARD, GROUP_REWARD, _LENGTH
+        return {tag: self._period[tag] for tag in tags if tag in self._period}
 
     def _warn_of_crowd(self, tag: str) -> None:
         if not self._crowded:

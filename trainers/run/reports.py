@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import logging
 import textwrap
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from bridge.collector import Harvest
+from bridge.errors import PlaybridgeError
 from bridge.players import Aggregation
 from trainers.config.document import write_document
 from trainers.run.callbacks import Callback
@@ -17,25 +21,32 @@ if TYPE_CHECKING:
     from trainers.run.behavior import Behavior
     from trainers.run.loop import Run
 
+logger = logging.getLogger(__name__)
+
 SUMMARY_FORMAT = 1
 
 
 class Reports(Callback):
+    """A report that can't be written costs a warning, never the run."""
+
     def __init__(self) -> None:
         self._events: dict[str, EventFile] = {}
         self._seconds: dict[str, dict[str, float]] = {}  # at each behavior's last summary
+        self._begun = False  # a run that never starts overwrites nothing
+        self._warned = False
 
     def on_team(self, run: Run, behavior: Behavior, team: int) -> None:
-        if not self._events:  # not before: a run that never starts overwrites nothing
+        watching = run.inference and run.config.checkpoint_settings.resume
+        if not self._begun and not watching:
             data = run.config.to_data()
             data["env_settings"]["seed"] = run.seed
             data["checkpoint_settings"] |= {"run_id": run.folder.run_id, "force": False}
-            run.folder.write_text("configuration.yaml", write_document(data))
+            with self._trying():
+                run.folder.write_text("configuration.yaml", write_document(data))
+        self._begun = True
         if behavior.name not in self._events:
-            events = EventFile(run.folder.make(behavior.name), behavior.step)
-            settings = write_document(behavior.settings.model_dump(mode="json"))
-            events.write_text(behavior.step, "Hyperparameters", textwrap.indent(settings, "    "))
-            self._events[behavior.name] = events
+            with self._trying():
+                self._events[behavior.name] = _open_events(run, behavior)
 
     def on_harvest(self, run: Run, harvest: Harvest) -> None:
         if any(each.cause == "stop" for each in harvest.breaks):
@@ -51,20 +62,48 @@ class Reports(Callback):
         for part, seconds in spent.items():
             share = seconds / (sum(spent.values()) or 1)
             series[f"Time/{part.title()} Share"] = Series(Aggregation.MOST_RECENT, last=share)
-        self._events[behavior.name].write(summary.step, series)
-        run.folder.write_json("summary.json", summary_of(run))
+        with self._trying():
+            # A failed write may leave half a record, past which TensorBoard reads nothing.
+            events = self._events.pop(behavior.name, None) or _open_events(run, behavior)
+            events.write(summary.step, series)
+            self._events[behavior.name] = events
+        with self._trying():
+            run.folder.write_json("summary.json", summary_of(run))
 
     def on_end(self, run: Run) -> None:
         self._write_status(run)
 
+    def state(self, behavior: Behavior) -> Any:
+        return behavior.metrics.open_period() or None
+
+    def restore(self, behavior: Behavior, state: Any) -> None:
+        behavior.metrics.reopen(state)
+
     def _write_status(self, run: Run) -> None:
         if not run.behaviors:
             return
-        run.folder.write_json("summary.json", summary_of(run))
         timers = {"name": "root", "total": time.monotonic() - run.began}
         children = {part: {"total": seconds} for part, seconds in run.seconds.items()}
-        run.folder.write_json("run_logs/timers.json", {**timers, "children": children})
-        run.folder.write_json("run_logs/training_status.json", _training_status(run))
+        with self._trying():
+            run.folder.write_json("summary.json", summary_of(run))
+            run.folder.write_json("run_logs/timers.json", {**timers, "children": children})
+            run.folder.write_json("run_logs/training_status.json", _training_status(run))
+
+    @contextmanager
+    def _trying(self) -> Iterator[None]:
+        try:
+            yield
+        except PlaybridgeError as error:
+            if not self._warned:
+                self._warned = True
+                logger.warning("%s\nThe run's reports may have gaps.", error)
+
+
+def _open_events(run: Run, behavior: Behavior) -> EventFile:
+    events = EventFile(run.folder.make(behavior.name), behavior.step)
+    settings = write_document(behavior.settings.model_dump(mode="json"))
+    events.write_text(behavior.step, "Hyperparameters", textwrap.indent(settings, "    "))
+    return events
 
 
 def summary_of(run: Run) -> dict[str, Any]:
@@ -80,7 +119,10 @@ def summary_of(run: Run) -> dict[str, Any]:
 
 def _training_status(run: Run) -> dict[str, Any]:
     lessons = run.notes.get("lessons", {})
-    status: dict[str, Any] = {name: {"lesson_num": it["number"]} for name, it in lessons.items()}
+    status: dict[str, Any] = {
+        name: {"lesson_num": lessons[name]["number"] if name in lessons else 0}
+        for name in run.config.environment_parameters
+    }
     for name, behavior in run.behaviors.items():
         entry = status.setdefault(name, {})
         entry["checkpoints"] = behavior.history

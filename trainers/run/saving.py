@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import logging
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from bridge.errors import PlaybridgeError
 from bridge.files import atomic_write
 from trainers.export.onnx import export_onnx
 from trainers.learner import KeepsFiles
@@ -17,70 +19,82 @@ logger = logging.getLogger(__name__)
 
 
 class Saver:
+    """A checkpoint that can't be written ends the run. A model can be made again, so it doesn't."""
+
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
-        self._unexportable: set[str] = set()
+        self._warned: set[tuple[str, str]] = set()
 
     def save(self, behavior: Behavior, parts: dict[str, Any], numbered: bool) -> None:
         """The latest goes first, and the oldest last, so a death in between loses nothing."""
-        home = self._folder.make(behavior.name)
+        home, earlier = self._folder.make(behavior.name), behavior.history
         stem = f"{home.name}-{behavior.step}"
         numbered = numbered and behavior.learner is not None and behavior.step > 0
-        expired = self._enter_history(behavior, home / f"{stem}.onnx") if numbered else []
-        data = behavior.checkpoint(parts).to_bytes()
+        checkpoint = behavior.checkpoint(parts)
+        if numbered:
+            checkpoint.history = _history_with(behavior, home / f"{stem}.onnx")
+        data = checkpoint.to_bytes()
         _write(home / LATEST, data)
-        model = self._export(behavior)
-        if behavior.step:
-            _write(self._folder.model(behavior.name), model)
+        models = [self._folder.model(behavior.name)] if behavior.step else []
         if numbered:
             _write(home / f"{stem}.pt", data)
-            _write(home / f"{stem}.onnx", model)
-        for step in expired:
+            behavior.history = checkpoint.history
+            models.append(home / f"{stem}.onnx")
+        self._export(behavior, models)
+        for step in {it["steps"] for it in earlier} - {it["steps"] for it in behavior.history}:
             for suffix in ("pt", "onnx"):
-                (home / f"{home.name}-{int(step)}.{suffix}").unlink(missing_ok=True)
+                with suppress(OSError):  # it is gone already, or open in another program
+                    (home / f"{home.name}-{int(step)}.{suffix}").unlink()
         if isinstance(behavior.learner, KeepsFiles):
             behavior.learner.save_files(home)
 
     def save_best(self, behavior: Behavior, parts: dict[str, Any]) -> None:
-        home = self._folder.make(behavior.name)
-        _write(home / f"{home.name}-best.pt", behavior.checkpoint(parts).to_bytes())
-        _write(home / f"{home.name}-best.onnx", self._export(behavior))
+        self._folder.make(behavior.name)
+        path = self._folder.best(behavior.name)
+        _write(path, behavior.checkpoint(parts).to_bytes())
+        self._export(behavior, [path.with_suffix(".onnx")])
 
-    def _enter_history(self, behavior: Behavior, model: Path) -> list[int]:
-        """Notes a numbered checkpoint in ML-Agents' words. Returns the steps of those to remove."""
-        entry = {
-            "steps": behavior.step,
-            "file_path": str(model),
-            "reward": behavior.metrics.mean_reward,
-            "creation_time": time.time(),
-            "auxillary_file_paths": [str(model.with_suffix(".pt"))],
-        }
-        history = [each for each in behavior.history if each["steps"] != behavior.step] + [entry]
-        keep = behavior.settings.keep_checkpoints
-        expired, behavior.history = (
-            (history[:-keep], history[-keep:]) if keep > 0 else ([], history)
-        )
-        return [each["steps"] for each in expired]
-
-    def _export(self, behavior: Behavior) -> bytes | None:
+    def _export(self, behavior: Behavior, paths: list[Path]) -> None:
         """The first save is at step 0, so a network that can't be exported shows at once."""
         if behavior.learner is None:
-            return None
+            return
         try:
-            return export_onnx(behavior.learner.policy.actor)
+            model = export_onnx(behavior.learner.policy.actor)
         except Exception as error:  # whatever went wrong, the run is worth more than the model
-            if behavior.name not in self._unexportable:
-                self._unexportable.add(behavior.name)
-                logger.warning(
-                    "%r can't be exported to ONNX: %s\nTraining goes on, and `playbridge export` "
-                    "can write the model from a checkpoint later.",
-                    behavior.name,
-                    error,
-                )
-            return None
+            self._warn(behavior, "can't be exported to ONNX", error)
+            return
+        for path in paths:
+            try:
+                _write(path, model)
+            except PlaybridgeError as error:
+                self._warn(behavior, "has a new model that can't be saved", error)
+
+    def _warn(self, behavior: Behavior, trouble: str, error: Exception) -> None:
+        if (behavior.name, trouble) not in self._warned:
+            self._warned.add((behavior.name, trouble))
+            logger.warning(
+                "%r %s: %s\nTraining goes on, and `playbridge export` can write the model from a "
+                "checkpoint later.",
+                behavior.name,
+                trouble,
+                error,
+            )
 
 
-def _write(path: Path, data: bytes | None) -> None:
-    if data is not None:
-        with atomic_write(path) as file:
-            file.write(data)
+def _history_with(behavior: Behavior, model: Path) -> list[dict[str, Any]]:
+    """The numbered checkpoints to keep, this step's among them, in ML-Agents' words."""
+    entry = {
+        "steps": behavior.step,
+        "file_path": str(model),
+        "reward": behavior.metrics.mean_reward,
+        "creation_time": time.time(),
+        "auxillary_file_paths": [str(model.with_suffix(".pt"))],
+    }
+    history = [each for each in behavior.history if each["steps"] != behavior.step] + [entry]
+    keep = behavior.settings.keep_checkpoints
+    return history[-keep:] if keep > 0 else history
+
+
+def _write(path: Path, data: bytes) -> None:
+    with atomic_write(path) as file:
+        file.write(data)
