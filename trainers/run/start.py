@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -55,6 +55,7 @@ def launch(
     live_display: bool = False,
 ) -> Result:
     _check_files(config)
+    _check_cluster(config, players)
     seed = config.env_settings.seed if config.env_settings.seed >= 0 else secrets.randbelow(10_000)
     with ExitStack() as stack:
         interrupts = stack.enter_context(catch_interrupts())
@@ -88,9 +89,29 @@ def _open_source(
         from trainers.run.offline import OfflineSource
 
         return OfflineSource(config)
+    settings, limits = config.player_settings(seed, folder.logs), config.queue_limits()
+    if address := config.ray_settings.address:
+        from trainers.cluster.on_ray import RayWorker, connect
+        from trainers.cluster.source import Cluster
+
+        actors = config.ray_settings.actors
+        stack.enter_context(connect(address, actors))
+        return stack.enter_context(closing(Cluster(RayWorker, actors, settings, limits)))
     if players is None:
-        players = stack.enter_context(PlayerPool(config.player_settings(seed, folder.logs)))
-    return Collector(players, config.queue_limits())
+        players = stack.enter_context(PlayerPool(settings))
+    return Collector(players, limits)
+
+
+def _check_cluster(config: RunConfig, players: Players | None) -> None:
+    if not config.ray_settings.address:
+        return
+    if config.data_settings.data:
+        raise InputError("With --data nothing is played, so leave out --ray-address.")
+    if players is not None or config.env_settings.env_path is None:
+        raise InputError(
+            "--ray-address needs --env: each actor launches its own players, and can't use the "
+            "editor or players of this process."
+        )
 
 
 def _check_files(config: RunConfig) -> None:
@@ -101,7 +122,7 @@ def _check_files(config: RunConfig) -> None:
         if behavior.policy is not None:
             from trainers.play.policies import check_policy
 
-            check_policy(behavior.policy)
+            check_policy(behavior.policy, config.checkpoint_settings.results_dir)
         for section in (*behavior.reward_signals.values(), behavior.behavioral_cloning):
             path = getattr(section, "demo_path", None)
             if path and not Path(path).expanduser().exists():

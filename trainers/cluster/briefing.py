@@ -1,0 +1,97 @@
+"""How the learner wants the games played, and which part of that each actor has yet to hear."""
+
+from __future__ import annotations
+
+import itertools
+import pickle
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from bridge.errors import PolicyError
+from bridge.experience.intake import Intake
+from bridge.players import Sampler
+from bridge.specs import BehaviorSpec
+from bridge.steps import Policy
+from trainers.cluster.messages import Assignment, Orders, Weights, pack_policy
+
+
+@dataclass
+class Heard:
+    """What one actor has been told. A new actor starts from nothing, and so gets everything."""
+
+    lineup: dict[tuple[str, int], Assignment] = field(default_factory=dict)
+    versions: dict[int, int] = field(default_factory=dict)  # by policy
+    parameter_changes: int = 0
+    resets: int = 0
+
+
+class Briefing:
+    def __init__(self) -> None:
+        self.lineup: dict[tuple[str, int], Assignment] = {}
+        self._policies: dict[int, Any] = {}
+        self._weights: dict[int, Weights] = {}  # the latest that any actor has asked for
+        self._keys = itertools.count()
+        self._parameters: dict[str, float | Sampler] = {}
+        self._parameter_changes = self._resets = 0
+
+    @property
+    def era(self) -> int:
+        """Rises whenever the games themselves are changed."""
+        return self._parameter_changes + self._resets
+
+    def assign(self, spec: BehaviorSpec, team: int, policy: Policy, intake: Intake | None) -> None:
+        known = (key for key, each in self._policies.items() if each is policy)
+        key = next(known, next(self._keys))
+        self._policies[key] = policy
+        self.lineup[spec.name, team] = Assignment(spec, key, intake)
+        for unused in self._policies.keys() - {each.policy for each in self.lineup.values()}:
+            del self._policies[unused]
+            self._weights.pop(unused, None)
+
+    def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
+        self._parameters |= parameters
+        self._parameter_changes += 1
+
+    def reset(self) -> None:
+        self._resets += 1
+
+    def news(self, heard: Heard) -> Orders:
+        """Orders that bring an actor up to date, as `heard` then is."""
+        orders = Orders(reset=heard.resets != self._resets and bool(heard.lineup))
+        if heard.lineup != self.lineup:
+            orders.lineup = heard.lineup = dict(self.lineup)
+        if heard.parameter_changes != self._parameter_changes:
+            orders.parameters = self._parameters
+        versions = {key: getattr(each, "version", 0) for key, each in self._policies.items()}
+        for key, version in versions.items():
+            if heard.versions.get(key) == version:
+                continue
+            if key in heard.versions and hasattr(self._policies[key], "weights"):
+                orders.weights[key] = self._latest_weights(key)
+            else:
+                orders.policies[key] = _packed(self._policies[key])
+        heard.versions, heard.resets = versions, self._resets
+        heard.parameter_changes = self._parameter_changes
+        return orders
+
+    def _latest_weights(self, key: int) -> Weights:
+        policy = self._policies[key]
+        if key not in self._weights or self._weights[key].attributes["version"] != policy.version:
+            attributes = {
+                name: value
+                for name, value in vars(policy).items()
+                if isinstance(value, int | float) and not name.startswith("_")
+            }
+            self._weights[key] = Weights(policy.weights(), attributes)
+        return self._weights[key]
+
+
+def _packed(policy: Any) -> bytes:
+    try:
+        return pack_policy(policy.snapshot() if hasattr(policy, "snapshot") else policy)
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        raise PolicyError(
+            f"A {type(policy).__name__} can't be sent to the actors: {error}\n"
+            "A policy and its network must be fit for pickle: no lambdas, local classes or files."
+        ) from error

@@ -1,0 +1,84 @@
+"""Joining harvests, and cutting one down to a number of bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from bridge.collector import Harvest
+from bridge.experience.table import Experience, Mates
+from bridge.experience.tally import Episodes, Tally
+from bridge.steps import Array
+
+
+def merge(parts: Sequence[Harvest]) -> Harvest:
+    """One harvest for several in a row. Live agents are counted as the last one has them."""
+    whole = Harvest(early=all(part.early for part in parts))
+    tables: dict[str, list[Experience]] = {}
+    for part in parts:
+        for name, table in part.experience.items():
+            tables.setdefault(name, []).append(table)
+        for name, tally in part.tallies.items():
+            _add(whole.tallies.setdefault(name, Tally()), tally)
+        for name, seconds in part.seconds.items():
+            whole.seconds[name] = whole.seconds.get(name, 0.0) + seconds
+        whole.stats += part.stats
+        whole.breaks += part.breaks
+        whole.arrivals += [each for each in part.arrivals if each not in whole.arrivals]
+        whole.waiting_for = part.waiting_for
+    whole.experience = {name: _join(each) for name, each in tables.items()}
+    for tally in whole.tallies.values():
+        if len(tally.ended) > 1:
+            tally.ended = [Episodes.concatenate(tally.ended)]
+    return whole
+
+
+def split(
+    experience: dict[str, Experience], most_bytes: int
+) -> tuple[dict[str, Experience], dict[str, Experience]]:
+    """Whole segments of up to `most_bytes` in all, or else a single one; and the rest."""
+    taken: dict[str, Experience] = {}
+    rest: dict[str, Experience] = {}
+    for name, table in experience.items():
+        head, bounds = table, table.segment_bounds()
+        count = len(bounds) - 1
+        while count and head.nbytes > most_bytes and (taken or count > 1):
+            fits = np.searchsorted(bounds, len(head) * most_bytes / head.nbytes, "right") - 1
+            count = max(min(int(fits), count - 1), 0 if taken else 1)
+            head = _copy(table, np.arange(bounds[count]))
+        if count:
+            taken[name], most_bytes = head, max(most_bytes - head.nbytes, 0)
+        if bounds[count] < len(table):
+            rest[name] = _copy(table, np.arange(bounds[count], len(table))) if count else table
+    return taken, rest
+
+
+def _add(total: Tally, tally: Tally) -> None:
+    total.decisions += tally.decisions
+    total.team_decisions.update(tally.team_decisions)
+    total.reward_sum += tally.reward_sum
+    total.endings.update(tally.endings)
+    total.dropped += tally.dropped
+    total.live_agents = tally.live_agents
+    total.peak_live_agents = max(total.peak_live_agents, tally.peak_live_agents)
+    total.ended += tally.ended
+
+
+def _join(tables: list[Experience]) -> Experience:
+    # A queue has no extras until it has kept an answer, and its first rows may all be endings.
+    extras = {name: column for table in tables for name, column in table.extras.items()}
+    for table in tables:
+        for name in extras.keys() - table.extras.keys():
+            table.extras[name] = np.zeros((len(table), *extras[name].shape[1:]), extras[name].dtype)
+    return Experience.concatenate(tables)
+
+
+def _copy(table: Experience, rows: Array) -> Experience:
+    """These rows, with only the mates that they name."""
+    part, mates = table.take(rows), {}
+    for name, (theirs, at) in part.mates.items():
+        if len(named := np.unique(at[at >= 0])):
+            mates[name] = Mates(theirs.take(named), np.where(at >= 0, named.searchsorted(at), -1))
+    return replace(part, mates=mates)

@@ -1,0 +1,116 @@
+"""What crosses the network: orders go out, and deliveries come back."""
+
+from __future__ import annotations
+
+import io
+import pickle
+import sys
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from bridge.collector import Harvest
+from bridge.errors import PlaybridgeError
+from bridge.experience.intake import Intake, QueueLimits
+from bridge.link.settings import PlayerSettings
+from bridge.players import Sampler
+from bridge.specs import BehaviorSpec
+from bridge.steps import Array, Policy
+from trainers.config.imports import import_object
+
+
+class Remote(Protocol):
+    """A `Worker` somewhere. Its calls run one at a time, in order, and fail once it is lost."""
+
+    def call(self, orders: bytes) -> Future[bytes]: ...
+
+    def kill(self) -> None: ...
+
+
+class Launch(NamedTuple):
+    """An actor's first orders."""
+
+    players: PlayerSettings
+    limits: QueueLimits
+    origin: int  # no two actors of a run share it, even if one replaces the other
+    directory: str  # the learner's, where relative paths start if the node has it too
+    version: str  # of playbridge
+
+
+class Assignment(NamedTuple):
+    spec: BehaviorSpec
+    policy: int  # its key in `Orders.policies`
+    intake: Intake | None
+
+
+class Weights(NamedTuple):
+    """All that changes in a policy as it learns."""
+
+    arrays: dict[str, Array]
+    attributes: dict[str, float]  # its public numbers and flags, such as `version`
+
+
+@dataclass
+class Orders:
+    """What has changed since the actor's last orders, and how much to play."""
+
+    launch: Launch | None = None
+    lineup: dict[tuple[str, int], Assignment] | None = None  # by behavior and team
+    policies: dict[int, bytes] = field(default_factory=dict)  # from `pack_policy`
+    weights: dict[int, Weights] = field(default_factory=dict)
+    parameters: dict[str, float | Sampler] | None = None
+    reset: bool = False
+    quota: dict[str, int] = field(default_factory=dict)  # decisions, by behavior
+    most_bytes: int = 0  # of experience in the answer
+    finish: bool = False
+
+
+@dataclass
+class Delivery:
+    harvest: Harvest
+    node: str
+    pid: int
+    log: list[tuple[int, str]]  # level and text
+    error: PlaybridgeError | None = None
+    more: bool = False  # it holds rows that didn't fit
+
+
+def pack_policy(policy: Policy) -> bytes:
+    """A pickle without the random generators, so that every actor can have noise of its own."""
+    file = io.BytesIO()
+    _Pickler(file, pickle.HIGHEST_PROTOCOL).dump(policy)
+    return file.getvalue()
+
+
+def unpack_policy(data: bytes, rng: np.random.Generator) -> Policy:
+    """The policy, with a child of `rng` in place of each generator."""
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, pid: Any) -> np.random.Generator:
+            return rng.spawn(1)[0]
+
+    policy: Policy = Unpickler(io.BytesIO(data)).load()
+    return policy
+
+
+class _Pickler(pickle.Pickler):
+    def persistent_id(self, obj: Any) -> str | None:
+        return "generator" if isinstance(obj, np.random.Generator) else None
+
+    def reducer_override(self, obj: Any) -> Any:
+        """A module that a config names as `file.py` can only be found again by its path."""
+        if callable(obj) and hasattr(obj, "__qualname__"):
+            module = getattr(obj, "__module__", None) or ""
+            if module.startswith("playbridge_user_") and "<" not in obj.__qualname__:
+                return _user_object, (str(sys.modules[module].__file__), obj.__qualname__)
+        return NotImplemented
+
+
+def _user_object(file: str, name: str) -> Any:
+    outer, *inner = name.split(".")
+    found = import_object(f"{file}:{outer}")
+    for part in inner:
+        found = getattr(found, part)
+    return found

@@ -1,0 +1,115 @@
+"""One actor's place in a run, which outlasts the actors that fill it."""
+
+from __future__ import annotations
+
+import logging
+import pickle
+from collections import Counter, deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, NamedTuple
+
+from bridge.collector import Harvest
+from bridge.errors import PlayerError
+from bridge.experience.table import Ending
+from bridge.experience.tally import Tally
+from bridge.players import Break
+from trainers.cluster.briefing import Heard
+from trainers.cluster.messages import Delivery, Launch, Orders, Remote
+
+logger = logging.getLogger(__name__)
+
+MOST_LOSSES = 3  # in a row, of actors that never played
+
+
+class Call(NamedTuple):
+    answer: Future[bytes]
+    round: int  # the learner's, when the orders went out
+    era: int  # see `Briefing.era`
+
+
+class Post:
+    """`launch` gives the first orders for the post's actor number 0, 1, and so on."""
+
+    def __init__(
+        self, number: int, start: Callable[[], Remote], launch: Callable[[int], Launch]
+    ) -> None:
+        self.number = number
+        self.node: str | None = None
+        self.pid: int | None = None  # None until the present actor has started
+        self.steps = self.bytes = self.replacements = self.peak_lag = 0
+        self.live: dict[str, int] = {}  # agents, by behavior
+        self.waiting_for: str | None = None
+        self.has_more = False
+        self._start, self._launch = start, launch
+        self._losses = 0
+        self._fill()
+
+    def __str__(self) -> str:
+        return f"Actor {self.number}" + (f" on {self.node}" if self.node else "")
+
+    @property
+    def started(self) -> bool:
+        return self.pid is not None
+
+    def send(self, orders: Orders, round: int = 0, era: int = 0) -> None:
+        answer = self._remote.call(pickle.dumps(orders, pickle.HIGHEST_PROTOCOL))
+        self.calls.append(Call(answer, round, era))
+
+    def receive(self) -> Harvest:
+        """The answer to the oldest call, which has come. Raises what the actor has raised."""
+        data = self.calls.popleft().answer.result()
+        delivery: Delivery = pickle.loads(data)
+        harvest = delivery.harvest
+        self.node, self.pid, self.has_more = delivery.node, delivery.pid, delivery.more
+        self.silence, self.waiting_for = 0.0, harvest.waiting_for
+        self.bytes += len(data)
+        for level, text in delivery.log:
+            logger.log(level, "%s: %s", self, text)
+        if error := delivery.error:
+            raise type(error)(f"{self}: {error}")
+        for name, tally in harvest.tallies.items():
+            self.steps += tally.decisions
+            self.live[name] = tally.live_agents
+            self._losses = 0 if tally.decisions else self._losses
+        return harvest
+
+    def replace(self, reason: str) -> Harvest:
+        """Asks for a new actor. To the learner, it is as if the old one's players had crashed."""
+        self.kill()
+        self._losses += 1
+        if self._losses > MOST_LOSSES:
+            raise PlayerError(
+                f"{self} was lost {self._losses} times in a row. The last time: {reason}\n"
+                "Check that every node has playbridge installed, and memory to spare."
+            )
+        logger.warning("%s is lost, and will be replaced: %s", self, reason.splitlines()[0])
+        lost = Harvest(
+            tallies={
+                n: Tally(endings=Counter({Ending.ABANDONED: c})) for n, c in self.live.items()
+            },
+            breaks=[Break(player, "crash") for player in self._players],
+        )
+        self.live, self.pid, self.waiting_for, self.has_more = {}, None, None, False
+        self.replacements += 1
+        self._fill()
+        return lost
+
+    def kill(self) -> None:
+        self._remote.kill()
+        self.calls.clear()
+
+    def report(self) -> dict[str, Any]:
+        """Its entry in summary.json."""
+        names = "steps", "bytes", "replacements", "peak_lag", "node", "pid"
+        return {name: getattr(self, name) for name in names}
+
+    def _fill(self) -> None:
+        launch = self._launch(self.replacements)
+        first = launch.players.first_player
+        self._players = range(first, first + launch.players.num_envs)
+        self._remote = self._start()
+        self.heard = Heard()
+        self.calls: deque[Call] = deque()
+        self.silence = 0.0  # seconds for which the learner has waited for it in vain
+        self.send(Orders(launch))

@@ -1,0 +1,257 @@
+"""A cluster of collectors, which the training loop takes for one."""
+
+from __future__ import annotations
+
+import logging
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from concurrent.futures import FIRST_COMPLETED, wait
+from dataclasses import dataclass, field, replace
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+
+from bridge.collector import Harvest
+from bridge.errors import PlayerError
+from bridge.experience.intake import Intake, QueueLimits
+from bridge.experience.tally import Tally
+from bridge.link.settings import BUILD_TIMEOUT, PlayerSettings
+from bridge.players import Sampler
+from bridge.specs import BehaviorSpec
+from bridge.steps import Policy
+from trainers.cluster.briefing import Briefing
+from trainers.cluster.harvests import merge
+from trainers.cluster.messages import Launch, Orders, Remote
+from trainers.cluster.post import Post
+
+logger = logging.getLogger(__name__)
+
+MOST_LAG = 2  # rounds
+FLIGHT_BYTES = 128_000_000  # of experience, in all calls together
+_DEPTH = 2  # calls to an actor at a time, so that it plays on while one travels
+_LEAST_QUOTA = 128  # decisions in a call, below which its cost shows
+_IDLE_QUOTA = 1024  # for when nobody learns
+_TICK = 0.25  # seconds; a longer spell counts as this much, since we may have been suspended
+_FAREWELL = 20.0  # seconds for the last deliveries
+_MOST_LAST_BYTES = 1_000_000_000
+
+
+@dataclass
+class Round(Harvest):
+    """The deliveries since the last round, as one harvest."""
+
+    decisions_by_lag: Counter[int] = field(default_factory=Counter)
+    stale: bool = False
+
+
+class Cluster:
+    """Implements `Source`. Actors play only on a call, so a slow learner slows them.
+
+    A *round* hands the learner what has come. Every call carries the newest weights, and its *lag*
+    is the number of rounds with experience between it and its answer. The learner waits rather
+    than let that pass `MOST_LAG`, but only for `grace` seconds: rows that come later are left out.
+    An actor that is silent for `patience` seconds is replaced: by default a minute, or
+    as long as players may take if that is longer.
+    """
+
+    def __init__(
+        self,
+        start: Callable[[], Remote],
+        actors: int,
+        players: PlayerSettings,
+        limits: QueueLimits,
+        *,
+        patience: float | None = None,
+        grace: float = 5.0,
+        flight_bytes: int = FLIGHT_BYTES,
+    ) -> None:
+        self._actors, self._players, self._limits = actors, players, limits
+        self._patience = patience or max(players.patience or 0.0, BUILD_TIMEOUT)
+        self._grace, self._flight_bytes = grace, flight_bytes
+        self._briefing = Briefing()
+        self._round = 0
+        self._appetite: dict[str, int] = {}  # each learner's largest demand
+        self._held: list[Harvest] = []
+        self._held_bytes = 0
+        self._held_rows: Counter[str] = Counter()
+        self._lags: Counter[int] = Counter()
+        self._oldest_era = math.inf  # of the held deliveries
+        self._peaks: Counter[str] = Counter()
+        self.posts = [Post(n, start, partial(self._launch, n)) for n in range(actors)]
+
+    def assign(self, spec: BehaviorSpec, team: int, policy: Policy, intake: Intake | None) -> None:
+        self._briefing.assign(spec, team, policy, intake)
+
+    def reset(self) -> None:
+        self._briefing.reset()
+
+    def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
+        self._briefing.set_parameters(parameters)
+
+    def collect(self, demand: Mapping[str, int], timeout: float) -> Round:
+        began, busy = time.perf_counter(), time.thread_time()
+        self._appetite = {n: max(count, self._appetite.get(n, 1)) for n, count in demand.items()}
+        for post in self.posts:
+            self._take_answers(post)
+        while True:
+            left, due = began + timeout - time.perf_counter(), self._is_due(demand)
+            ending = (due or left <= 0) and not self._has_straggler()
+            if ending or not due:  # before the learner gets busy, so that the actors are too
+                self._send_orders()
+            if ending or left <= 0:
+                break
+            self._wait(min(left, _TICK))
+            for post in self.posts:
+                self._take_answers(post)
+                self._check_silence(post)
+        harvest = self._hand_over() if ending else Round(early=True)
+        harvest.waiting_for = self._waiting_for()
+        whole = time.perf_counter() - began
+        harvest.seconds = _shares(harvest.seconds, whole, min(time.thread_time() - busy, whole))
+        return harvest
+
+    def finish(self) -> Round:
+        """Closes the games, and gathers their last rows from the actors that answer in time."""
+        posts = [post for post in self.posts if post.started]
+        last = Orders(most_bytes=self._call_bytes, finish=True)
+        for post in posts:
+            post.send(last, self._round)
+            post.silence = 0.0
+        while posts := [post for post in posts if post.calls and post.silence < _FAREWELL]:
+            self._wait(_TICK)
+            for post in posts:
+                try:
+                    while post.calls and post.calls[0].answer.done():
+                        self._hold(post.receive())
+                except Exception as error:  # whatever became of it, the run must be saved
+                    logger.warning("%s gave no last rows: %s", post, error)
+                    post.kill()
+                    continue
+                if post.has_more and not post.calls and self._held_bytes < _MOST_LAST_BYTES:
+                    post.send(last, self._round)
+        harvest = self._hand_over()
+        harvest.arrivals, harvest.seconds = [], {}
+        return harvest
+
+    def close(self) -> None:
+        for post in self.posts:
+            post.kill()
+
+    @property
+    def _call_bytes(self) -> int:
+        return self._flight_bytes // (self._actors * _DEPTH)
+
+    def _launch(self, number: int, replacements: int) -> Launch:
+        """Players keep their numbers, but get new seeds: they would repeat their episodes."""
+        players, earlier = self._players, replacements * self._actors
+        seed = players.seed + earlier * players.num_envs
+        players = replace(players, first_player=number * players.num_envs, seed=seed)
+        return Launch(
+            players, self._limits, earlier + number, str(Path.cwd()), version("playbridge")
+        )
+
+    def _send_orders(self) -> None:
+        """All calls together ask for about as much as the learner takes at once."""
+        calls = self._actors * _DEPTH
+        quota = {
+            name: max(-(-most // calls), _LEAST_QUOTA) for name, most in self._appetite.items()
+        }
+        quota = quota or {name: _IDLE_QUOTA for name, _ in self._briefing.lineup}
+        for post in self.posts:
+            while post.started and len(post.calls) < _DEPTH:
+                orders = self._briefing.news(post.heard)
+                orders.quota, orders.most_bytes = quota, self._call_bytes
+                post.send(orders, self._round, self._briefing.era)
+
+    def _wait(self, seconds: float) -> None:
+        began, asked = time.monotonic(), [post for post in self.posts if post.calls]
+        wait([post.calls[0].answer for post in asked], seconds, FIRST_COMPLETED)
+        for post in asked:
+            post.silence += min(time.monotonic() - began, _TICK)
+
+    def _take_answers(self, post: Post) -> None:
+        while post.calls and (call := post.calls[0]).answer.done():
+            if error := call.answer.exception():
+                self._hold(post.replace(str(error).strip() or type(error).__name__))
+                return
+            harvest, lag = post.receive(), self._round - call.round
+            if decisions := sum(tally.decisions for tally in harvest.tallies.values()):
+                self._oldest_era = min(self._oldest_era, call.era)
+            if lag > MOST_LAG and harvest.experience:
+                logger.warning("%s was held up, so its latest rows are too old to use.", post)
+                harvest.experience = {}
+            elif lag <= MOST_LAG and decisions:
+                self._lags[lag] += decisions
+                post.peak_lag = max(post.peak_lag, lag)
+            self._hold(harvest)
+
+    def _check_silence(self, post: Post) -> None:
+        if post.silence <= self._patience:
+            return
+        wait = f"{self._patience:g} s"
+        if post.started:
+            self._hold(post.replace(f"it hasn't answered for {wait}."))
+        elif not post.replacements or not any(each.started for each in self.posts):
+            raise PlayerError(
+                f"Actor {post.number} didn't start in {wait}. Each actor needs a free CPU in Ray: "
+                "see `ray status`, then add a node or lower --actors. If the nodes are only slow, "
+                "raise --timeout-wait."
+            )
+
+    def _hold(self, harvest: Harvest) -> None:
+        known = self._briefing.lineup
+        harvest.arrivals = [it for it in harvest.arrivals if (it.spec.name, it.team) not in known]
+        self._held.append(harvest)
+        for name, table in harvest.experience.items():
+            self._held_bytes += table.nbytes
+            self._held_rows[name] += len(table.transitions)
+        for name, tally in harvest.tallies.items():
+            peak = self._live(name) - tally.live_agents + tally.peak_live_agents
+            self._peaks[name] = max(self._peaks[name], peak)
+
+    def _live(self, behavior: str) -> int:
+        return sum(post.live.get(behavior, 0) for post in self.posts)
+
+    def _is_due(self, demand: Mapping[str, int]) -> bool:
+        return (
+            any(each.arrivals or each.breaks or not demand for each in self._held)
+            or any(self._held_rows[name] >= max(count, 1) for name, count in demand.items())
+            or self._held_bytes >= self._flight_bytes
+        )
+
+    def _has_straggler(self) -> bool:
+        """Whether one more round would take a call past the limit on lag."""
+        return bool(self._held_bytes) and any(
+            self._round - post.calls[0].round >= MOST_LAG and post.silence < self._grace
+            for post in self.posts
+            if post.started and post.calls
+        )
+
+    def _hand_over(self) -> Round:
+        harvest = Round(**vars(merge(self._held)), decisions_by_lag=self._lags)
+        harvest.stale = self._oldest_era < self._briefing.era
+        for name, peak in self._peaks.items():
+            tally = harvest.tallies.setdefault(name, Tally())
+            tally.live_agents, tally.peak_live_agents = self._live(name), peak
+        self._round += bool(harvest.experience)
+        self._held, self._held_bytes, self._lags, self._oldest_era = [], 0, Counter(), math.inf
+        self._held_rows.clear()
+        self._peaks.clear()
+        return harvest
+
+    def _waiting_for(self) -> str | None:
+        wants = [
+            post.waiting_for if post.started else f"actor {post.number} to start"
+            for post in self.posts
+        ]
+        return wants[0] if all(wants) else None
+
+
+def _shares(actors: Mapping[str, float], whole: float, busy: float) -> dict[str, float]:
+    """The learner's seconds: its waiting is put down to whatever the actors spent theirs on."""
+    total = sum(actors.values())
+    shares = {part: seconds / total for part, seconds in actors.items()} if total else {"game": 1.0}
+    seconds = {part: share * (whole - busy) for part, share in shares.items()}
+    return seconds | {"bridge": seconds.get("bridge", 0.0) + busy}
