@@ -14,6 +14,7 @@ from bridge.sim.catalog import default_config
 from trainers.config import RunConfig, load_config
 from trainers.run.folder import RunFolder, claim
 from trainers.run.interrupts import catch_interrupts
+from trainers.run.preflight import check_before_launch
 
 if TYPE_CHECKING:
     from bridge.players import Players
@@ -54,8 +55,8 @@ def launch(
     callbacks: Sequence[Callback] = (),
     live_display: bool = False,
 ) -> Result:
-    _check_files(config)
     _check_cluster(config, players)
+    check_before_launch(config)
     seed = config.env_settings.seed if config.env_settings.seed >= 0 else secrets.randbelow(10_000)
     with ExitStack() as stack:
         interrupts = stack.enter_context(catch_interrupts())
@@ -112,20 +113,3 @@ def _check_cluster(config: RunConfig, players: Players | None) -> None:
             "--ray-address needs --env: each actor launches its own players, and can't use the "
             "editor or players of this process."
         )
-
-
-def _check_files(config: RunConfig) -> None:
-    """A wrong path should show now, not once the game has started."""
-    for name, behavior in {**config.behaviors, "default_settings": config.default_settings}.items():
-        if behavior is None:
-            continue
-        if behavior.policy is not None:
-            from trainers.play.policies import check_policy
-
-            check_policy(behavior.policy, config.checkpoint_settings.results_dir)
-        for section in (*behavior.reward_signals.values(), behavior.behavioral_cloning):
-            path = getattr(section, "demo_path", None)
-            if path and not Path(path).expanduser().exists():
-                raise InputError(f"The `demo_path` of {name}, {path}, doesn't exist.")
-        if behavior.trainer.offline and not config.data_settings.data:
-            raise InputError(f"{behavior.trainer_type} learns from recordings. Add --data PATH.")
