@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor, nn
@@ -14,51 +14,58 @@ from trainers.config import NetworkSettings
 from trainers.networks.encoders import Encoder, join
 from trainers.networks.layers import mlp
 
+# The other behaviors that mates can have, by name. Each is encoded as its own settings say.
+Others: TypeAlias = Mapping[str, tuple[BehaviorSpec, NetworkSettings]]
+
 
 class MateRows(NamedTuple):
     """M mates, all of one behavior, of the rows in a batch."""
 
-    kind: int  # the behavior's place in `GroupCritics.specs`
+    behavior: str
     owner: Tensor  # int64 [M]: whose mate each is
     observations: list[Tensor]
     action: Tensor  # [M, continuous size + sum of branches]
 
 
 class GroupCritics(Critics):
-    """Embeds each mate's observations and action, and adds the mean and count to the features.
+    """Embeds each mate's observations and action, and adds their mean and count to the features.
 
     The paper joins a fixed list of agents end to end. A mean needs no fixed places, so mates can
     die and join.
     """
 
     def __init__(
-        self, spec: BehaviorSpec, settings: NetworkSettings, *, count: int, outputs: int
+        self,
+        spec: BehaviorSpec,
+        settings: NetworkSettings,
+        others: Others,
+        *,
+        count: int,
+        outputs: int,
     ) -> None:
-        extra_size = settings.hidden_units + 1 + spec.continuous_size + spec.mask_size
+        self._width = width = settings.hidden_units
+        extra_size = width + 1 + spec.continuous_size + spec.mask_size
         super().__init__(spec, settings, count=count, extra_size=extra_size, outputs=outputs)
-        self.specs = [spec]
-        self.encoders = nn.ModuleList()  # for the other behaviors; its own mates share the trunk
-        self.embeddings = nn.ModuleList()
-        self._settings = settings
-        self._add_embedding(spec, self.trunk.output_size)
+        self.others = others
+        encoders = [Encoder(other.sensors, its) for other, its in others.values()]
+        self.encoders = nn.ModuleList(encoders)  # mates of its own behavior share the trunk
+        specs = [spec, *(other for other, _ in others.values())]
+        self.embeddings = nn.ModuleList(
+            mlp(encoder.output_size + each.continuous_size + each.mask_size, width, num_layers=1)
+            for each, encoder in zip(specs, [self.trunk, *encoders], strict=True)
+        )
+        self._places = {each.name: place for place, each in enumerate(specs)}
 
-    def add_behavior(self, spec: BehaviorSpec, settings: NetworkSettings) -> None:
-        """Makes room for mates of another behavior, which are encoded as its `settings` say."""
-        encoder = Encoder(spec.sensors, settings)
-        self.specs.append(spec)
-        self.encoders.append(encoder)
-        self._add_embedding(spec, encoder.output_size)
+    def encoder(self, behavior: str) -> nn.Module:
+        """Of one of the `others`."""
+        return self.encoders[self._places[behavior] - 1]
 
     def encode_group(self, observations: Sequence[Tensor], mates: Sequence[MateRows]) -> Tensor:
         own = self.encode(observations)
-        total = own.new_zeros(len(own), self._settings.hidden_units)
-        count = own.new_zeros(len(own), 1)
-        for kind, owner, seen, action in mates:
-            encoded = self.encoders[kind - 1](seen) if kind else self.encode(seen)
-            total = total.index_add(0, owner, self.embeddings[kind](join([encoded, action])))
+        total, count = own.new_zeros(len(own), self._width), own.new_zeros(len(own), 1)
+        for behavior, owner, seen, action in mates:
+            encoded = self.encoder(behavior)(seen) if behavior in self.others else self.encode(seen)
+            embedded = self.embeddings[self._places[behavior]](join([encoded, action]))
+            total = total.index_add(0, owner, embedded)
             count += torch.bincount(owner, minlength=len(own))[:, None]
         return join([own, total / count.clamp(min=1), count.log1p()])
-
-    def _add_embedding(self, spec: BehaviorSpec, encoded_size: int) -> None:
-        n_in = encoded_size + spec.continuous_size + spec.mask_size
-        self.embeddings.append(mlp(n_in, self._settings.hidden_units, num_layers=1))

@@ -7,17 +7,18 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Iterator
-from typing import cast
+from collections.abc import Iterator, Mapping
+from typing import Any, cast
 
 import numpy as np
 from torch import Tensor
 
+from bridge.errors import InputError
 from bridge.experience.intake import Intake
 from bridge.experience.table import Experience
 from bridge.specs import BehaviorSpec
 from bridge.steps import Array
-from trainers.algorithms.group_critics import GroupCritics, MateRows
+from trainers.algorithms.group_critics import GroupCritics, MateRows, Others
 from trainers.algorithms.q_networks import Target, show_normalizers
 from trainers.algorithms.replay.batches import Rows, gather
 from trainers.algorithms.replay.budget import flight_bytes
@@ -43,18 +44,18 @@ class MADDPG(TD3):
         super().__init__(spec, settings, context)
         self.intake = Intake(horizon=1, mates=True, groups=self.hyper.groups)
         self._peers = context.peers
-        self._known: list[tuple[BehaviorSpec, NetworkSettings]] = []  # the other behaviors
+        self._as_a_mate = _built_in(self.network.model_dump())
         self._warned: set[str] = set()
         self._met_a_mate = False
 
-    def build_critics(self) -> GroupCritics:
+    def build_critics(self, others: Others | None = None) -> GroupCritics:
         count, outputs = 2 if self.hyper.twin_critics else 1, len(self.signals.names)
-        return GroupCritics(self.spec, self.settings.network_settings, count=count, outputs=outputs)
+        return GroupCritics(self.spec, self.network, others or {}, count=count, outputs=outputs)
 
     def encode(self, rows: Rows, *, target: bool = False) -> Tensor:
         """Mates do what they did, or in a target what their own target actors would do."""
         device, mates = self.actor.device, []
-        for kind, peer in self._group():
+        for peer in self._group():
             replay = peer.practice.replay
             held = replay.ring.holds(rows.mates)
             if target:  # a mate that has died does nothing more
@@ -65,7 +66,7 @@ class MADDPG(TD3):
                     peer.target_action(seen) if target else join([seen.continuous, seen.choices])
                 )
                 owner = as_tensor(held.nonzero()[0], device)
-                mates.append(MateRows(kind, owner, seen.observations, action))
+                mates.append(MateRows(peer.spec.name, owner, seen.observations, action))
         critics = cast(GroupCritics, self.target_critics.network) if target else self.critics
         return critics.encode_group(rows.observations, mates)
 
@@ -77,7 +78,7 @@ class MADDPG(TD3):
         column, device = self.signals.names.index("extrinsic"), self.actor.device
         dead = np.flatnonzero(alive[:, column].numpy(force=True) == 0)
         heir, others = self._pick_survivors(rows.mates[dead])
-        for _, peer in self._group():
+        for peer in self._group():
             replay = peer.practice.replay
             if (held := replay.ring.holds(heir)).any() and "extrinsic" in peer.signals.names:
                 view = gather(replay, replay.ring.slots(heir[held]), device)
@@ -102,33 +103,37 @@ class MADDPG(TD3):
 
         self._met_a_mate |= bool(mates.any())
         if mates[:, width:].any():
-            self._warn(
-                f"a group has more than {width} mates, so the critic sees only that many. Raise max_mates."
-            )
+            self._warn(f"the critic sees only {width} mates of a larger group. Raise max_mates.")
         if self.updates and not self._met_a_mate and replay.transitions >= self.hyper.batch_size:
             self._warn(
-                "no agent has had a group mate, so this is plain DDPG. Put agents in groups in the scene, or set `groups`."
+                "no agent has had a group mate, so this is plain DDPG. Put agents in groups in "
+                "the scene, or set the hyperparameter `groups`."
             )
 
     def get_extra_state(self) -> str:
         """The other behaviors, whose encoders have to exist before their weights are loaded."""
-        known = [(spec.to_dict(), each.model_dump(mode="json")) for spec, each in self._known]
-        return json.dumps(known)
+        others = self.critics.others.values()
+        return json.dumps([(spec.to_dict(), each.model_dump(mode="json")) for spec, each in others])
 
     def set_extra_state(self, state: str) -> None:
-        for spec, settings in json.loads(state)[len(self._known) :]:
-            self._add_behavior(
-                BehaviorSpec.from_dict(spec), NetworkSettings.model_validate(settings)
-            )
+        if state == self.get_extra_state():
+            return
+        try:
+            saved = [(BehaviorSpec.from_dict(a), _built_in(b)) for a, b in json.loads(state)]
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(
+                f"The checkpoint of {self.spec.name!r} has a damaged list of mates. To go back to "
+                "an earlier checkpoint, copy a numbered one over it."
+            ) from error
+        self._rebuild_critics({s.name: (s, its) for s, its in saved if s.name != self.spec.name})
 
     def _peer(self, name: str) -> MADDPG | None:
         peer = self if name == self.spec.name else self._peers.get(name)
         return peer if isinstance(peer, MADDPG) else None
 
-    def _group(self) -> Iterator[tuple[int, MADDPG]]:
-        for kind, spec in enumerate(self.critics.specs):
-            if peer := self._peer(spec.name):
-                yield kind, peer
+    def _group(self) -> Iterator[MADDPG]:
+        names = [self.spec.name, *self.critics.others]
+        return (peer for name in names if (peer := self._peer(name)))
 
     def _meet(self, name: str, rows: Experience) -> MADDPG | None:
         """The learner of some mates, once the critics can read their rows."""
@@ -136,23 +141,27 @@ class MADDPG(TD3):
         if peer is None:
             self._warn(f"its mates in {name} don't learn by maddpg, so the critic leaves them out.")
         elif peer is not self:
-            if name not in (names := [spec.name for spec, _ in self._known]):
-                self._add_behavior(peer.spec, peer.settings.network_settings)
-                names.append(name)
-            encoder = self.critics.encoders[names.index(name)]
-            show_normalizers([encoder], rows.observations, np.arange(len(rows)))
+            if self.critics.others.get(name) != (kind := (peer.spec, peer._as_a_mate)):
+                self._rebuild_critics({**self.critics.others, name: kind})
+            show_normalizers([self.critics.encoder(name)], rows.observations, np.arange(len(rows)))
         return peer
 
-    def _add_behavior(self, spec: BehaviorSpec, settings: NetworkSettings) -> None:
-        self._known.append((spec, settings))
-        self.critics.add_behavior(spec, settings)
-        self.target_critics = Target(self.critics.to(self.actor.device))
+    def _rebuild_critics(self, others: Others) -> None:
+        """Keeps the weights that still fit."""
+        old = self.critics.state_dict()
+        self.critics = self.build_critics(others).to(self.actor.device)
+        new = self.critics.state_dict()
+        kept = {
+            name: old[name] for name in new if name in old and old[name].shape == new[name].shape
+        }
+        self.critics.load_state_dict(new | kept)
+        self.target_critics = Target(self.critics)
         self.critic_optimizer = Adam(self.critics.parameters(), self.hyper.learning_rate)
 
     def _pick_survivors(self, mates: Array) -> tuple[Array, Array]:
         """For each row of links, one living mate at random, if any, and the rest."""
         living = np.zeros(mates.shape, bool)
-        for _, peer in self._group():
+        for peer in self._group():
             ring = peer.practice.replay.ring
             living |= ring.holds(mates) & ~ring.columns["terminal"][ring.slots(mates)]
         others, rows = np.where(living, mates, NO_LINK), np.arange(len(mates))
@@ -165,3 +174,11 @@ class MADDPG(TD3):
         if problem not in self._warned:
             self._warned.add(problem)
             logger.warning("%s: %s", self.spec.name, problem)
+
+
+def _built_in(network: Mapping[str, Any]) -> NetworkSettings:
+    """How a critic encodes another behavior: never by its `custom_network`.
+
+    These settings come back from checkpoints, and a file must not choose code to run.
+    """
+    return NetworkSettings.model_validate({**network, "custom_network": None})

@@ -43,6 +43,13 @@ class Ensemble(nn.Module):
         weight, bias = self.layers[-1]
         return torch.baddbmm(bias, x, weight)
 
+    def first(self, x: Tensor) -> Tensor:
+        """[B, n_out] from the first member alone. Gradients reach `x`, and not the weights."""
+        *hidden, last = [(weight.detach()[0], bias.detach()[0]) for weight, bias in self.layers]
+        for weight, bias in hidden:
+            x = F.silu(torch.addmm(bias, x, weight))
+        return torch.addmm(last[1], x, last[0])
+
 
 class Critics(nn.Module):
     """`count` Q functions of the observations and `extra_size` more inputs, such as the action.
@@ -84,6 +91,11 @@ class Critics(nn.Module):
         """What `encode` gave, then the extras, to [count, B, outputs]."""
         return self.heads.forward(join([each for each in inputs if each.shape[1]]))
 
+    def judge(self, features: Tensor, *actions: Tensor) -> Tensor:
+        """[B, outputs] from the first critic, to train an actor by: no gradient reaches it."""
+        inputs = [each for each in (features.detach(), *actions) if each.shape[1]]
+        return self.heads.first(join(inputs))
+
 
 class Target(nn.Module, Generic[Network]):
     """A copy of a network whose weights trail the original's."""
@@ -93,9 +105,10 @@ class Target(nn.Module, Generic[Network]):
         # Normalizers are shared: their statistics belong to the data, and are not learnt.
         shared = {id(each): each for each in original.modules() if isinstance(each, Normalizer)}
         self.network = copy.deepcopy(original, shared).requires_grad_(False)
-        self._ours = [weight.data for weight in self.network.parameters()]
-        self._theirs = [weight.data for weight in original.parameters()]
+        self._ours: list[Tensor] = list(self.network.parameters())
+        self._theirs: list[Tensor] = list(original.parameters())
 
+    @torch.no_grad()
     def blend(self, tau: float) -> None:
         torch._foreach_lerp_(self._ours, self._theirs, tau)
 

@@ -53,9 +53,8 @@ class SAC(nn.Module):
         self.shares = torch.tensor(shares, device=device)[:, None]  # branches are averaged, as in Q
         self.log_alpha = nn.Parameter(torch.full_like(self.shares, math.log(hyper.init_entcoef)))
 
-        self.actor_optimizer = Adam([*self.actor.parameters(), self.log_alpha], hyper.learning_rate)
-        self.critic_optimizer = Adam(self.critics.parameters(), hyper.learning_rate)
-        self.generator = torch.Generator(device).manual_seed(context.seed)
+        weights = [*self.actor.parameters(), *self.critics.parameters(), self.log_alpha]
+        self.optimizer = Adam(weights, hyper.learning_rate)
         self.policy = ActorPolicy(
             self.actor, context.seed, network.deterministic, self.critics.body
         )
@@ -73,16 +72,17 @@ class SAC(nn.Module):
         rows, target, weight = batch
         features = self.critics.encode(rows.observations, rows.memory)
         error = self.expect(self.critics.forward(features, rows.continuous), rows.choices) - target
-        self.critic_optimizer.minimize((weight * error * error).mean())
+        critic_loss = (weight * error * error).sum()
 
+        # As in ML-Agents, the actor follows the first critic, averaged over reward signals.
         action, choices, entropy = self.explore(rows)
-        values = self.critics.forward(features.detach(), action).amin(dim=0)
-        alpha, surplus = self.alpha(), entropy.detach() - self.target_entropy
-        policy_loss = -torch.addmm(self.expect(values, choices), entropy, alpha)
-        # The second term lowers a temperature while its part has more entropy than it should.
-        loss = torch.addmm(policy_loss, surplus, self.log_alpha)
-        self.actor_optimizer.minimize((weight * loss).mean())
+        q = self.expect(self.critics.judge(features, action), choices).mean(dim=1, keepdim=True)
+        policy_loss = -(q + entropy @ self.alpha())
+        # A temperature falls while its part has more entropy than it should.
+        alpha_loss = (entropy.detach() - self.target_entropy) @ self.log_alpha
 
+        # No weight gets a gradient from two of the losses, so one step serves them all.
+        self.optimizer.minimize(critic_loss + (weight * (policy_loss + alpha_loss)).sum())
         self.target.blend(self.hyper.tau)
         noted = {"Losses/Policy Loss": policy_loss, "Policy/Entropy": entropy}
         return Update(error, noted)
@@ -93,7 +93,7 @@ class SAC(nn.Module):
         policy, _ = self.actor.forward(rows.observations, rows.action_mask, memory)
         action, surprises = policy.mean, []
         if self.spec.continuous_size:
-            action, log_prob = policy.rsample(self.generator)
+            action, log_prob = policy.rsample()
             surprises.append(log_prob)
         probabilities = [each.exp() for each in policy.log_probs]
         surprises += [p * log_p for p, log_p in zip(probabilities, policy.log_probs, strict=True)]
@@ -110,6 +110,9 @@ class SAC(nn.Module):
     def alpha(self) -> Tensor:
         """[parts, 1]: what each part's entropy is worth."""
         return self.log_alpha.detach().exp() * self.shares
+
+    def set_learning_rate(self, rate: float) -> None:
+        self.optimizer.learning_rate = rate
 
     def demand(self) -> int:
         return self.practice.demand()

@@ -33,9 +33,9 @@ def greedy(scores: Tensor) -> Tensor:
     return torch.zeros_like(scores).scatter_(1, scores.argmax(dim=1, keepdim=True), 1.0)
 
 
-def gumbel_softmax(logits: Tensor, generator: torch.Generator) -> Tensor:
+def gumbel_softmax(logits: Tensor) -> Tensor:
     """A one-hot draw from softmax(logits), with the gradient of its relaxation."""
-    noise = torch.empty_like(logits).exponential_(generator=generator).clamp_(min=1e-20).log_()
+    noise = torch.empty_like(logits).exponential_().clamp_(min=1e-20).log_()
     relaxed = (logits - noise).softmax(dim=1)
     return relaxed + (greedy(relaxed) - relaxed).detach()
 
@@ -44,7 +44,8 @@ class TD3(nn.Module):
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, context: Context) -> None:
         super().__init__()
         self.hyper = hyper = cast(TD3Settings, settings.hyperparameters)
-        self.spec, self.settings, network = spec, settings, settings.network_settings
+        self.spec = spec
+        self.network = network = settings.network_settings
         self.practice = Practice(spec, settings, context, max_mates=getattr(hyper, "max_mates", 0))
         self.signals = RewardSignals(spec, settings, context)
 
@@ -53,7 +54,6 @@ class TD3(nn.Module):
         self.target_actor, self.target_critics = Target(self.actor), Target(self.critics)
         self.actor_optimizer = Adam(self.actor.parameters(), hyper.learning_rate)
         self.critic_optimizer = Adam(self.critics.parameters(), hyper.learning_rate)
-        self.generator = torch.Generator(context.device).manual_seed(context.seed)
 
         self.policy = NoisyPolicy(self.actor, hyper, context.seed, network.deterministic)
         self.register_load_state_dict_post_hook(_end_random_start)  # type: ignore[no-untyped-call]
@@ -63,7 +63,7 @@ class TD3(nn.Module):
     def build_critics(self) -> Critics:
         return Critics(
             self.spec,
-            self.settings.network_settings,
+            self.network,
             count=2 if self.hyper.twin_critics else 1,
             extra_size=self.spec.continuous_size + self.spec.mask_size,
             outputs=len(self.signals.names),
@@ -78,7 +78,7 @@ class TD3(nn.Module):
         policy, _ = self.target_actor.network.forward(rows.observations, rows.action_mask)
         action, clip = policy.mode(), self.hyper.target_noise_clip
         if sigma := self.hyper.target_noise:
-            noise = torch.empty_like(action).normal_(std=sigma, generator=self.generator)
+            noise = torch.empty_like(action).normal_(std=sigma)
             action = (action + noise.clamp(-clip, clip)).clamp(-1, 1)
         return join([action, *map(greedy, policy.logits)])
 
@@ -90,14 +90,13 @@ class TD3(nn.Module):
         rows, target, weight = batch
         features = self.encode(rows)
         error = self.critics.forward(features, rows.continuous, rows.choices) - target
-        self.critic_optimizer.minimize((weight * error * error).mean())
+        self.critic_optimizer.minimize((weight * error * error).sum())
         if self.updates % self.hyper.policy_delay:
             return Update(error, {})
 
         policy, _ = self.actor.forward(rows.observations, rows.action_mask)
-        choices = [gumbel_softmax(logits, self.generator) for logits in policy.logits]
-        q = self.critics.forward(features.detach(), policy.mode(), *choices)[0]
-        policy_loss = -(weight * q).mean()
+        choices = [gumbel_softmax(logits) for logits in policy.logits]
+        policy_loss = -(weight * self.critics.judge(features, policy.mode(), *choices)).sum()
         # Without a pull toward zero, tanh and softmax saturate early and never recover.
         outputs = policy.mean
         if rows.action_mask is not None:
@@ -108,6 +107,9 @@ class TD3(nn.Module):
         self.target_actor.blend(self.hyper.tau)
         self.target_critics.blend(self.hyper.tau)
         return Update(error, {"Losses/Policy Loss": policy_loss})
+
+    def set_learning_rate(self, rate: float) -> None:
+        self.actor_optimizer.learning_rate = self.critic_optimizer.learning_rate = rate
 
     def demand(self) -> int:
         return self.practice.demand()

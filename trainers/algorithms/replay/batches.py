@@ -31,7 +31,7 @@ class Rows(NamedTuple):
 class Batch(NamedTuple):
     rows: Rows
     target: Tensor  # [B, signals]: what Q should be
-    weight: Tensor  # [B, 1], 1 on average: 0 for padding, and less for oversampled rows
+    weight: Tensor  # [B, 1], summing to 1: 0 for padding, and less for oversampled rows
 
 
 # Gives each row's value [B, signals] under the target networks. The second argument, of the same
@@ -125,7 +125,7 @@ class Draw:
     def batches(self, targets: Tensor, count: int) -> Iterator[Batch]:
         slots = self._stretches.slots[:, : self._length].reshape(count, -1, self._length)
         weights = ((self._horizon > 0) * self._stretches.weights[:, None]).reshape(count, -1, 1)
-        weights = weights / np.maximum(weights.mean(axis=1, keepdims=True), 1e-12)
+        weights = weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-12)
         for at, target, weight in zip(
             slots, targets.chunk(count), self._floats(weights), strict=True
         ):

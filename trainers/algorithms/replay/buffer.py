@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bridge.experience.table import Ending, Experience
-from bridge.specs import BehaviorSpec
+from bridge.specs import BehaviorSpec, SensorSpec
 from bridge.steps import Array
 from trainers.algorithms.replay.priorities import Priorities
 from trainers.algorithms.replay.ring import NO_LINK, Layout, Ring
@@ -37,6 +37,14 @@ def replay_layout(spec: BehaviorSpec, memory_size: int = 0, max_mates: int = 0) 
 
 def sensor_columns(spec: BehaviorSpec) -> list[str]:
     return [f"obs_{index}" for index in range(len(spec.sensors))]
+
+
+def _as_stored(rows: Array, sensor: SensorSpec) -> Array:
+    """A camera's compression may be switched on or off between a run and its resumption."""
+    if rows.dtype == sensor.dtype:
+        return rows
+    scaled: Array = rows / 255 if rows.dtype == np.uint8 else np.rint(255 * rows.clip(0, 1))
+    return scaled.astype(sensor.dtype)
 
 
 class Replay:
@@ -70,8 +78,9 @@ class Replay:
 
     def store(self, rows: Experience) -> Array:
         """Keeps the rows that are new, with no outcome yet. Returns a link to each row."""
+        observations = map(_as_stored, rows.observations, self.spec.sensors)
         columns = {
-            **dict(zip(self.sensors, rows.observations, strict=True)),
+            **dict(zip(self.sensors, observations, strict=True)),
             "action_mask": rows.action_mask,
             "continuous": rows.continuous,
             "discrete": rows.discrete,

@@ -22,7 +22,6 @@ from trainers.algorithms.schedules import scheduled
 from trainers.config import BehaviorSettings
 from trainers.config.off_policy import ReplaySettings
 from trainers.learner import Context
-from trainers.networks.optimizer import Adam
 from trainers.networks.policy import ActorPolicy
 from trainers.rewards.signals import RewardSignals
 
@@ -38,8 +37,6 @@ class Update(NamedTuple):
 
 class Algorithm(Protocol):
     signals: RewardSignals
-    actor_optimizer: Adam
-    critic_optimizer: Adam
     updates: int
 
     @property
@@ -49,6 +46,8 @@ class Algorithm(Protocol):
         """See `batches.Future`."""
 
     def update(self, batch: Batch, /) -> Update: ...
+
+    def set_learning_rate(self, rate: float, /) -> None: ...
 
 
 class Practice:
@@ -127,7 +126,7 @@ class Practice:
         if self.replay.transitions < hyper.batch_size:
             return metrics
         rate = scheduled(hyper.learning_rate, hyper.learning_rate_schedule, *progress)
-        algorithm.actor_optimizer.learning_rate = algorithm.critic_optimizer.learning_rate = rate
+        algorithm.set_learning_rate(rate)
         beta = scheduled(hyper.priority_beta, "linear", *progress, end=1.0)
 
         while (count := min(self._due(hyper.steps_per_update) - self._updates, self._round)) > 0:
@@ -175,8 +174,8 @@ class Practice:
 
         with torch.no_grad():
             draw.reprioritize(errors)
-            losses = (0.5 * weight * errors[-1].square()).mean(dim=(1, 2)).tolist()
-            values = ((errors[-1] + targets[-len(weight) :]) * weight).mean(dim=(0, 1)).tolist()
+            losses = (0.5 * weight * errors[-1].square()).sum(dim=1).mean(dim=1).tolist()
+            values = ((errors[-1][0] + targets[-len(weight) :]) * weight).sum(dim=0).tolist()
             names = algorithm.signals.names
             return {
                 **{tag: float(each.mean()) for tag, each in latest.items()},

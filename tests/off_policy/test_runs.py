@@ -1,0 +1,53 @@
+"""Through `train`, with its checkpoints and exports."""
+
+from pathlib import Path
+
+import pytest
+
+from bridge.sim.local import LocalPlayers
+from tests.off_policy.group_scenes import Relay
+from tests.off_policy.harness import settings_for
+from tests.scenes import Identity
+from trainers import load_config, train
+from trainers.export.loader_checks import check_model
+
+CONFIGS = sorted((Path(__file__).parents[2] / "configs").glob("*.yaml"))
+
+
+def run(scene, settings, folder, steps, **flags):
+    config = {"default_settings": settings.model_dump(mode="json")}
+    players = LocalPlayers([scene])
+    return train(config, players=players, results_dir=folder, seed=1, max_steps=steps, **flags)
+
+
+@pytest.mark.parametrize("trainer", ["sac", "td3", "ddpg"])
+def test_it_exports_and_resumes_with_its_buffer(trainer, tmp_path):
+    settings = settings_for(trainer, {"normalize": True}, save_replay_buffer=True)
+    scene = Identity(1, (2,))
+    assert run(scene, settings, tmp_path, 160).behaviors["Identity"]["updates"] == 15
+    result = run(scene, settings, tmp_path, 320, resume=True)
+    assert result.behaviors["Identity"]["updates"] == 55
+    assert check_model(result.models["Identity"].read_bytes(), scene.spec) == []
+
+
+def test_a_group_of_two_behaviors_resumes_and_each_actor_exports_alone(tmp_path):
+    settings = settings_for("maddpg", batch_size=8, save_replay_buffer=True)
+    run(Relay(), settings, tmp_path, 160)
+    result = run(Relay(), settings, tmp_path, 320, resume=True)
+    for spec in (Relay.scout, Relay.pilot):
+        assert result.behaviors[spec.name]["updates"] == 55
+        assert check_model(result.models[spec.name].read_bytes(), spec) == []
+    scouts, pilots = (result.learners[name].practice.replay.ring for name in ("Scout", "Pilot"))
+    assert scouts.holds(pilots.columns["mates"][: pilots.size, 0]).all()
+
+
+@pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.stem)
+def test_a_shipped_config_loads(path):
+    assert load_config(path).behaviors
+
+
+def test_ddpg_trains_on_the_real_client(unity_builds, tmp_path):
+    path = next(each for each in CONFIGS if each.stem == "Balance-ddpg")
+    env = str(unity_builds / "Balance.x86_64")
+    result = train(path, env=env, results_dir=tmp_path, seed=1, max_steps=2000)
+    assert result.behaviors["Balance"]["updates"] > 100
