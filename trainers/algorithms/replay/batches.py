@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -26,6 +26,17 @@ class Rows(NamedTuple):
     choices: Tensor  # [B, sum of branches], one-hot
     memory: Tensor | None  # [S, M]: the actor's, then the critic's, as each sequence began
     mates: Array  # [B, G] links
+
+    def chunk(self, count: int) -> Iterator[Rows]:
+        """So many equal parts, as views."""
+
+        def parts(whole: Tensor | None) -> Sequence[Any]:
+            return [None] * count if whole is None else whole.chunk(count)
+
+        observations = map(list, zip(*map(parts, self.observations), strict=True))
+        tensors = map(parts, (self.action_mask, self.continuous, self.choices, self.memory))
+        mates = self.mates.reshape(count, len(self.mates) // count, self.mates.shape[1])
+        return map(Rows._make, zip(observations, *tensors, mates, strict=True))
 
 
 class Batch(NamedTuple):
@@ -123,13 +134,10 @@ class Draw:
         return target
 
     def batches(self, targets: Tensor, count: int) -> Iterator[Batch]:
-        slots = self._stretches.slots[:, : self._length].reshape(count, -1, self._length)
+        rows = gather(self._replay, self._stretches.slots[:, : self._length], self._device)
         weights = ((self._horizon > 0) * self._stretches.weights[:, None]).reshape(count, -1, 1)
         weights = weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-12)
-        for at, target, weight in zip(
-            slots, targets.chunk(count), self._floats(weights), strict=True
-        ):
-            yield Batch(gather(self._replay, at, self._device), target, weight)
+        return map(Batch, rows.chunk(count), targets.chunk(count), self._floats(weights))
 
     def reprioritize(self, errors: list[Tensor]) -> None:
         """Takes each batch's errors [critics, B, signals]. A sequence counts by its mean."""

@@ -169,7 +169,6 @@ class Practice:
             errors.append(error)
             latest |= noted
             weight = batch.weight
-            del batch  # before the next is gathered
         algorithm.policy.version += 1
 
         with torch.no_grad():
