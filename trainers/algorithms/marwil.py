@@ -31,7 +31,7 @@ from trainers.learner import Context
 from trainers.networks.actor import Actor
 from trainers.networks.critic import Critic
 from trainers.networks.distributions import CLIP, one_hot
-from trainers.networks.normalizer import update_normalizers
+from trainers.networks.normalizer import Normalizer
 from trainers.networks.optimizer import Adam
 from trainers.networks.policy import ActorPolicy
 from trainers.networks.tensors import as_floats, as_tensor
@@ -40,6 +40,7 @@ logger = logging.getLogger(__name__)
 
 _BUFFER_SHARE = 0.75  # of the memory budget; the rest is for reading files, and for a batch
 _AVERAGING = 0.02  # how far a running mean moves at each update
+_EXTREME = 2.0  # deviations from the mean, at most, of any observation in the data
 _NEGLIGIBLE = 1e-3  # a discount under which a value isn't worth computing
 
 
@@ -71,6 +72,7 @@ class MARWIL(nn.Module):
         self._rng = np.random.default_rng(context.seed)
         self._owed = 0  # samples
         self._warned_of_range = False
+        self._least_deviations: dict[Normalizer, Array] = {}
 
     def demand(self) -> int:
         return min(8 * self.hyper.batch_size, self.buffer.capacity // 2)
@@ -84,7 +86,7 @@ class MARWIL(nn.Module):
                 "They are clipped. To keep them, scale them up in the game instead.",
                 self.spec.name,
             )
-        update_normalizers(self, experience.observations)
+        self._normalize(experience.observations)
         reward = self.signal.strength * (experience.reward + experience.group_reward)
         self.buffer.add(experience, reward)
         self._owed += len(experience.transitions)
@@ -149,6 +151,24 @@ class MARWIL(nn.Module):
         limit = math.log(self.hyper.max_weight)
         exponent = (self.hyper.beta * advantage / scale).clamp(max=limit)
         return exponent.softmax(dim=0) * len(advantage)
+
+    def _normalize(self, observations: list[Array]) -> None:
+        """Updates the normalizers, and widens them until the data's extremes fit.
+
+        Good play spends nearly all its time close to the goal. By its deviation alone, the states
+        that matter most, where an episode begins or goes wrong, would be clipped.
+        """
+        for each in self.modules():
+            if isinstance(each, Normalizer):
+                mean, squares = each.moments
+                restored = np.sqrt(squares / each.count) * (each.count > 1)
+                least = self._least_deviations.setdefault(each, restored)
+                rows = observations[each.sensor]
+                each.update(rows)
+                values = rows / 255 if rows.dtype == np.uint8 else rows
+                np.maximum(least, np.abs(values - mean).max(axis=0) / _EXTREME, out=least)
+                np.maximum(squares, each.count * least**2, out=squares)
+                each.scale.copy_(torch.from_numpy(np.sqrt(each.count / squares)))
 
     def _inputs(self, batch: Sequences) -> tuple[list[Tensor], Tensor | None, Tensor]:
         """Observations [S·L, ...], blank memory [S, M], and which rows count [S·L]."""
