@@ -46,6 +46,7 @@ class Harvest:
     seconds: dict[str, float] = field(default_factory=dict)  # game, bridge, inference
     waiting_for: str | None = None
     early: bool = False
+    stale: bool = False  # some of it was played before the last reset or change of parameters
 
 
 class Collector:
@@ -108,7 +109,7 @@ class Collector:
         self.players.set_parameters(parameters)
 
     def finish(self) -> Harvest:
-        """The last harvest, with every row that is left. Running episodes aren't counted as ended."""
+        """The last harvest, with every row that is left. Running episodes count as no ending."""
         tallies = self._queues.take_tallies()
         self._queues.abandon()
         return Harvest(self._queues.drain(), tallies)

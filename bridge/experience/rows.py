@@ -151,7 +151,7 @@ class RowQueue:
     def _hand_over_mates(
         self, experience: Experience, rows: Array, finished: Array, queues: Sequence[RowQueue]
     ) -> None:
-        """Copies the mates of `rows` out, and lets go of those of the rows that won't come again."""
+        """Copies out the mates of `rows`, and lets go of those of the `finished` rows."""
         names, spent = self.pool["mates"][rows], self.pool["mates"][finished]
         self.pool["mates"][finished] = 0
         for queue in queues:

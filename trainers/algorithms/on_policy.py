@@ -59,7 +59,7 @@ def standardized(advantage: Array, rows: Array) -> Array:
 
 
 def loss_metrics(tags: Sequence[str], losses: list[Tensor]) -> dict[str, float]:
-    """Means over an update, of `losses` that hold each tag's value for one minibatch after another."""
+    """Means over an update. `losses` has each tag's value, for one minibatch after another."""
     table = torch.stack(losses).view(-1, len(tags))
     means = dict(zip(tags, table.mean(dim=0).tolist(), strict=True))
     return means | {tags[0]: float(table[:, 0].abs().mean())}  # the policy's hovers around 0

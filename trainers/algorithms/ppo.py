@@ -56,8 +56,8 @@ class PPO(nn.Module):
         return self.buffer.demand()
 
     def learn(self, experience: Experience, step: int) -> dict[str, float]:
+        update_normalizers(self, experience.observations)
         if self.settings.network_settings.normalize:
-            update_normalizers(self, experience.observations)
             self.policy.version += 1
         self.buffer.add(experience)
         rollout = self.buffer.take_if_full(self.actor.device)
@@ -88,7 +88,7 @@ class PPO(nn.Module):
             self.optimizer.minimize(policy_loss + 0.5 * value_loss - now.beta * entropy)
             losses += [policy_loss.detach(), value_loss.detach(), entropy.detach()]
             if signals.learns:
-                metrics = signals.update(rollout.transitions(rows.numpy(force=True), extrinsic))
+                metrics = signals.update(rollout.transitions(batch.played(), extrinsic))
         self.updates += len(losses) // len(_LOSSES)
         self.policy.version += 1
 

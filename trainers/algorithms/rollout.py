@@ -69,6 +69,11 @@ class Minibatch(NamedTuple):
         """Of [B] or [B, K], over the rows that are not padding."""
         return (terms if self.real is None else terms.reshape(len(terms), -1) * self.real).mean()
 
+    def played(self) -> Array:
+        """The rows that are not padding."""
+        rows = self.rows if self.real is None else self.rows[self.real[:, 0] > 0]
+        return rows.numpy(force=True)
+
 
 class Rollout:
     """A full buffer, with its columns as tensors."""

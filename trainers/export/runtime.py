@@ -21,7 +21,11 @@ class OnnxPolicy(Policy):
     """A model of version 3, ours or ML-Agents'. The same seed gives the same actions."""
 
     def __init__(
-        self, model: bytes, spec: BehaviorSpec, deterministic: bool = False, seed: int = 0
+        self,
+        model: bytes,
+        spec: BehaviorSpec,
+        deterministic: bool = False,
+        seed: int | np.random.Generator = 0,
     ) -> None:
         self._arguments = model, spec, deterministic, seed
         facts = describe_model(model)
@@ -75,10 +79,11 @@ class OnnxPolicy(Policy):
         return feed
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), self._arguments
+        *rest, seed = self._arguments  # as a generator, a cluster gives each copy its own
+        return type(self), (*rest, np.random.default_rng(seed))
 
 
-def _seeded(proto: ModelProto, seed: int) -> ModelProto:
+def _seeded(proto: ModelProto, seed: int | np.random.Generator) -> ModelProto:
     rng = np.random.default_rng(seed)
     for node in find_all(proto, NodeProto):
         if node.op_type.startswith(("Random", "Multinomial", "Bernoulli")):

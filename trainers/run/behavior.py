@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import time
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Executor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +20,7 @@ from trainers.learner import KeepsFiles, Learner
 from trainers.run.checkpoints import Checkpoint, load_exactly
 from trainers.run.guard import Guard
 from trainers.run.metrics import Metrics
+from trainers.run.overlap import Overlap
 
 if TYPE_CHECKING:
     from trainers.rewards.cloning import Cloning
@@ -48,23 +51,54 @@ class Behavior:
         self.notes: dict[str, Any] = {}  # more for the screen and summary.json, such as a rating
         self.history: list[dict[str, Any]] = []
         self._guard: Guard | None = None
+        self._overlap: Overlap | None = None
 
     @property
     def learning(self) -> bool:
         return self.learner is not None and self.finished is None
 
+    def learn_in(self, worker: Executor) -> None:
+        """From now on the game plays with a copy of the policy, and learning doesn't hold it up."""
+        assert self.learner
+        self._overlap = Overlap(self.learner, self._learn, worker)
+        self.policy = self._overlap.policy
+
+    def demand(self) -> int:
+        assert self.learner
+        return (self._overlap or self.learner).demand()
+
     def learn(self, experience: Experience) -> None:
+        if self._overlap:
+            self._note(self._overlap.learn(experience, self.step))
+            self.notes["policy_lag"] = self._overlap.lag
+            self.metrics.note({"Policy/Lag": self._overlap.lag})
+        else:
+            self._note([self._learn(experience, self.step)])
+
+    def catch_up(self) -> None:
+        """Ends whatever learning is under way or waiting, and plays with the result."""
+        if self._overlap:
+            self._note(self._overlap.finish())
+
+    def rest(self) -> None:
+        """Waits until nothing changes the learner."""
+        if self._overlap:
+            self._overlap.wait()
+
+    def _note(self, results: Iterable[Mapping[str, float]]) -> None:
+        for metrics in results:
+            self.metrics.note(metrics)
+
+    def _learn(self, experience: Experience, step: int) -> Mapping[str, float]:
         assert self.learner
         self._guard = self._guard or Guard(self.name, self.learner)
         before, began = self.learner.updates, time.perf_counter()
-        metrics = dict(self.learner.learn(experience, self.step))
+        metrics = dict(self.learner.learn(experience, step))
         if self.cloning and self.learner.updates > before:
-            metrics |= self.cloning.follow(
-                self.learner.policy, self.learner.updates - before, self.step
-            )
+            metrics |= self.cloning.follow(self.learner.policy, self.learner.updates - before, step)
         seconds = time.perf_counter() - began
-        if self.learner.updates == before or self._guard.accept(metrics, seconds):
-            self.metrics.note(metrics)
+        stands = self.learner.updates == before or self._guard.accept(metrics, seconds)
+        return metrics if stands else {}
 
     def report(self) -> dict[str, Any]:
         """Its entry in summary.json."""
@@ -77,6 +111,7 @@ class Behavior:
         }
 
     def checkpoint(self, parts: dict[str, Any]) -> Checkpoint:
+        self.rest()
         if self._guard:
             self._guard.verify()
         learner = self.learner

@@ -106,8 +106,9 @@ class Display(Callback):
         if absent := [name for name in run.config.behaviors if name not in run.behaviors]:
             names = ", ".join(map(repr, absent)), ", ".join(map(repr, run.behaviors))
             logger.warning("The config's %s never appeared. The scene had %s.", *names)
-        slowest = max(_ADVICE, key=lambda part: run.seconds.get(part, 0))
-        logger.info("Time went to %s. To go faster, %s.", _shares(run), _ADVICE[slowest])
+        if run.status != "failed":
+            slowest = max(_ADVICE, key=lambda part: run.seconds.get(part, 0))
+            logger.info("Time went to %s. To go faster, %s.", _shares(run), _ADVICE[slowest])
         for name in () if run.inference else run.behaviors:
             if run.folder.model(name).exists():
                 logger.info("The model is %s.", run.folder.model(name))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import zlib
-from pathlib import Path
 
 import torch
 from torch import nn
@@ -11,12 +10,12 @@ from torch import nn
 from bridge.errors import InputError
 from bridge.specs import BehaviorSpec
 from bridge.system import memory_limit
-from trainers.config import BehaviorSettings, RunConfig
+from trainers.config import RunConfig
 from trainers.config.imports import import_object
 from trainers.learner import Context, Learner
 from trainers.run.behavior import Behavior
 from trainers.run.checkpoints import Checkpoint, load_what_fits
-from trainers.run.folder import LATEST, RunFolder, earlier_run
+from trainers.run.folder import RunFolder, initial_checkpoint
 
 
 class Learners:
@@ -39,8 +38,13 @@ class Learners:
         if settings.policy is not None:
             from trainers.play.policies import load_policy
 
-            deterministic = settings.network_settings.deterministic
-            policy = load_policy(settings.policy, spec, deterministic=deterministic, seed=seed)
+            policy = load_policy(
+                settings.policy,
+                spec,
+                deterministic=settings.network_settings.deterministic,
+                seed=seed,
+                results_dir=self._config.checkpoint_settings.results_dir,
+            )
             return Behavior(spec, settings, policy, None)
 
         budget = self._share
@@ -55,28 +59,21 @@ class Learners:
             if not isinstance(learner, nn.Module):
                 raise InputError("`behavioral_cloning` needs a learner that is a torch module.")
             learner.add_module("cloning", Cloning(learner.policy.actor, settings, context))
+        if (
+            self._config.checkpoint_settings.inference
+            and learner.policy.actor.kind == "deterministic"
+        ):
+            learner.policy.deterministic = True  # its noise is for exploring, and no part of it
         self._peers[spec.name] = learner
         return Behavior(spec, settings, learner.policy, learner)
 
     def initialize(self, behavior: Behavior) -> None:
         """Gives a new behavior the weights that `init_path` or `--initialize-from` names."""
-        path = self._initial_checkpoint(behavior.name, behavior.settings)
-        if path and behavior.learner:
+        if behavior.learner is None:
+            return
+        settings = self._config.checkpoint_settings
+        if path := initial_checkpoint(settings, behavior.name, behavior.settings.init_path):
             load_what_fits(behavior.learner, Checkpoint.read(path).learner, path)
-
-    def _initial_checkpoint(self, name: str, settings: BehaviorSettings) -> Path | None:
-        run = earlier_run(self._config.checkpoint_settings)
-        given = Path(settings.init_path).expanduser() if settings.init_path else None
-        if run is None or (given and len(given.parts) > 1):
-            return given
-        path = run.of(name) / (given or LATEST)
-        if settings.policy is None and not path.parent.is_dir():
-            known = ", ".join(repr(folder.name) for folder in run.behavior_folders())
-            raise InputError(
-                f"--initialize-from: the scene has {name!r}, but {run.path} has {known}. "
-                "Give that behavior an `init_path`."
-            )
-        return path
 
 
 def choose_device(name: str | None) -> torch.device:

@@ -6,13 +6,14 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from typing import Any
 
 import numpy as np
 
 from bridge.collector import Arrival, Harvest
-from bridge.errors import InputError
+from bridge.errors import InputError, PlaybridgeError
 from bridge.experience import recorder
 from bridge.experience.intake import Intake
 from trainers.config import RunConfig
@@ -57,13 +58,14 @@ class Run:
         self._interrupts = interrupts
         self._learners = Learners(config, folder, seed)
         self._saver = Saver(folder)
+        self._worker = ThreadPoolExecutor(1, "playbridge-learner")  # one, so that order is fixed
         self._summarized: dict[str, int] = {}  # the step of each behavior's last summary
         self._numbered: dict[str, int] = {}  # and of its last numbered checkpoint
 
     def play(self) -> None:
         if self.config.checkpoint_settings.resume:
             self._resume()
-        with ExitStack() as ending:
+        with self._worker, ExitStack() as ending:
             for callback in self._callbacks:
                 ending.callback(callback.on_end, self)
                 callback.on_start(self)
@@ -77,8 +79,7 @@ class Run:
                 with suppress(Exception):  # the first failure is the one to report
                     self._wind_up()
                 raise
-            self.status = "stopped" if self._interrupts.pending else "finished"
-            self._wind_up()
+            self._end_in_order()
 
     def stop(self) -> None:
         """Ends the run, after a save."""
@@ -86,6 +87,7 @@ class Run:
 
     def finish(self, behavior: Behavior, reason: str) -> None:
         """Ends one behavior's learning. It plays on until the others have finished too."""
+        behavior.catch_up()
         behavior.finished = reason
         self.assign(behavior)
 
@@ -170,11 +172,11 @@ class Run:
         """Transitions until each learner has work to do, or the loop has."""
         demand = {}
         for name, behavior in self.behaviors.items():
-            if behavior.learner and self._trains(behavior):
+            if self._trains(behavior):
                 settings, step = behavior.settings, behavior.step
                 periods = settings.summary_freq, settings.checkpoint_interval
                 event = min(settings.max_steps, *(_next_multiple(step, each) for each in periods))
-                demand[name] = min(behavior.learner.demand(), event - step)
+                demand[name] = min(behavior.demand(), event - step)
         return demand
 
     def _trains(self, behavior: Behavior) -> bool:
@@ -191,11 +193,12 @@ class Run:
     def _admit(self, arrival: Arrival) -> None:
         spec, team = arrival
         if spec.name not in self.behaviors:
-            self.config.for_behavior(spec.name)
-            if self.config.checkpoint_settings.force and not self.behaviors:
-                self.folder.clear()  # only now is it certain that there will be a new run
+            for each in self.behaviors.values():
+                each.rest()
             behavior = self._learners.build(spec)
             self._learners.initialize(behavior)
+            if self.config.checkpoint_settings.force and not self.behaviors:
+                self.folder.clear()  # only now is it certain that there will be a new run
             self._add(behavior)
         behavior = self.behaviors[spec.name]
         if differences := behavior.spec.differences(spec):
@@ -218,6 +221,8 @@ class Run:
                     f"The behaviors {other!r} and {behavior.name!r} would share a folder on "
                     "Windows and macOS. Rename one."
                 )
+        if behavior.settings.threaded and self._trains(behavior):
+            behavior.learn_in(self._worker)
         self.behaviors[behavior.name] = behavior
         self._summarized[behavior.name] = self._numbered[behavior.name] = behavior.step
 
@@ -248,8 +253,22 @@ class Run:
         states = {type(each).__name__: each.state(behavior) for each in self._callbacks}
         return {name: state for name, state in states.items() if state is not None}
 
+    def _end_in_order(self) -> None:
+        self.status = "stopped" if self._interrupts.pending else "finished"
+        try:
+            self._wind_up()
+        except BaseException as error:
+            self.status = "failed"
+            if isinstance(error, KeyboardInterrupt):
+                raise PlaybridgeError(
+                    "A second Ctrl-C cut the last save short. --resume takes the one before."
+                ) from None
+            raise
+
     def _wind_up(self) -> None:
         try:
+            for behavior in self.behaviors.values():
+                behavior.catch_up()
             self._count(self.source.finish(), last=True)
             for name, behavior in self.behaviors.items():
                 if behavior.step > self._summarized[name]:

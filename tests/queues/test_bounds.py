@@ -1,0 +1,106 @@
+import math
+
+import pytest
+
+from bridge import Ending, Intake, PlayerError, QueueLimits
+from tests.queues.driver import Driver, Echo, Entry
+
+
+def test_agents_that_vanish_stop_costing_memory_at_the_silence_limit():
+    driver, sizes = Driver(limits=QueueLimits(silence_limit=64)), []
+    for tick in range(1000):
+        driver.send(A=[Entry(10 * tick + n, 0) for n in range(10)])
+        driver.queues.drain()
+        sizes.append(driver.queues.open_bytes)
+    tally = driver.queues.take_tallies()["A"]
+    assert max(sizes[200:]) <= max(sizes[:200])
+    assert tally.peak_live_agents <= 10 * (64 + 64 // 16 + 1)
+    assert tally.endings[Ending.ABANDONED] + tally.live_agents == 10_000
+
+
+def test_the_default_silence_limit_acts_within_ten_thousand_exchanges():
+    driver = Driver()
+    driver.send(A=[Entry(0, 1)])
+    for _ in range(10_000):
+        driver.send()
+    assert driver.segments() == [([1], Ending.ABANDONED)]
+
+
+def test_a_slow_living_agent_keeps_its_trajectory():
+    driver = Driver()
+    for turn in range(3):
+        driver.send(A=[Entry(0, turn)])
+        for _ in range(3000):
+            driver.send()
+    driver.send(A=[Entry(0, 3, "terminal")])
+    assert driver.segments() == [([0, 1, 2, 3], Ending.TERMINAL)]
+
+
+def test_past_the_byte_cap_the_longest_silent_go_first(caplog):
+    driver = Driver(limits=QueueLimits(max_open_bytes=1_000_000), width=1000)
+    gone = []
+    for tick in range(1, 600):
+        driver.send(A=[Entry(0, 0)] * (tick % 10 == 1) + [Entry(tick, tick)])
+        assert driver.queues.open_bytes <= 1_000_000
+        gone += [marks[0] for marks, _ in driver.segments()]
+    assert len(gone) > 300 and gone == list(range(1, len(gone) + 1))
+    assert caplog.text.count("max_open_bytes") == 1
+
+
+def test_past_the_byte_cap_living_agents_are_only_cut_short():
+    driver = Driver(limits=QueueLimits(max_open_bytes=200_000), width=1000)
+    segments = []
+    for tick in range(100):
+        driver.send(A=[Entry(agent, tick) for agent in range(4)])
+        assert driver.queues.open_bytes <= 200_000
+        segments += driver.segments()
+    assert len(segments) > 20 and {ending for _, ending in segments} == {Ending.OPEN}
+
+
+def test_a_behavior_that_nobody_needs_queues_nothing():
+    driver = Driver()
+    driver.queues.assign(driver.specs["A"], 0, Echo(), None)
+    driver.send(A=[Entry(0, 0)])
+    size = driver.queues.open_bytes
+    for tick in range(100):
+        driver.send(A=[Entry(0, tick, reward=1)])
+    assert driver.queues.open_bytes == size
+    driver.send(A=[Entry(0, 0, "terminal")])
+    assert driver.queues.drain() == {}
+    assert driver.queues.take_tallies()["A"].episodes.reward.tolist() == [100]
+
+
+def test_a_nan_drops_that_episode_alone(caplog):
+    driver = Driver(Intake(horizon=2))
+    for tick in range(1, 7):
+        (actions,) = driver.send(A=[Entry(7, math.nan if tick == 5 else tick), Entry(8, 10 + tick)])
+        assert actions.continuous[0, 0] == (0 if tick == 5 else tick)
+    driver.send(A=[Entry(7, 7, "terminal"), Entry(8, 17, "terminal"), Entry(7, 20)])
+    driver.send(A=[Entry(7, 21, "terminal", reward=3)])
+    segments = driver.segments()
+    assert [each for each in segments if not 10 < each[0][0] < 20] == [
+        ([1, 2, 3], Ending.OPEN),
+        ([3], Ending.ABANDONED),
+        ([20, 21], Ending.TERMINAL),
+    ]
+    assert sum(len(marks) - 1 for marks, _ in segments if 10 < marks[0] < 20) == 6
+    tally = driver.queues.take_tallies()["A"]
+    assert (tally.dropped, tally.episodes.reward.tolist()) == (1, [0, 3])
+    assert "'A', agent 7 of player 0: nan in sensor 0 ('mark') at index 0" in caplog.text
+    assert driver.queues.open_bytes == 0
+
+
+@pytest.mark.parametrize("kind", ["decision", "terminal"])
+def test_bad_numbers_that_persist_are_an_error_with_one_warning(kind, caplog):
+    driver = Driver()
+    with pytest.raises(PlayerError, match="inf in its reward"):
+        for _ in range(2000):
+            driver.send(A=[Entry(0, 0), Entry(0, 0, kind, reward=math.inf)])
+    assert len(caplog.records) == 1
+
+
+def test_rare_bad_numbers_never_end_a_run():
+    driver = Driver()
+    for tick in range(600):
+        driver.send(A=[Entry(0, math.inf if tick % 4 == 0 else 0), Entry(0, 0, "terminal")])
+    assert driver.queues.take_tallies()["A"].dropped == 150
