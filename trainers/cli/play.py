@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import logging
 import math
+import random
 import secrets
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -32,13 +33,6 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--force", action="store_true", help="let --json replace any file")
     add("--single-step", action="store_true", help="show one agent, a decision at a time")
     add("--agent", metavar="ID", type=int, help="the agent to single-step (default: the first)")
-    add(
-        "--parameter",
-        metavar="NAME=X",
-        type=_parameter,
-        action="append",
-        help="set an environment parameter; may be repeated",
-    )
     parser.set_defaults(config_flags=["record", "record_max_rows", "record_max_bytes"])
     add_player_flags(parser)
 
@@ -51,10 +45,11 @@ def run(args: Namespace) -> int:
     from trainers.run.interrupts import catch_interrupts
 
     config = read_config(args)
-    seed, cast = read_cast(args, config)
     output = Output(args.json, JSON_START, args.force) if args.json else None
-    screen = sys.stderr if output and output.path is None else sys.stdout
     with ExitStack() as stack:
+        if output and output.path is None:
+            stack.enter_context(redirect_stdout(sys.stderr))  # a heuristic's prints too
+        seed, cast = read_cast(args, config)
         interrupts = stack.enter_context(catch_interrupts())
         recorder, data = None, config.data_settings
         if data.record:
@@ -66,25 +61,23 @@ def run(args: Namespace) -> int:
         pool.set_parameters(dict(args.parameter or ()))
         stepping = args.single_step or args.agent is not None
         players = Stepper(pool, args.agent) if stepping else pool
-        session = Session(players, cast, config.queue_limits(), recorder)
+        session = Session(
+            players, cast, config.queue_limits(), recorder.write if recorder else None
+        )
         try:
             with suppress(KeyboardInterrupt):
                 totals = args.steps or math.inf, args.episodes or math.inf
                 session.play(*totals, stop=lambda: interrupts.pending)
-        except Exception:
-            if not session.steps:
-                output = None
-            raise
         finally:
+            failed = sys.exception() is not None
             session.finish()
-            if output:
-                output.write_json({"seed": seed, **session.to_dict()})
-            if session.steps or not sys.exception():
-                print("\n".join(session.lines()), file=screen)
+            if session.steps or not failed:
+                print("\n".join(session.lines()))
+                if output:
+                    output.write_json({"seed": seed, **session.to_dict()})
     if recorder:
         logger.info("Recorded %s rows in %s.", f"{recorder.rows_written:,}", recorder.folder)
-    for name in cast.unused:
-        logger.warning("--policy names %r, but no such behavior appeared.", name)
+    cast.warn_of_unused()
     return 0
 
 
@@ -101,13 +94,24 @@ def add_policy_flags(parser: ArgumentParser) -> None:
     add("--best", action="store_true", help="take a run's best model, not its latest")
     add("--results-dir", metavar="DIR", default="results", help="where run ids are looked up")
     add("--trust-code", action="store_true", help="import a checkpoint's custom network")
+    add(
+        "--parameter",
+        metavar="NAME=X",
+        type=_parameter,
+        action="append",
+        help="set an environment parameter; may be repeated",
+    )
 
 
 def read_cast(args: Namespace, config: RunConfig) -> tuple[int, Cast]:
-    """The seed, and the policies."""
+    """The seed, and the policies. The seed also governs the generators that a heuristic may use."""
+    import numpy as np
+
     from trainers.play.cast import Cast
 
     seed = config.env_settings.seed if config.env_settings.seed >= 0 else secrets.randbelow(10_000)
+    random.seed(seed)
+    np.random.seed(seed)
     options = {"best": args.best, "trust_code": args.trust_code}
     return seed, Cast(args.policy, seed, bool(args.deterministic), args.results_dir, **options)
 

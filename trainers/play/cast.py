@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import zlib
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +11,8 @@ from bridge.errors import InputError
 from bridge.specs import BehaviorSpec
 from bridge.steps import Policy
 from trainers.play.policies import PolicySource, check_policy
+
+logger = logging.getLogger(__name__)
 
 
 class Cast:
@@ -48,13 +51,14 @@ class Cast:
                 return source.policy(spec, deterministic=self._deterministic, seed=seed)
         raise InputError(
             f"The scene has the behavior {spec.name!r} (team {team}), but --policy names "
-            f"{', '.join(map(repr, self._sources))}. Add one for it, or --policy random for the rest."
+            f"{', '.join(map(repr, self._sources))}. Add one for it, or --policy random for "
+            "all the rest."
         )
 
-    @property
-    def unused(self) -> list[str]:
-        """The names that no behavior has had so far."""
-        return [name for name in self._sources if name is not None and name not in self._seen]
+    def warn_of_unused(self) -> None:
+        for name in self._sources:
+            if name is not None and name not in self._seen:
+                logger.warning("--policy names %r, but no such behavior appeared.", name)
 
 
 def _split(choice: str, results_dir: str) -> tuple[str | None, str]:

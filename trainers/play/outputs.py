@@ -24,6 +24,7 @@ class Output:
 
     def __init__(self, text: str, start: str | None = None, force: bool = False) -> None:
         self.path = None if text in ("-", "/dev/stdout") else Path(text).expanduser()
+        self._stdout = sys.stdout  # as it is now: the command may redirect it
         if (path := self.path) is None:
             return
         try:
@@ -41,7 +42,7 @@ class Output:
 
     def write(self, text: str) -> None:
         if self.path is None:
-            sys.stdout.write(text)
+            self._stdout.write(text)
             return
         with atomic_write(self.path) as file:
             file.write(text.encode(errors="backslashreplace"))

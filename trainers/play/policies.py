@@ -25,9 +25,14 @@ def check_policy(text: str, results_dir: str = "results") -> None:
 
 
 def load_policy(
-    text: str, spec: BehaviorSpec, *, deterministic: bool = False, seed: int = 0
+    text: str,
+    spec: BehaviorSpec,
+    *,
+    deterministic: bool = False,
+    seed: int = 0,
+    results_dir: str = "results",
 ) -> Policy:
-    return PolicySource(text).policy(spec, deterministic=deterministic, seed=seed)
+    return PolicySource(text, results_dir).policy(spec, deterministic=deterministic, seed=seed)
 
 
 class PolicySource:
@@ -49,7 +54,7 @@ class PolicySource:
         if self._path is None:
             return RandomPolicy(spec, seed) if self.text == "random" else ZeroPolicy(spec)
         file = self._path if self._path.is_file() else _in_run(self._path, spec.name, self._best)
-        if file.suffix == ".pt":
+        if file.suffix.lower() == ".pt":
             return _from_checkpoint(file, spec, deterministic, seed, self._trust_code)
 
         from trainers.export.runtime import OnnxPolicy

@@ -78,8 +78,8 @@ class Score:
 
     def lines(self, name: str) -> Iterator[str]:
         yield (
-            f"{printable(name)}: {self.episodes:,} episodes, {self.steps:,} decisions, "
-            f"up to {self.peak_live_agents:,} agents"
+            f"{printable(name)}: {counted(self.episodes, 'episode')}, "
+            f"{counted(self.steps, 'decision')}, up to {counted(self.peak_live_agents, 'agent')}"
         )
         if self.reward.count:
             length, grouped = self.length, bool(self.group_reward.low or self.group_reward.high)
@@ -88,7 +88,8 @@ class Score:
                 yield f"  group reward  {_spread(self.group_reward)}"
             for team, (reward, group) in sorted(self._teams.items()) * (len(self._teams) > 1):
                 yield f"  team {team:<8} {reward.mean:.4g}" + f", group {group.mean:.4g}" * grouped
-            yield f"  length        {length.mean:,.1f}, from {length.low:,.0f} to {length.high:,.0f}"
+            ends = f"from {length.low:,.0f} to {length.high:,.0f}"
+            yield f"  length        {length.mean:,.1f}, {ends}"
         else:
             yield f"  reward        {self.reward_sum:.4g} in all; no episode has a return yet"
         counts = {
@@ -107,6 +108,10 @@ class Score:
             return False
         age = self.unfinished_share * self.steps / max(self.live_agents, 1)
         return self.length.low < self.length.high or age > self.length.high - 1
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * (count != 1)
 
 
 def _spread(values: Moments) -> str:

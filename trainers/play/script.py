@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import codecs
+import inspect
+import linecache
 import logging
 import secrets
 import sys
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
+from importlib.util import decode_source
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
@@ -17,6 +22,7 @@ from bridge.errors import InputError
 logger = logging.getLogger(__name__)
 
 CHECK_EVERY = 0.25  # seconds between looks at the file
+MAX_BYTES = 10_000_000
 
 
 class Script:
@@ -95,20 +101,41 @@ class Script:
                 for name, value in vars(module).items()
                 if getattr(value, "__module__", None) == self._module_name
             ]
-            raise InputError(
-                f"{self.file} has no function `{self.name}`. It defines: {', '.join(own) or 'none'}."
-            )
+            defined = ", ".join(own) or "none"
+            raise InputError(f"{self.file} has no function `{self.name}`. It defines: {defined}.")
+        try:
+            with suppress(ValueError):  # a compiled function may have no signature
+                inspect.signature(function).bind("steps", "spec")
+        except TypeError:
+            raise InputError(f"{self} must take two arguments: (steps, spec).") from None
         return function
 
 
 def compile_file(file: Path) -> CodeType:
     """From the source each time: Python's cache would miss two edits within a second."""
+    source = _read_source(file)
     try:
-        return compile(file.read_bytes(), str(file), "exec", dont_inherit=True)
-    except OSError as error:
-        raise InputError(f"Can't read {file.absolute()}: {error.strerror}.") from error
+        code = compile(source, str(file), "exec", dont_inherit=True)
     except SyntaxError as error:
         line = f"\n{error.text.strip()}" if error.text else ""
         raise InputError(f"{file}, line {error.lineno or 1}: {error.msg}{line}") from error
     except ValueError as error:
         raise InputError(f"{file} isn't Python source: {error}.") from error
+    # Tracebacks then quote what runs, whatever has become of the file.
+    linecache.cache[str(file)] = len(source), None, source.split("\n"), str(file)
+    return code
+
+
+def _read_source(file: Path) -> str:
+    try:
+        if file.exists() and (not file.is_file() or file.stat().st_size > MAX_BYTES):
+            raise InputError(f"{file} isn't a Python file of up to {MAX_BYTES // 10**6} MB.")
+        data = file.read_bytes()
+    except OSError as error:
+        raise InputError(f"Can't read {file.absolute()}: {error.strerror}.") from error
+    try:
+        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # as PowerShell writes
+            data = data.decode("utf-16").encode()
+        return decode_source(data)
+    except (SyntaxError, UnicodeError, LookupError) as error:
+        raise InputError(f"{file} isn't UTF-8 text. Save it again in that encoding.") from error

@@ -7,39 +7,37 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from bridge.collector import Collector, Harvest
-from bridge.experience.intake import Intake, QueueLimits
+from bridge.experience.intake import QueueLimits
+from bridge.experience.recorder import INTAKE
+from bridge.experience.table import Experience
 from bridge.players import Players
 from trainers.play.cast import Cast
 from trainers.play.relay import Gate
 from trainers.play.scores import Score
 
-if TYPE_CHECKING:
-    from bridge.experience.recorder import Recorder
-
 logger = logging.getLogger(__name__)
 
 _TURN = 0.05  # seconds between looks at the limits, while the game is quiet
 _PROGRESS_EVERY = 10.0  # seconds
-_RECORDED = Intake(horizon=32)  # rows reach the recorder when their segment ends
 
 
 class Session:
-    """`scores` stays true however playing ends. `finish` hands the recorder the last rows."""
+    """`scores` stays true however playing ends. `keep` gets every row, the last at `finish`."""
 
     def __init__(
         self,
         players: Players,
         cast: Cast,
         limits: QueueLimits | None = None,
-        recorder: Recorder | None = None,
+        keep: Callable[[Experience], None] | None = None,
     ) -> None:
         self.scores: defaultdict[str, Score] = defaultdict(Score)
         self._gate = Gate(players)
         self._collector = Collector(self._gate, limits)
-        self._cast, self._recorder = cast, recorder
+        self._cast, self._keep = cast, keep
         self._waiting_for: str | None = None
         self._began: float | None = None
         self._seconds = self._shown = 0.0
@@ -65,11 +63,12 @@ class Session:
             self._take(harvest)
             for spec, team in harvest.arrivals:
                 policy = self._cast.policy(spec, team)
-                self._collector.assign(spec, team, policy, _RECORDED if self._recorder else None)
+                self._collector.assign(spec, team, policy, INTAKE if self._keep else None)
             if harvest.arrivals:  # the gate has counted their exchange, so it is served alone
-                self._gate.decisions = 0
                 self._began = self._began or time.monotonic()
                 self._take(self._collector.collect(timeout=0))
+            if any(each.cause == "stop" for each in harvest.breaks) and not stop():
+                logger.info("The game has stopped. So far:\n%s", "\n".join(self.lines()))
             self._show_progress(harvest.waiting_for)
 
     def finish(self) -> None:
@@ -88,9 +87,9 @@ class Session:
     def _take(self, harvest: Harvest) -> None:
         for name, tally in harvest.tallies.items():
             self.scores[name].add(tally)
-        if self._recorder:
+        if self._keep:
             for experience in harvest.experience.values():
-                self._recorder.write(experience)
+                self._keep(experience)
         self._seconds = time.monotonic() - self._began if self._began else 0.0
 
     def _show_progress(self, waiting_for: str | None) -> None:

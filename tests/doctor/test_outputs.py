@@ -1,0 +1,93 @@
+import base64
+import io
+import re
+from dataclasses import replace
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from bridge.sim.local import LocalPlayers
+from bridge.specs import SensorSpec
+from tests.docs import DOCS
+from tests.doctor.sick import SENSORS, SPEC, Sick, sets
+from tests.scenes import SpecScene
+from trainers import doctor, train
+from trainers.config import load_config
+
+BRIEF = "doctor --steps 400 --seconds 600 --seed 1"
+ODD = '<script>x</script>"&\x1b[2J\n: #'
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+    def values(self, attribute):
+        return [each[attribute] for _, each in self.tags if attribute in each]
+
+
+def test_the_report_holds_frames_ranges_and_lives(command, tmp_path):
+    picture = np.arange(3 * 6 * 8, dtype=np.uint8).reshape(3, 6, 8)
+    done = command(f"{BRIEF} --report r.html --json -", on=Sick(sets(1, picture)))
+    page = Page(tmp_path / "r.html")
+    assert page.values("src") and not page.values("href")
+    for source in page.values("src"):
+        data = base64.b64decode(source.removeprefix("data:image/png;base64,"))
+        assert np.array_equal(Image.open(io.BytesIO(data)), picture.transpose(1, 2, 0))
+    bars = [each.get("class") for tag, each in page.tags if tag == "rect"]
+    assert bars.count("terminal") == done.data["behaviors"]["Patient"]["episodes"]["terminal"]
+    assert page.values("class").count("range") == 4
+    assert "Error: frozen-camera" in page.text
+
+
+def test_names_from_the_game_stay_text(command, tmp_path):
+    spec = replace(SPEC, name=ODD, sensors=tuple(replace(each, name=ODD) for each in SENSORS))
+    done = command(f"{BRIEF} --report r.html --write-config c.yaml", on=Sick(sets(0, 0), spec))
+    page = Page(tmp_path / "r.html")
+    assert "script" not in dict(page.tags) and "<script>x</script>" in page.text
+    assert "\x1b" not in done.out + done.err + page.text
+    assert list(load_config("c.yaml").behaviors) == [ODD]
+
+
+@pytest.mark.parametrize(
+    ("options", "shape", "trainer"),
+    [({}, (5, 6, 8), "ppo"), ({"teams": 2, "group_size": 2}, (1, 20, 24), "poca")],
+)
+def test_the_first_config_trains(command, options, shape, trainer):
+    spec = replace(SPEC, sensors=(SENSORS[0], SensorSpec("grid", shape)))
+    command(f"{BRIEF} --write-config c.yaml --report r.html", on=SpecScene(spec, **options))
+    settings = load_config("c.yaml").behaviors["Patient"]
+    assert (settings.trainer_type, bool(settings.self_play)) == (trainer, "teams" in options)
+    players = LocalPlayers([SpecScene(spec, 16, **options)])
+    result = train("c.yaml", players=players, max_steps=2400, seed=1)
+    assert result.behaviors["Patient"]["updates"] > 0
+
+
+@pytest.mark.parametrize(
+    "flags", ["--write-config mine", "--report mine", "--report a --json a", "--seconds 0"]
+)
+def test_a_bad_flag_is_refused_before_the_game_starts(command, tmp_path, flags):
+    (tmp_path / "mine").write_text("behaviors:")
+    scene = SpecScene(SPEC)
+    assert (command(f"{BRIEF} {flags}", on=scene).status, scene.resets) == (2, 0)
+    assert (tmp_path / "mine").read_text() == "behaviors:"
+
+
+def test_every_kind_of_finding_is_documented():
+    source = "".join(map(Path.read_text, Path(doctor.__file__).parent.glob("*checks.py")))
+    kinds = set(re.findall(r'Finding\(\s*[^,]+,\s*"([a-z-]+)"', source))
+    page = (DOCS / "debugging.md").read_text(encoding="utf-8")
+    assert kinds == set(
+        re.findall(r"^\| `([a-z-]+)` \| (?:error|warning|note)", page, re.MULTILINE)
+    )

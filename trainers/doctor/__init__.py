@@ -1,0 +1,1 @@
+"""Watching a scene, and saying what would stop it from learning."""

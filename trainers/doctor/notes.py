@@ -1,0 +1,162 @@
+"""What a behavior's experience shows, in bounded memory."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bridge.experience.table import Ending, Experience
+from bridge.specs import BehaviorSpec, SensorSpec
+from bridge.steps import Array
+from trainers.play.moments import Moments
+
+MOST_LIVES = 50_000  # later ones count in the scores, but aren't followed
+MOST_REWARDS = 100_000  # for the histogram
+_MOST_FRAMES = 8
+_FRAME_SIDE = 160  # larger frames are kept thinned
+_FRAME_CHANNELS = 12
+
+
+class Ranges:
+    """Each value of a vector, or each feature of the entities that aren't padding."""
+
+    def __init__(self, sensor: SensorSpec) -> None:
+        self.sensor, self.rows = sensor, 0
+        self.low, self.high = np.full(sensor.shape[-1], np.inf), np.full(sensor.shape[-1], -np.inf)
+        self._sum = np.zeros(sensor.shape[-1])
+
+    def add(self, column: Array, rows: Array, pairs: Array) -> None:
+        values = column[rows].reshape(-1, len(self.low)) if column.size else column[:0]
+        if self.sensor.variable_length and len(values):
+            values = values[values.any(axis=1)]
+        if len(values):
+            self.rows += len(values)
+            self.low = np.minimum(self.low, values.min(axis=0))
+            self.high = np.maximum(self.high, values.max(axis=0))
+            self._sum += values.sum(axis=0, dtype=np.float64)
+
+    @property
+    def mean(self) -> Array:
+        return self._sum / max(self.rows, 1)
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return (float(self.low.min()), float(self.high.max())) if self.rows else (0.0, 0.0)
+
+    @property
+    def varies(self) -> bool:
+        return bool((self.low < self.high).any())
+
+
+class Camera:
+    """An image sensor. `frames` are spread over the whole watch. In `bounds`, white is 1."""
+
+    def __init__(self, sensor: SensorSpec) -> None:
+        self.sensor = sensor
+        self.rows = self.blank = 0  # frames, and those of one flat color
+        self.pairs = self.changes = 0  # steps within episodes, and those that changed the frame
+        self.varies = False
+        self.frames: list[Array] = []
+        self._first: Array | None = None
+        self._values = Moments()
+        self._stride = 1
+
+    def add(self, column: Array, rows: Array, pairs: Array) -> None:
+        if not len(rows) or not column.size:
+            return
+        pixels = column.reshape(len(column), column.shape[1], -1)
+        low, high = pixels.min(axis=2)[rows], pixels.max(axis=2)[rows]
+        self._values.add(np.array([low.min(), high.max()]))
+        self.blank += int((low == high).all(axis=1).sum()) if pixels.shape[2] > 1 else 0
+        self.pairs += len(pairs)
+        self.changes += int((pixels[1:] != pixels[:-1]).any(axis=(1, 2))[pairs].sum())
+        if self._first is None:
+            self._first = column[0].copy()
+        self.varies = self.varies or bool((column != self._first).any())
+        self._keep_frames(column, rows)
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        scale = 255 if self.sensor.dtype == "uint8" else 1
+        return (self._values.low / scale, self._values.high / scale) if self.rows else (0.0, 0.0)
+
+    def _keep_frames(self, column: Array, rows: Array) -> None:
+        """Every `_stride`th frame. When they are too many, the stride doubles."""
+        first, self.rows = self.rows, self.rows + len(rows)
+        thin = -(-max(column.shape[2:]) // _FRAME_SIDE)
+        while (wanted := len(self.frames) * self._stride) < self.rows:
+            frame = column[rows[wanted - first], :_FRAME_CHANNELS, ::thin, ::thin]
+            self.frames.append(frame.copy())
+            if len(self.frames) > _MOST_FRAMES:
+                self.frames, self._stride = self.frames[::2], self._stride * 2
+
+
+@dataclass(slots=True)
+class Life:
+    """One trajectory. Times are its player's ticks."""
+
+    player: int
+    agent_id: int
+    began: int
+    seen: int = 0
+    length: int = 0  # transitions
+    reward: float = 0.0  # with the group's
+    ending: Ending = Ending.OPEN
+
+    @property
+    def finished(self) -> bool:
+        return self.ending in (Ending.TERMINAL, Ending.INTERRUPTED)
+
+
+class Notes:
+    """One behavior's."""
+
+    def __init__(self, spec: BehaviorSpec) -> None:
+        self.spec = spec
+        self.sensors = [Camera(each) if each.is_image else Ranges(each) for each in spec.sensors]
+        self.lives: dict[int, Life] = {}  # by episode
+        self.reward, self.group_reward = Moments(), Moments()  # that followed an action
+        self.first_reward = Moments()  # that came with a first decision, and so followed none
+        self.rewards = np.zeros(
+            0, np.float32
+        )  # the first that followed an action, with the group's
+        self.grouped = False
+        self.longest_gap = 0  # ticks between two reports of one agent
+        self.dead_ends = np.zeros(len(spec.discrete_branches), int)  # decisions with all masked
+
+    def add(self, table: Experience) -> None:
+        linked = table.next >= 0
+        rows = np.flatnonzero(linked | (table.ending != Ending.OPEN))  # an open tail comes again
+        before = np.flatnonzero(linked)
+        after = before + 1
+        for notes, column in zip(self.sensors, table.observations, strict=True):
+            notes.add(column, rows, before[~table.done[after]])
+        self.reward.add(table.reward[after])
+        self.group_reward.add(table.group_reward[after])
+        self.first_reward.add(table.reward[rows[table.step[rows] == 0]])
+        earned = table.reward.astype(np.float64) + table.group_reward
+        self.rewards = np.append(self.rewards, earned[after[: MOST_REWARDS - len(self.rewards)]])
+        self.grouped = self.grouped or bool(table.group_id.any())
+        gaps = table.tick[after] - table.tick[before]
+        self.longest_gap = int(gaps.max(initial=self.longest_gap))
+        masks = table.action_mask[rows[~table.done[rows]]]
+        edges = np.cumsum(self.spec.discrete_branches, dtype=int)
+        for branch, mask in enumerate(np.split(masks, edges, axis=1)[:-1]):
+            self.dead_ends[branch] += np.count_nonzero(~mask.any(axis=1))
+        self._follow(table, earned)
+
+    def _follow(self, table: Experience, earned: Array) -> None:
+        bounds = table.segment_bounds()
+        for head, tail in zip(bounds[:-1].tolist(), (bounds[1:] - 1).tolist(), strict=True):
+            episode = int(table.episode[head])
+            if episode not in self.lives:
+                if len(self.lives) >= MOST_LIVES:
+                    continue
+                columns = table.player, table.agent_id, table.tick
+                player, agent_id, tick = (int(column[head]) for column in columns)
+                self.lives[episode] = Life(player, agent_id, tick)
+            life = self.lives[episode]
+            life.seen, life.ending = int(table.tick[tail]), Ending(table.ending[tail])
+            life.length += tail - head
+            life.reward += float(earned[head + 1 : tail + 1].sum())

@@ -1,0 +1,101 @@
+"""What only the raw reports show: silence, breaks, and numbers that aren't finite."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bridge.players import AgentList, Break, Players, Report
+from bridge.specs import BehaviorSpec
+from bridge.steps import Array
+from trainers.play.relay import Relay
+
+_LONGEST_TURN = 1.0  # seconds; a longer pause was ours, such as a breakpoint in a heuristic
+
+
+@dataclass
+class NotFinite:
+    """One sensor's or reward's NaNs and infinities."""
+
+    example: str
+    where: Array  # bool, the shape of one row
+    rows: int = 0
+
+
+class Watcher(Relay):
+    """Passes on zeros for bad numbers, or the queues would drop the episodes that show them.
+
+    `ticks` counts each player's reports, as the queues do. `seconds` runs while a game is
+    connected, and starts again at the first report.
+    """
+
+    def __init__(self, players: Players) -> None:
+        super().__init__(players)
+        self.specs: dict[str, BehaviorSpec] = {}
+        self.teams: defaultdict[str, set[int]] = defaultdict(set)
+        self.not_finite: defaultdict[str, dict[int | str, NotFinite]] = defaultdict(dict)
+        self.ticks: Counter[int] = Counter()
+        self.breaks: list[tuple[Break, int]] = []  # with the player's tick
+        self.connected = False
+        self.seconds = self.silence = 0.0
+        self._polled = time.monotonic()
+
+    @property
+    def exchanges(self) -> int:
+        return max(self.ticks.values(), default=0)
+
+    def count(self, cause: str) -> int:
+        return sum(each.cause == cause for each, _ in self.breaks)
+
+    def watched_until(self, player: int, tick: int) -> int:
+        """The last tick at which an agent that reported at `tick` could have reported again."""
+        ends = (at for each, at in self.breaks if each.player == player and at >= tick)
+        return next(ends, self.ticks[player])
+
+    def poll(self, timeout: float) -> Sequence[Report | Break]:
+        events = super().poll(timeout)
+        before, self._polled = self._polled, time.monotonic()
+        if not self.connected:
+            self.connected = bool(events) or "decision" in (self.waiting_for or "decision")
+        if self.connected:
+            passed = min(self._polled - before, _LONGEST_TURN)
+            self.seconds, self.silence = self.seconds + passed, self.silence + passed
+        return [self._note(event) for event in events]
+
+    def _note(self, event: Report | Break) -> Report | Break:
+        if isinstance(event, Break):
+            self.breaks.append((event, self.ticks[event.player]))
+            return event
+        self.ticks[event.player] += 1
+        if event.lists:
+            self.seconds, self.silence = self.seconds if self.specs else 0.0, 0.0
+        return Report(event.player, [self._clean(entries) for entries in event.lists])
+
+    def _clean(self, entries: AgentList) -> AgentList:
+        spec, team, steps = entries
+        self.specs[spec.name] = spec
+        self.teams[spec.name].add(team)
+
+        def finite(place: int | str, column: Array) -> Array:
+            if column.dtype == np.uint8 or (good := np.isfinite(column)).all():
+                return column
+            first = tuple(np.argwhere(~good)[0].tolist())
+            example = f"agent {steps.agent_id[first[0]]} sent {column[first]}"
+            example += f" at index {list(first[1:])}" * (column.ndim > 1)
+            new = NotFinite(example, np.zeros(column.shape[1:], bool))
+            notes = self.not_finite[spec.name].setdefault(place, new)
+            notes.where |= ~good.all(axis=0)
+            notes.rows += int(np.count_nonzero(~good.reshape(len(column), -1).all(axis=1)))
+            return np.where(good, column, np.float32(0))
+
+        cleaned = replace(
+            steps,
+            observations=[finite(*each) for each in enumerate(steps.observations)],
+            reward=finite("reward", steps.reward),
+            group_reward=finite("group reward", steps.group_reward),
+        )
+        return AgentList(spec, team, cleaned)
