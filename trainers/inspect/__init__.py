@@ -1,0 +1,1 @@
+"""Describing and checking files: configs, demos, recordings, models and runs."""
