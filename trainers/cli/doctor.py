@@ -49,7 +49,7 @@ def run(args: Namespace) -> int:
 
     config = read_config(args, args.config or default_config(args.env))
     wanted = (args.report, HTML_START), (args.write_config, None), (args.json, JSON_START)
-    report, starter, data = (Output(*each, args.force) if each[0] else None for each in wanted)
+    report, starter, data = (Output(to, start, args.force) if to else None for to, start in wanted)
     paths = [each.path and each.path.resolve() for each in (report, starter, data) if each]
     if len(set(paths)) < len(paths):
         raise InputError("--report, --write-config and --json each need a file of their own.")

@@ -59,8 +59,9 @@ class Watcher(Relay):
     def poll(self, timeout: float) -> Sequence[Report | Break]:
         events = super().poll(timeout)
         before, self._polled = self._polled, time.monotonic()
-        if not self.connected:
-            self.connected = bool(events) or "decision" in (self.waiting_for or "decision")
+        if not self.connected:  # a game that never reports shows only in what is waited for
+            waiting_for = self.waiting_for
+            self.connected = bool(events) or not waiting_for or waiting_for.endswith("decision")
         if self.connected:
             passed = min(self._polled - before, _LONGEST_TURN)
             self.seconds, self.silence = self.seconds + passed, self.silence + passed

@@ -69,9 +69,10 @@ class PolicySource:
 
 def _as_heuristic(text: str) -> tuple[Path, str] | None:
     file, _, name = text.rpartition(":")  # the last colon: a Windows path has its own
-    if text.endswith(".py") or (file.endswith(".py") and not name.isidentifier()):
-        raise InputError(f"Name the function too, as in {file or text}:act.")
-    return (Path(file).expanduser(), name) if file.endswith(".py") else None
+    is_python = file.lower().endswith(".py")
+    if text.lower().endswith(".py") or (is_python and not name.isidentifier()):
+        raise InputError(f"Name the function too, as in {file if is_python else text}:act.")
+    return (Path(file).expanduser(), name) if is_python else None
 
 
 def _find(text: str, results_dir: str) -> Path:
