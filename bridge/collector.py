@@ -136,6 +136,8 @@ class Collector:
             assert self._policy_for
             self.assign(spec, team, self._policy_for(spec), Intake())
 
+        if anticipated := self._queues.anticipate(reports):
+            self._reply(reports, anticipated)
         asked = []
         for event in events:
             if isinstance(event, Report):
@@ -143,9 +145,14 @@ class Collector:
             else:
                 self._queues.abandon(event.player)
                 harvest.breaks.append(event)
-        answers = iter(self._queues.answer(asked))
+        answers = self._queues.answer(asked, anticipated)
+        if not anticipated:
+            self._reply(reports, answers)
+
+    def _reply(self, reports: Sequence[Report], answers: list[Actions | None]) -> None:
+        remaining = iter(answers)
         for report in reports:
-            self.players.reply(report.player, [next(answers) for _ in report.lists])
+            self.players.reply(report.player, [next(remaining) for _ in report.lists])
         self._exchanges += len(reports)
 
 

@@ -17,7 +17,8 @@ class Steps:
     """One row per reporting agent, in wire order. Treat the arrays as read-only.
 
     Rewards cover the time since the agent's last report, so they belong to its previous action.
-    The last three columns belong to the queues, which fill them in for a policy.
+    The last three columns belong to the queues, which fill them in for a policy that has a
+    `memory_size` or `keeps_state`.
     """
 
     observations: list[Array]  # per sensor [N, *shape], in the sensor's dtype
@@ -74,7 +75,7 @@ class Policy(Protocol):
     """Answers N decisions with N actions. It keeps nothing per agent: the queues do that for it."""
 
     memory_size: int = 0  # the width of `Steps.memory`
-    keeps_state: bool = False  # whether it wants `Steps.state`
+    keeps_state: bool = False  # whether it wants `Steps.state` and `Steps.step`
     version: int = 0  # rises whenever its weights change
 
     def act(self, steps: Steps) -> Actions: ...

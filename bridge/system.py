@@ -35,6 +35,22 @@ def available_cores() -> int:
     return cores
 
 
+def is_amd_processor() -> bool:
+    vendor = os.environ.get("PROCESSOR_IDENTIFIER", "")  # on Windows
+    with suppress(OSError), Path("/proc/cpuinfo").open(encoding="utf-8") as facts:
+        vendor = facts.read(200)
+    return "AuthenticAMD" in vendor
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back at once, and each minibatch then pays to map them again."""
+    if sys.platform == "linux":
+        trim_threshold, mmap_threshold = -1, -3
+        with suppress(AttributeError):  # another C library
+            ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+            ctypes.CDLL(None).mallopt(trim_threshold, 128 << 20)
+
+
 def _cgroup_values(name: str, controller: str = "", root: Path = Path("/")) -> list[str]:
     """A Linux control group's setting, for our own group and each one above it."""
     values = []

@@ -57,6 +57,11 @@ class Lane:
     memory_size: int = 0
     keeps_state: bool = False
 
+    @property
+    def remembers(self) -> bool:
+        """Whether its policy gets the columns that the queues keep."""
+        return self.memory_size > 0 or self.keeps_state
+
     def apply(self, steps: Steps, message: Message) -> Decisions | None:
         """Applies one list, in order."""
         steps, bad = self.behavior.screen.clean(steps)
@@ -86,6 +91,8 @@ class Lane:
         agents = self.agents
         self.behavior.tally.decisions += len(slots)
         self.behavior.tally.team_decisions[self.team] += len(slots)
+        if not self.remembers:
+            return Decisions(self, steps, slots, rows)
         asked = replace(
             steps,
             step=agents["step"][slots] - 1,

@@ -12,7 +12,7 @@ from bridge.experience.groups import Members, find_mates
 from bridge.experience.intake import Intake, QueueLimits
 from bridge.experience.lanes import BehaviorState, Decisions, Lane, Message
 from bridge.experience.rows import RowQueue
-from bridge.experience.screening import Screen
+from bridge.experience.screening import Screen, is_finite, zeroed
 from bridge.experience.table import Ending, Experience
 from bridge.experience.tally import Tally
 from bridge.players import Report
@@ -85,21 +85,31 @@ class TrajectoryQueues:
             tally.peak_live_agents = max(tally.peak_live_agents, tally.live_agents)
         return asked
 
-    def answer(self, asked: Sequence[Decisions | None]) -> list[Actions | None]:
-        """Asks each policy once, about all its decisions. Takes all that was observed since."""
-        batches: dict[Lane, dict[int, Decisions]] = {}
-        for at, decisions in enumerate(asked):
-            if decisions:
-                batches.setdefault(decisions.lane, {})[at] = decisions
-        answers: list[Actions | None] = [None] * len(asked)
-        for lane, batch in batches.items():
-            policy = self._policies[lane]
-            actions = policy.act(Steps.concatenate([each.steps for each in batch.values()]))
-            start = 0
-            for at, (_, _, slots, rows) in batch.items():
-                share = actions if len(batch) == 1 else actions[start : start + len(slots)]
-                lane.answer(slots, rows, share, policy.version)
-                answers[at], start = share, start + len(slots)
+    def anticipate(self, reports: Sequence[Report]) -> list[Actions | None] | None:
+        """Each list's answer, before it is observed: the games can then go on while we keep the
+        books. None if a policy needs what the queues remember of its agents."""
+        questions: list[tuple[Lane, Steps] | None] = []
+        for report in reports:
+            for spec, team, steps in report.lists:
+                lane, done = self._lanes[spec.name, team], np.count_nonzero(steps.done)
+                if done == len(steps):
+                    questions.append(None)
+                elif lane.remembers:
+                    return None
+                else:
+                    asking = steps[np.flatnonzero(~steps.done)] if done else steps
+                    questions.append((lane, asking if is_finite(asking) else zeroed(asking)))
+        return self._act(questions)
+
+    def answer(
+        self, asked: Sequence[Decisions | None], anticipated: list[Actions | None] | None = None
+    ) -> list[Actions | None]:
+        """Gives and stores the answers to all that was observed since the last call."""
+        answers = anticipated or self._act([each and (each.lane, each.steps) for each in asked])
+        for decisions, actions in zip(asked, answers, strict=True):
+            if decisions and actions:
+                lane, _, slots, rows = decisions
+                lane.answer(slots, rows, actions, self._policies[lane].version)
         self._agents.recycle()
         if self.open_bytes > self._limits.max_open_bytes:
             self._make_room()
@@ -138,6 +148,20 @@ class TrajectoryQueues:
     @property
     def _queues(self) -> list[RowQueue]:
         return [behavior.queue for behavior in self._behaviors.values()]
+
+    def _act(self, questions: Sequence[tuple[Lane, Steps] | None]) -> list[Actions | None]:
+        """Asks each policy once, about all its decisions."""
+        batches: dict[Lane, dict[int, Steps]] = {}
+        for at, question in enumerate(questions):
+            if question:
+                batches.setdefault(question[0], {})[at] = question[1]
+        answers: list[Actions | None] = [None] * len(questions)
+        for lane, batch in batches.items():
+            actions, start = self._policies[lane].act(Steps.concatenate([*batch.values()])), 0
+            for at, steps in batch.items():
+                answers[at] = actions if len(batch) == 1 else actions[start : start + len(steps)]
+                start += len(steps)
+        return answers
 
     def _by_lane(self, slots: Array) -> Iterator[tuple[Lane, Array]]:
         numbers = self._agents["lane"][slots]

@@ -31,18 +31,12 @@ class Screen:
 
     def clean(self, steps: Steps) -> tuple[Steps, Array | None]:
         """`steps` with zeros for bad numbers, and which rows had any; None if none had."""
-        columns = [steps.reward, steps.group_reward, *(steps.observations[i] for i in self._floats)]
-        if all(np.isfinite(column).all() for column in columns):
+        if is_finite(steps):
             return steps, None
+        columns = [steps.reward, steps.group_reward, *(steps.observations[i] for i in self._floats)]
         faults = [~np.isfinite(column).reshape(len(steps), -1) for column in columns]
         self._describe(steps, columns, faults)
-        cleaned = replace(
-            steps,
-            reward=_zeroed(steps.reward),
-            group_reward=_zeroed(steps.group_reward),
-            observations=[_zeroed(sensor) for sensor in steps.observations],
-        )
-        return cleaned, np.any([fault.any(axis=1) for fault in faults], axis=0)
+        return zeroed(steps), np.any([fault.any(axis=1) for fault in faults], axis=0)
 
     def note_dropped(self) -> None:
         self._score += _EPISODE
@@ -74,6 +68,17 @@ class Screen:
         )
 
 
-def _zeroed(column: Array) -> Array:
-    zeroed: Array = np.nan_to_num(column, nan=0.0, posinf=0.0, neginf=0.0)
-    return zeroed
+def is_finite(steps: Steps) -> bool:
+    for column in (steps.reward, steps.group_reward, *steps.observations):
+        if column.dtype.kind == "f" and np.count_nonzero(np.isfinite(column)) < column.size:
+            return False
+    return True
+
+
+def zeroed(steps: Steps) -> Steps:
+    """With 0 for every number that isn't finite."""
+    reward, group_reward, *observations = (
+        np.nan_to_num(column, nan=0.0, posinf=0.0, neginf=0.0)
+        for column in (steps.reward, steps.group_reward, *steps.observations)
+    )
+    return replace(steps, reward=reward, group_reward=group_reward, observations=observations)

@@ -109,7 +109,7 @@ class PlayerPool:
         while True:
             # Whatever has come makes one batch, and nobody is late whose call is here.
             due = time.monotonic() >= self._supervisor.last_check + TICK
-            if due or any(player.call is None for player in players):
+            if due or (len(players) > 1 and any(player.call is None for player in players)):
                 for _ in range(4 * len(players)):
                     if not self._receive(0):
                         break

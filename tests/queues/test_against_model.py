@@ -7,7 +7,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bridge import Ending, Intake, QueueLimits
+from bridge import Actions, Ending, Intake, QueueLimits
 from tests.queues.driver import Driver, Entry, marks_of
 
 SILENCE = 6
@@ -133,3 +133,41 @@ def test_every_trajectory_is_finalized_once_and_nothing_stays(events, horizon, m
         assert tally.live_agents == 0
     queues.answer([])
     assert queues.open_bytes == queues.ready_bytes == 0
+
+
+class Forgetful:
+    memory_size, keeps_state, version = 0, False, 0
+
+    def act(self, steps):
+        assert not steps.done.any()
+        return Actions(steps.observations[0].copy())
+
+
+@settings(max_examples=50)
+@given(st.lists(rounds, max_size=12))
+def test_answering_before_the_books_are_kept_changes_nothing(rounds):
+    def play(early):
+        driver, marks, replies = Driver(), count(1), []
+        for spec in driver.specs.values():
+            driver.queues.assign(spec, 0, Forgetful(), Intake(2))
+        for messages in rounds:
+            reports = [
+                driver.report(
+                    player,
+                    {
+                        name: [Entry(agent, next(marks), *rest) for agent, *rest in rows]
+                        for name, rows in message.items()
+                    },
+                )
+                for player, message in messages.items()
+            ]
+            anticipated = driver.queues.anticipate(reports) if early else None
+            assert (anticipated is not None) == early
+            asked = [each for report in reports for each in driver.queues.observe(report)]
+            answers = driver.queues.answer(asked, anticipated)
+            replies.append([each and each.continuous.tolist() for each in answers])
+        driver.queues.abandon()
+        tables = driver.queues.drain()
+        return replies, {n: (marks_of(t), t.continuous.tolist()) for n, t in tables.items()}
+
+    assert play(early=True) == play(early=False)

@@ -44,11 +44,14 @@ def clipped_surrogate_loss(
     advantage: Tensor,
     epsilon: float,
 ) -> Tensor:
-    """-E[min(r A, clip(r, 1 - ε, 1 + ε) A)], with a ratio r per action dimension and branch."""
-    log_prob = policy.log_prob(rollout.raw_action[batch.rows], rollout.discrete[batch.rows])
-    ratio = (log_prob - rollout.log_prob[batch.rows]).exp()
-    clipped = ratio.clamp(1 - epsilon, 1 + epsilon)
-    return -batch.mean(torch.minimum(ratio * advantage, clipped * advantage))
+    """-E[min(r A, clip(r, 1 - ε, 1 + ε) A)], with a ratio r per action dimension and branch.
+
+    Whatever the sign of A, the clipped term matters only where it equals A + ε |A|.
+    """
+    log_prob = policy.log_prob(batch.of(rollout.raw_action), batch.of(rollout.discrete))
+    ratio = (log_prob - batch.of(rollout.log_prob)).exp()
+    ceiling = advantage.add(advantage.abs(), alpha=epsilon)
+    return -batch.mean((ratio * advantage).clamp_max(ceiling))
 
 
 def standardized(advantage: Array, rows: Array) -> Array:

@@ -1,7 +1,8 @@
 """MA-POCA (Cohen et al. 2022): PPO for groups whose members join and die in mid-episode.
 
 A critic attends over the group. V sees everybody's observations; the counterfactual baseline Q also
-sees what everybody *else* did. Both fit the λ-return G, and G - Q is what an agent's own action added.
+sees what everybody *else* did. Both fit the λ-return G, and G - Q is what the agent's own
+action added.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from bridge.experience.intake import Intake
 from bridge.experience.table import Ending, Experience, Mates
 from bridge.specs import BehaviorSpec
 from bridge.steps import Array
+from trainers.algorithms.anchor import Anchor
 from trainers.algorithms.on_policy import (
     Schedule,
     clipped_surrogate_loss,
@@ -110,14 +112,15 @@ class POCA(nn.Module):
         self.policy = ActorPolicy(self.actor, context.seed, network.deterministic, recall)
         self.intake = Intake(settings.time_horizon, mates=True)
         self.buffer = Buffer(hyper.buffer_size, network.memory)
+        self.anchor = Anchor(self.actor, hyper)
         self.updates = 0
 
     def demand(self) -> int:
         return self.buffer.demand()
 
     def learn(self, experience: Experience, step: int) -> dict[str, float]:
+        update_normalizers(self, experience.observations)  # a signal may have its own
         if self.settings.network_settings.normalize:
-            update_normalizers(self, experience.observations)
             self.policy.version += 1
         self.buffer.add(experience)
         rollout = self.buffer.take_if_full(self.actor.device)
@@ -154,10 +157,11 @@ class POCA(nn.Module):
             baseline_loss = batch.mean(torch.maximum((q - g).square(), (held - g).square()))
             entropy = batch.mean(policy.entropy())
             critic_loss = value_loss + 0.5 * baseline_loss
-            self.optimizer.minimize(policy_loss + 0.5 * critic_loss - now.beta * entropy)
+            loss = policy_loss + 0.5 * critic_loss - now.beta * entropy
+            self.optimizer.minimize(self.anchor.add_penalty(loss, policy, batch, step))
             losses += [each.detach() for each in (policy_loss, value_loss, baseline_loss, entropy)]
             if signals.learns:
-                metrics = signals.update(rollout.transitions(rows.numpy(force=True), extrinsic))
+                metrics = signals.update(rollout.transitions(batch.played(), extrinsic))
         self.updates += len(losses) // len(_LOSSES)
         self.policy.version += 1
 
@@ -167,10 +171,11 @@ class POCA(nn.Module):
 
 
 def shared_reward(table: Experience) -> Array:
-    """What came with each row: its own and its group's reward, and what its mates earned meanwhile."""
+    """With each row: its own and its group's reward, and what its mates earned meanwhile."""
     reward: Array = table.reward + table.group_reward
-    since = np.roll(table.tick, 1)[:, None]  # a segment's first reward is never read
-    for mates, at in table.mates.values():
+    if table.spec.name in table.mates:
+        mates, at = table.mates[table.spec.name]
+        since = np.roll(table.tick, 1)[:, None]  # a segment's first reward is never read
         earned = (at >= 0) & (mates.tick[at] > since) & (mates.step[at] > 0)
         reward += (mates.reward[at] * earned).sum(axis=1)
     return reward

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from bridge.experience.intake import Intake
 from bridge.experience.table import Experience
 from bridge.specs import BehaviorSpec
+from trainers.algorithms.anchor import Anchor
 from trainers.algorithms.on_policy import (
     Schedule,
     clipped_surrogate_loss,
@@ -50,6 +51,7 @@ class PPO(nn.Module):
         self.policy = ActorPolicy(self.actor, context.seed, network.deterministic, critic_body)
         self.intake = Intake(settings.time_horizon)
         self.buffer = Buffer(hyper.buffer_size, network.memory)
+        self.anchor = Anchor(self.actor, hyper)
         self.updates = 0
 
     def demand(self) -> int:
@@ -78,14 +80,14 @@ class PPO(nn.Module):
 
         losses, metrics = [], {}
         for batch in rollout.minibatches(hyper.batch_size, hyper.num_epoch):
-            rows = batch.rows
             policy, estimate = self.forward(batch)
             policy_loss = clipped_surrogate_loss(
-                policy, rollout, batch, advantages[rows], now.epsilon
+                policy, rollout, batch, batch.of(advantages), now.epsilon
             )
-            value_loss = batch.mean((estimate - returns[rows]).square())
+            value_loss = batch.mean((estimate - batch.of(returns)).square())
             entropy = batch.mean(policy.entropy())
-            self.optimizer.minimize(policy_loss + 0.5 * value_loss - now.beta * entropy)
+            loss = policy_loss + 0.5 * value_loss - now.beta * entropy
+            self.optimizer.minimize(self.anchor.add_penalty(loss, policy, batch, step))
             losses += [policy_loss.detach(), value_loss.detach(), entropy.detach()]
             if signals.learns:
                 metrics = signals.update(rollout.transitions(batch.played(), extrinsic))

@@ -65,6 +65,9 @@ class Minibatch(NamedTuple):
     memory: Tensor | None  # at the start of each sequence
     real: Tensor | None  # [B, 1]: 0 for padding, and with a mean of 1
 
+    def of(self, column: Tensor) -> Tensor:
+        return column.index_select(0, self.rows)
+
     def mean(self, terms: Tensor) -> Tensor:
         """Of [B] or [B, K], over the rows that are not padding."""
         return (terms if self.real is None else terms.reshape(len(terms), -1) * self.real).mean()

@@ -12,8 +12,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from bridge.sim.catalog import default_config
-    from trainers.run.start import launch
+    from trainers.cli.process import tuned_process
 
-    launch(read_config(args, args.config or default_config(args.env)), live_display=True)
+    with tuned_process() as tuning:
+        from bridge.sim.catalog import default_config
+        from trainers.run.start import launch
+
+        config = read_config(args, args.config or default_config(args.env))
+        launch(config, callbacks=[tuning], live_display=True)
     return 0

@@ -14,6 +14,8 @@ class PPOSettings(Hyperparameters):
     lambd: Fraction = 0.95
     num_epoch: Count = 3
     shared_critic: bool = False
+    anchor_strength: NonNegative = 0.3  # of the pull towards a clone that the run starts from
+    anchor_updates: Count = 50  # buffers over which that fades
     beta_schedule: Schedule = "linear"
     epsilon_schedule: Schedule = "linear"
 

@@ -9,6 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from bridge.system import is_amd_processor
+
+_SLOW_BLAS = torch.backends.mkl.is_available() and is_amd_processor()  # type: ignore[no-untyped-call]
+_LARGE_PRODUCT = 2**24  # multiplications
+
 
 def linear(n_in: int, n_out: int, gain: float = 1.0) -> nn.Linear:
     """Weights from N(0, gain² / n_in), and no bias to begin with."""
@@ -26,6 +31,17 @@ def value_head(n_in: int, n_out: int) -> nn.Linear:
     return layer
 
 
+def affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """`F.linear`. MKL, which computes that, runs at half speed on AMD's processors. The library
+    behind torch's convolutions doesn't, so a large product goes there, as a 1x1 convolution."""
+    rows = x.shape[0]
+    if _SLOW_BLAS and rows % 16 == 0 and rows * weight.numel() >= _LARGE_PRODUCT and weight.is_cpu:
+        images = x.reshape(16, -1, 1, x.shape[-1]).permute(0, 3, 1, 2)
+        product = F.conv2d(images, weight[:, :, None, None], bias)
+        return product.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
+    return F.linear(x, weight, bias)
+
+
 class MLP(nn.Module):
     """Linear layers, each followed by Swish."""
 
@@ -37,7 +53,7 @@ class MLP(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         # At small sizes, calling a module costs as much as its arithmetic.
         for layer in self.linears:
-            x = F.silu(F.linear(x, layer.weight, layer.bias))
+            x = F.silu(affine(x, layer.weight, layer.bias))
         return x
 
 

@@ -40,13 +40,16 @@ class Adam(nn.Module):
 
     def minimize(self, loss: Tensor) -> None:
         """One step down `loss`. It computes no other weights' gradients, and sets no `.grad`."""
-        gradients = torch.autograd.grad(loss, self._weights, materialize_grads=True)
+        gradients = torch.autograd.grad(loss, self._weights, allow_unused=True)
         with torch.no_grad():
             # The kernel behind torch.optim.Adam(fused=True). That class takes over a second to
             # import, and its Python costs more per step than this call does on a small network.
             torch._fused_adam_(
                 self._weights,
-                [gradient.contiguous() for gradient in gradients],
+                [
+                    torch.zeros_like(weight) if gradient is None else gradient.contiguous()
+                    for weight, gradient in zip(self._weights, gradients, strict=True)
+                ],
                 self._first,
                 self._second,
                 [],

@@ -21,8 +21,10 @@ from trainers.run.checkpoints import Checkpoint, load_exactly
 from trainers.run.guard import Guard
 from trainers.run.metrics import Metrics
 from trainers.run.overlap import Overlap
+from trainers.run.threads import torch_threads
 
 if TYPE_CHECKING:
+    from trainers.algorithms.anchor import Anchor
     from trainers.rewards.cloning import Cloning
 
 
@@ -36,6 +38,7 @@ class Behavior:
         settings: BehaviorSettings,
         policy: Policy,
         learner: Learner | None,
+        threads: int = 1,
     ) -> None:
         self.name = spec.name
         self.spec = spec
@@ -43,6 +46,7 @@ class Behavior:
         self.policy = policy
         self.learner = learner
         self.cloning: Cloning | None = getattr(learner, "cloning", None)
+        self.anchor: Anchor | None = getattr(learner, "anchor", None)
         self.step = 0
         self.finished: str | None = None  # why it learns no more
         self.metrics = Metrics()
@@ -50,6 +54,7 @@ class Behavior:
         self.opponents: dict[int, Policy] = {}  # teams that play, but teach nobody
         self.notes: dict[str, Any] = {}  # more for the screen and summary.json, such as a rating
         self.history: list[dict[str, Any]] = []
+        self._threads = threads
         self._guard: Guard | None = None
         self._overlap: Overlap | None = None
 
@@ -93,9 +98,10 @@ class Behavior:
         assert self.learner
         self._guard = self._guard or Guard(self.name, self.learner)
         before, began = self.learner.updates, time.perf_counter()
-        metrics = dict(self.learner.learn(experience, step))
-        if self.cloning and self.learner.updates > before:
-            metrics |= self.cloning.follow(self.learner.policy, self.learner.updates - before, step)
+        with torch_threads(self._threads):
+            metrics = dict(self.learner.learn(experience, step))
+            if self.cloning and (made := self.learner.updates - before):
+                metrics |= self.cloning.follow(self.learner.policy, made, step)
         seconds = time.perf_counter() - began
         stands = self.learner.updates == before or self._guard.accept(metrics, seconds)
         return metrics if stands else {}
@@ -127,7 +133,7 @@ class Behavior:
             random=_random_state(learner) if learner else {},
             metrics=self.metrics.totals(),
             history=self.history,
-            parts=parts,
+            parts=parts | (self.anchor.parts() if self.anchor else {}),
         )
 
     def restore(self, saved: Checkpoint, path: Path) -> None:
@@ -141,6 +147,8 @@ class Behavior:
                     f"{self.settings.trainer_type}. To change over, use --initialize-from."
                 )
             load_exactly(self.learner, saved.learner, path)
+            if self.anchor:
+                self.anchor.resume(saved)
             self.step, self.history, self.learner.updates = saved.step, saved.history, saved.updates
             if isinstance(self.learner, KeepsFiles):
                 self.learner.load_files(path.parent)

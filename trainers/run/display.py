@@ -26,7 +26,7 @@ _ADVICE = {
     "game": "raise --num-envs, --num-areas or --time-scale, or use a build with --no-graphics",
     "bridge": "put more agents in the scene, or raise their decision period",
     "inference": "put more agents in the scene, or shrink the network or its images",
-    "learning": "raise batch_size or steps_per_update, lower num_epoch, or use --torch-device",
+    "learning": "update less (num_epoch, steps_per_update), shrink the network, or set threaded",
     "saving": "raise checkpoint_interval and summary_freq",
 }
 

@@ -16,6 +16,7 @@ from trainers.learner import Context, Learner
 from trainers.run.behavior import Behavior
 from trainers.run.checkpoints import Checkpoint, load_what_fits
 from trainers.run.folder import RunFolder, initial_checkpoint
+from trainers.run.threads import Threads
 
 
 class Learners:
@@ -24,6 +25,7 @@ class Learners:
     def __init__(self, config: RunConfig, folder: RunFolder, seed: int) -> None:
         self._config, self._folder, self._seed = config, folder, seed
         self._device = choose_device(config.torch_settings.device)
+        self.threads = Threads(config.torch_settings.threads)
         self._peers: dict[str, Learner] = {}
         # Listed behaviors share the budget evenly. The others, whose number isn't known, are
         # together worth one more: each takes half of what is left of that.
@@ -65,7 +67,8 @@ class Learners:
         ):
             learner.policy.deterministic = True  # its noise is for exploring, and no part of it
         self._peers[spec.name] = learner
-        return Behavior(spec, settings, learner.policy, learner)
+        threads = self.threads.learning(learner.policy.actor, settings)
+        return Behavior(spec, settings, learner.policy, learner, threads)
 
     def initialize(self, behavior: Behavior) -> None:
         """Gives a new behavior the weights that `init_path` or `--initialize-from` names."""
@@ -73,7 +76,10 @@ class Learners:
             return
         settings = self._config.checkpoint_settings
         if path := initial_checkpoint(settings, behavior.name, behavior.settings.init_path):
-            load_what_fits(behavior.learner, Checkpoint.read(path).learner, path)
+            saved = Checkpoint.read(path)
+            load_what_fits(behavior.learner, saved.learner, path)
+            if behavior.anchor:
+                behavior.anchor.start(saved)
 
 
 def choose_device(name: str | None) -> torch.device:

@@ -25,6 +25,7 @@ from trainers.run.interrupts import Interrupts
 from trainers.run.learners import Learners
 from trainers.run.saving import Saver
 from trainers.run.source import Source
+from trainers.run.threads import torch_threads
 
 logger = logging.getLogger(__name__)
 
@@ -65,7 +66,7 @@ class Run:
     def play(self) -> None:
         if self.config.checkpoint_settings.resume:
             self._resume()
-        with self._worker, ExitStack() as ending:
+        with torch_threads(self._learners.threads.acting), self._worker, ExitStack() as ending:
             for callback in self._callbacks:
                 ending.callback(callback.on_end, self)
                 callback.on_start(self)

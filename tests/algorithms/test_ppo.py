@@ -1,0 +1,91 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bridge import BehaviorSpec, SensorSpec
+from bridge.experience.table import chain
+from tests.scenes import Identity, SpecScene
+from tests.training import small, train_on
+from trainers.algorithms.on_policy import clipped_surrogate_loss
+from trainers.algorithms.returns import gae
+from trainers.algorithms.rollout import Minibatch
+
+MEMORY = {"network_settings": {"memory": {"sequence_length": 4, "memory_size": 32}}}
+
+
+@given(st.lists(st.booleans(), max_size=40), st.integers(0, 99))
+def test_gae_equals_the_backward_recursion(links, seed):
+    rng, following = np.random.default_rng(seed), chain(np.array([*links, False]))
+    reward, value = rng.normal(size=(2, len(following), 2))
+    dead_end = (following < 0)[:, None] & (rng.random(value.shape) < 0.5)
+    gamma, expected = np.array([0.9, 0.5]), np.zeros_like(value)
+    for row in np.flatnonzero(following >= 0)[::-1]:
+        delta = reward[row] + gamma * value[row + 1] * ~dead_end[row + 1] - value[row]
+        expected[row] = delta + gamma * 0.8 * expected[row + 1]
+    assert gae(reward, value, dead_end, following, gamma, 0.8) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("interrupted", "worth"), [(False, 1), (True, 1 / (1 - 0.75))])
+def test_an_interruption_bootstraps_and_a_terminal_does_not(interrupted, worth, tmp_path):
+    spec = BehaviorSpec("A", (SensorSpec("noise", (1,)),), 1)
+    scene = SpecScene(spec, agents=64, episode_length=1, interrupted=interrupted)
+    config = small(max_steps=20_000, reward_signals={"extrinsic": {"gamma": 0.75}})
+    critic = train_on(scene, config, tmp_path).learners["A"].critic
+    assert critic([torch.zeros(1, 1)]).item() == pytest.approx(worth, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("task", "settings"),
+    [
+        ({"continuous": 2}, {"max_steps": 30_000}),
+        ({"branches": (3, 4), "masks": True}, {}),
+        (
+            {"continuous": 1, "branches": (3,)},
+            {"max_steps": 20_000, "hyperparameters": {"shared_critic": True}},
+        ),
+        ({"branches": (3,), "image": True}, {"hyperparameters": {"learning_rate": 1e-3}}),
+    ],
+    ids=["continuous", "masked", "hybrid with a shared critic", "image"],
+)
+def test_ppo_learns_to_repeat_a_cue(task, settings, tmp_path):
+    scene = Identity(**task, agents=64)
+    train_on(scene, small({"max_steps": 8000}, settings), tmp_path)
+    assert scene.score > 0.85
+    assert scene.forbidden == 0
+
+
+@pytest.mark.parametrize("trainer", ["ppo", "poca"])
+def test_a_cue_is_remembered_only_with_memory(trainer, tmp_path):
+    scores = []
+    for settings in (MEMORY, {}):
+        scene = Identity(branches=(2,), agents=32, episode_length=3, remember=True)
+        train_on(scene, small(settings, trainer_type=trainer, max_steps=14_000), tmp_path)
+        scores.append(scene.score)
+    assert scores[0] > 0.9 and scores[1] < 0.6
+
+
+def test_gradient_steps_are_as_many_as_in_ml_agents(tmp_path):
+    """An update comes once the buffer is exceeded, and skips each epoch's partial batch."""
+    result = train_on(Identity(branches=(2,), agents=10), small(max_steps=2000), tmp_path)
+    assert result.behaviors["Identity"]["updates"] == (2000 // 520) * 3 * (520 // 128)
+
+
+def test_the_surrogate_and_its_gradient_are_the_papers():
+    torch.manual_seed(0)
+    log_prob, advantage = torch.randn(200, 2, requires_grad=True), torch.randn(200, 1)
+    zeros = torch.zeros(200, 2)
+    ours = clipped_surrogate_loss(
+        SimpleNamespace(log_prob=lambda *_: log_prob),
+        SimpleNamespace(raw_action=zeros, discrete=zeros, log_prob=zeros),
+        Minibatch(torch.arange(200), [], None, None, None),
+        advantage,
+        epsilon=0.2,
+    )
+    ratio = log_prob.exp()
+    paper = -torch.minimum(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage).mean()
+    results = [(each, *torch.autograd.grad(each, log_prob)) for each in (ours, paper)]
+    torch.testing.assert_close(*results)

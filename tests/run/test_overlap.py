@@ -1,0 +1,102 @@
+"""`threaded`, and how many threads torch gets."""
+
+import threading
+import time
+
+import pytest
+import torch
+
+from bridge import PlaybridgeError
+from tests.scenes import Identity
+from tests.training import small, train_on
+from trainers import Callback
+from trainers.algorithms.ppo import PPO
+
+SAC = {
+    "trainer_type": "sac",
+    "hyperparameters": {"buffer_size": 5000, "steps_per_update": 8, "init_entcoef": 0.01},
+}
+
+
+def weights(result):
+    return torch.cat([each.flatten() for each in result.learners["Identity"].parameters()])
+
+
+def before_updates(monkeypatch, hook):
+    update = PPO.update
+    monkeypatch.setattr(PPO, "update", lambda *given: hook() or update(*given))
+
+
+@pytest.mark.parametrize("settings", [{}, SAC], ids=["ppo", "sac"])
+def test_a_threaded_trainer_learns_and_reports_its_lag(settings, tmp_path):
+    scene = Identity(branches=(3,))
+    result = train_on(scene, small(settings, threaded=True, max_steps=8000), tmp_path)
+    report = result.behaviors["Identity"]
+    assert scene.score > 0.9
+    assert 0 < report["policy_lag"] <= report["updates"] / 10
+
+
+def test_the_game_plays_a_round_during_an_update_and_no_more(monkeypatch, tmp_path):
+    runs, played = [], []
+
+    class Keep(Callback):
+        def on_start(self, run):
+            runs.append(run)
+
+    def wait_for_the_game():
+        if not played:
+            assert threading.current_thread() is not threading.main_thread()
+            behavior, deadline = runs[0].behaviors["Identity"], time.monotonic() + 60
+            while behavior.step < 2 * 512 and time.monotonic() < deadline:
+                time.sleep(0.01)
+            time.sleep(0.3)
+            played.append(behavior.step)
+
+    before_updates(monkeypatch, wait_for_the_game)
+    config = small(threaded=True, max_steps=4000, summary_freq=4000)
+    train_on(Identity(continuous=1), config, tmp_path, callbacks=[Keep()])
+    assert played == [2 * 528]  # a round is the first multiple of 16 agents past the buffer's 512
+
+
+def test_a_seed_repeats_a_threaded_run_whatever_the_timing(monkeypatch, tmp_path):
+    config = small(threaded=True, max_steps=3000, network_settings={"normalize": True})
+    first = train_on(Identity(continuous=1), config, tmp_path)
+    before_updates(monkeypatch, lambda: time.sleep(0.05))
+    second = train_on(Identity(continuous=1), config, tmp_path, checkpoint_seconds=0.02)
+    assert torch.equal(weights(first), weights(second))
+
+
+def test_a_threaded_run_makes_as_many_updates_and_resumes(tmp_path):
+    plain = train_on(Identity(continuous=1), small(), tmp_path)
+    threaded = train_on(Identity(continuous=1), small(threaded=True), tmp_path, run_id="t")
+    updates = threaded.behaviors["Identity"]["updates"]
+    assert updates == plain.behaviors["Identity"]["updates"] > 0
+    config = small(threaded=True, max_steps=4000)
+    resumed = train_on(Identity(continuous=1), config, tmp_path, run_id="t", resume=True)
+    assert resumed.behaviors["Identity"]["updates"] == 2 * updates
+
+
+def test_a_failure_in_the_worker_ends_the_run_after_a_save(monkeypatch, tmp_path):
+    def fail():
+        raise PlaybridgeError("in the worker")
+
+    before_updates(monkeypatch, fail)
+    with pytest.raises(PlaybridgeError, match="in the worker"):
+        train_on(Identity(continuous=1), small(threaded=True), tmp_path)
+    assert (tmp_path / "ppo" / "Identity.onnx").exists()
+
+
+@pytest.mark.parametrize(
+    ("units", "flags", "expected"), [(32, {}, 1), (512, {}, 3), (32, {"torch_threads": 2}, 2)]
+)
+def test_only_a_large_network_learns_on_every_core(units, flags, expected, monkeypatch, tmp_path):
+    seen, before = [], torch.get_num_threads()
+    monkeypatch.setattr("trainers.run.threads.available_cores", lambda: 3)
+    monkeypatch.setattr(PPO, "update", lambda *_: seen.append(torch.get_num_threads()) or {})
+    config = small(max_steps=600, network_settings={"hidden_units": units, "num_layers": 2})
+    torch.set_num_threads(4)
+    try:
+        train_on(Identity(continuous=1), config, tmp_path, **flags)
+        assert (seen, torch.get_num_threads()) == ([expected], 4)
+    finally:
+        torch.set_num_threads(before)

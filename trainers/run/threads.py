@@ -1,0 +1,48 @@
+"""How many threads torch gets. Left alone it takes every core for everything, and its idle threads
+spin on the cores that the games need."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from bridge.system import available_cores
+from trainers.config import BehaviorSettings
+from trainers.networks.actor import Actor
+
+_MOST = 8
+_WORTH_SHARING = 2**23  # multiplications in an actor's pass over one minibatch
+
+
+class Threads:
+    """The counts follow from the config and the machine, never from timing: they change how sums
+    are rounded, and a seed has to repeat a run."""
+
+    def __init__(self, chosen: int | None) -> None:
+        self._chosen = chosen
+        self._cores = min(torch.get_num_threads(), available_cores(), _MOST)
+        self.acting = chosen or max(self._cores // 4, 1)
+
+    def learning(self, actor: Actor, settings: BehaviorSettings) -> int:
+        if self._chosen:
+            return self._chosen
+        weights = sum(each.numel() for each in actor.parameters())
+        small = weights * getattr(settings.hyperparameters, "batch_size", 1) < _WORTH_SHARING
+        if small and not any(sensor.is_image for sensor in actor.spec.sensors):
+            return 1
+        return max(self._cores - settings.threaded, 1)
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    if count == before:
+        yield
+        return
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
