@@ -1,5 +1,6 @@
 """The sample's rules and agents, compiled and run on Unity's real client. Views aren't run."""
 
+import json
 import os
 import shlex
 import shutil
@@ -73,6 +74,13 @@ def test_rules_need_no_engine():
     sources = [path.read_text(encoding="utf-8") for path in SCRIPTS.glob("Rules/*.cs")]
     assert sources
     assert not any("Unity" in source for source in sources)
+
+
+def test_the_manifest_has_the_modules_that_the_scenes_need():
+    """The default camera has an AudioListener, and every primitive shape has a collider."""
+    manifest = json.loads((SAMPLE / "Packages" / "manifest.json").read_text(encoding="utf-8"))
+    needed = {"com.unity.ml-agents", "com.unity.modules.audio", "com.unity.modules.physics"}
+    assert needed <= manifest["dependencies"].keys()
 
 
 def test_balance_follows_the_builtin_scene_step_for_step(players):
