@@ -109,6 +109,18 @@ def test_failures_to_connect_raise_stocks_exceptions(tmp_path):
             env.reset()
 
 
+def test_a_choice_outside_its_branch_is_refused_and_play_goes_on(unity_builds):
+    with UnityEnvironment(unity_builds / "Pixels.x86_64", additional_args=["--agents", "1"]) as env:
+        env.reset()
+        [name] = env.behavior_specs
+        env.set_actions(name, ActionTuple(discrete=np.array([[4]])))
+        with pytest.raises(exceptions.UnityActionException, match="branch 0"):
+            env.step()
+        env.set_actions(name, ActionTuple(discrete=np.array([[3]])))
+        env.step()
+        assert len(env.get_steps(name)[0]) == 1
+
+
 def test_a_wait_for_the_editor_says_so_once(caplog):
     port = free_port()
     with (
