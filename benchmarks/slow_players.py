@@ -1,19 +1,17 @@
-"""Whether the trainer keeps many slow players busy, and rests while it waits for them.
+"""Whether the trainer keeps many slow players busy between updates, and rests while it waits.
 
 python benchmarks/slow_players.py [--players 16] [--step-ms 20] [--seconds 10]
 """
 
 import argparse
+import tempfile
 import time
 
-import numpy as np
-
-from bridge.collector import Collector
-from bridge.link.pool import PlayerPool
-from bridge.link.settings import PlayerSettings
+from bridge import PlayerPool, PlayerSettings
 from bridge.players import Report
-from bridge.specs import BehaviorSpec
-from bridge.steps import Actions, Policy, Steps
+from trainers import Callback, train
+
+NO_UPDATES = {"default_settings": {"hyperparameters": {"buffer_size": 1_000_000}}}
 
 
 class CountingPool(PlayerPool):
@@ -25,31 +23,29 @@ class CountingPool(PlayerPool):
         return events
 
 
-class Network(Policy):
-    """An untrained policy of the default size: two layers of 128."""
+class Meter(Callback):
+    """Times a stretch that begins once every player plays."""
 
-    def __init__(self, spec: BehaviorSpec) -> None:
-        sizes = [spec.sensors[0].shape[0], 128, 128, spec.continuous_size]
-        rng = np.random.default_rng(0)
-        self.layers = [0.1 * rng.standard_normal(sizes[i : i + 2], np.float32) for i in range(3)]
+    def __init__(self, players: CountingPool, seconds: float) -> None:
+        self.players, self.seconds, self.first = players, seconds, None
 
-    def act(self, steps: Steps) -> Actions:
-        values = steps.observations[0]
-        for weights in self.layers:
-            values = np.tanh(values @ weights)
-        return Actions(values)
+    def on_harvest(self, run, harvest):
+        now = time.perf_counter(), time.process_time(), self.players.exchanges
+        if self.first is None:
+            playing = run.behaviors and not harvest.waiting_for and not harvest.arrivals
+            self.first = now if playing or not self.players.settings.env else None
+        elif now[0] - self.first[0] >= self.seconds:
+            self.spent = [after - before for before, after in zip(self.first, now, strict=True)]
+            run.stop()
 
 
 def measure(settings: PlayerSettings, seconds: float) -> tuple[float, float]:
-    """Exchanges a second, and the share of one core that this process takes."""
-    with CountingPool(settings) as players:
-        collector = Collector(players, policy_for=Network)
-        while settings.env and players.waiting_for:
-            collector.collect(timeout=0.1)
-        before, cpu, start = players.exchanges, time.process_time(), time.perf_counter()
-        while (elapsed := time.perf_counter() - start) < seconds:
-            collector.collect(timeout=0.25)
-        return (players.exchanges - before) / elapsed, (time.process_time() - cpu) / elapsed
+    """Exchanges a second, and the share of one core that the trainer takes."""
+    with CountingPool(settings) as players, tempfile.TemporaryDirectory() as results:
+        meter = Meter(players, seconds)
+        train(NO_UPDATES, players=players, callbacks=[meter], results_dir=results)
+    wall, cpu, exchanges = meter.spent
+    return exchanges / wall, cpu / wall
 
 
 def main() -> None:

@@ -69,8 +69,10 @@ class _Slowed:
         return self.scene.reset(engine)
 
     def step(self, actions: Sequence[Answer], engine: Engine) -> Sequence[AgentList]:
-        time.sleep(self.seconds)
-        return self.scene.step(actions, engine)
+        due = time.perf_counter() + self.seconds
+        lists = self.scene.step(actions, engine)
+        time.sleep(max(due - time.perf_counter(), 0))
+        return lists
 
 
 class _Parser(argparse.ArgumentParser):
