@@ -71,6 +71,7 @@ def vanishes(steps, scene):
         (stillborn, "warning", "zero-step", "100 zero-step episodes"),
         (sets("action_mask", False, np.s_[-1, 2:]), "error", "all-masked", "1 is masked in 100 "),
         (grouped, "warning", "group-reward", "ppo would misuse"),
+        (sets("group_id", 1), "warning", "group-reward", "may earn"),
     ],
 )
 def test_each_fault_is_named_and_nothing_else(command, fault, level, kind, said):

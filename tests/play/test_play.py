@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from bridge.experience.dataset import open_dataset
+from bridge.sim.scenes.balance import Balance
 from bridge.specs import BehaviorSpec, SensorSpec
 from tests.play.harness import heuristic
 from tests.scenes import Identity, SpecScene
@@ -32,6 +33,11 @@ def test_the_scores_are_the_games(command):
 def test_it_stops_with_the_exchange_that_reaches_the_steps(command, asked, played):
     done = command(f"play --steps {asked} --json -", on=SpecScene(SPEC))
     assert done.data["behaviors"]["Walker"]["steps"] == played
+
+
+def test_a_mean_of_the_first_to_finish_is_called_biased(command):
+    assert "favors short" in command("play --episodes 8 --seed 1", on=Balance()).out
+    assert "favors short" not in command("play --steps 40", on=SpecScene(SPEC)).out
 
 
 def test_moments_agree_with_the_whole_sample():

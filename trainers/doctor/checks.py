@@ -153,12 +153,14 @@ def _check_rewards(watch: Watch, name: str, settings: BehaviorSettings) -> Itera
 
 def _check_groups(notes: Notes, settings: BehaviorSettings) -> Iterator[Finding]:
     trainer = settings.trainer_type
-    if _largest(notes.group_reward) and trainer not in ("poca", "maddpg") and ":" not in trainer:
+    rewarded = _largest(notes.group_reward) > 0
+    if (rewarded or notes.grouped) and trainer not in ("poca", "maddpg") and ":" not in trainer:
+        seen = "The scene gives a group reward" if rewarded else "Groups may earn a group reward"
         yield Finding(
             "warning",
             "group-reward",
-            f"The scene gives a group reward, which {trainer} would misuse: it counts as each "
-            "member's own, whoever earned it, and a member that leaves early never learns of it.",
+            f"{seen}, which {trainer} would misuse: it counts as each member's own, "
+            "whoever earned it, and a member that leaves early never learns of it.",
             "Set `trainer_type: poca`.",
         )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import re
 from collections.abc import Iterator
 from importlib.resources import files
 
@@ -47,9 +48,10 @@ def html_report(examination: Examination, scene: str, details: str) -> str:
 def _finding(finding: Finding) -> str:
     level, kind, what, cure, behavior = finding
     place = f" in <b>{_text(behavior)}</b>" if behavior else ""
+    cure = re.sub("`([^`]+)`", r"<code>\1</code>", _text(cure))
     return (
         f'<div class="finding {level}"><strong>{level.capitalize()}: {kind}</strong>{place}'
-        f"<p>{_text(what)}</p><p><b>To mend it:</b> {_text(cure)}</p></div>"
+        f"<p>{_text(what)}</p><p><b>To mend it:</b> {cure}</p></div>"
     )
 
 

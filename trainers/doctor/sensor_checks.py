@@ -11,7 +11,7 @@ from trainers.doctor.findings import Finding, Level
 from trainers.doctor.notes import Camera, Notes, Ranges
 from trainers.doctor.watcher import NotFinite
 
-HUGE, ABSURD = 100.0, 1e7  # beside the second, float32 can't tell 0 from 1
+HUGE, ABSURD = 50.0, 1e7  # beside the second, float32 can't tell 0 from 1
 LEAST_ROWS = 50  # fewer say nothing of what never changes
 _MOSTLY_BLANK = 0.9
 _RENDERING = (

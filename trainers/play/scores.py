@@ -107,7 +107,7 @@ class Score:
         if not self.length.count or self.unfinished_share <= _UNFINISHED:
             return False
         age = self.unfinished_share * self.steps / max(self.live_agents, 1)
-        return self.length.low < self.length.high or age > self.length.high - 1
+        return self.length.low < self.length.high or round(age) > self.length.high
 
 
 def counted(count: int, noun: str) -> str:
