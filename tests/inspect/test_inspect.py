@@ -146,3 +146,8 @@ def test_a_file_that_isnt_what_it_claims_is_refused(command, tmp_path, suffix, c
 def test_a_wrong_path_says_what_to_name(command, run, path, said):
     done = command("inspect", path)
     assert done.status == 2 and said in done.err
+
+
+def test_a_scene_that_doctor_wrote_in_format_1_still_reads(command):
+    data = command("inspect --json", RECORDING.with_name("doctor-v1.json")).data
+    assert shape_of(data["behaviors"]["Balance"]) == ([[8]], 2, [])
