@@ -2,14 +2,18 @@
 
 import threading
 import time
+from concurrent.futures import Future
 
+import numpy as np
 import pytest
 import torch
 
 from bridge import PlaybridgeError
+from bridge.sim.local import LocalPlayers
+from bridge.sim.scene import agent_list
 from tests.scenes import Identity
 from tests.training import small, train_on
-from trainers import Callback
+from trainers import Callback, train
 from trainers.algorithms.ppo import PPO
 
 SAC = {
@@ -64,6 +68,82 @@ def test_a_seed_repeats_a_threaded_run_whatever_the_timing(monkeypatch, tmp_path
     before_updates(monkeypatch, lambda: time.sleep(0.05))
     second = train_on(Identity(continuous=1), config, tmp_path, checkpoint_seconds=0.02)
     assert torch.equal(weights(first), weights(second))
+
+
+def test_a_seed_repeats_a_run_in_which_only_one_behavior_is_threaded(monkeypatch, tmp_path):
+    config = small() | {"behaviors": {"Other": {"threaded": True}}}
+
+    def run():
+        players = LocalPlayers([Identity(continuous=1, name="Other"), Identity(continuous=1)])
+        return train(config, players=players, results_dir=tmp_path, seed=1)
+
+    results = []
+    for slow in (True, False):
+        with monkeypatch.context() as patch:
+            before_updates(
+                patch,
+                lambda slow=slow: time.sleep(
+                    0.2 * (slow == (threading.current_thread() is threading.main_thread()))
+                ),
+            )
+            results.append(run())
+    assert torch.equal(*map(weights, results))
+    assert [name for name, it in results[0].behaviors.items() if "policy_lag" in it] == ["Other"]
+
+
+def test_a_second_ctrl_c_never_saves_in_the_middle_of_an_update(monkeypatch, tmp_path):
+    interrupted, order = threading.Event(), []
+
+    def interrupt_once(wait):
+        def waiting(job):
+            if not interrupted.is_set():
+                interrupted.set()
+                raise KeyboardInterrupt
+            return wait(job)
+
+        return waiting
+
+    def slow_update():
+        assert interrupted.wait(60)
+        time.sleep(0.3)
+        order.append("update")
+
+    class Watch(Callback):
+        def state(self, behavior):
+            behavior.rest()
+            order.append("save")
+
+    before_updates(monkeypatch, slow_update)
+    for name in ("result", "exception"):
+        monkeypatch.setattr(Future, name, interrupt_once(getattr(Future, name)))
+    config = small(threaded=True, summary_freq=4000)
+    result = train_on(Identity(continuous=1), config, tmp_path, callbacks=[Watch()])
+    assert (result.status, order[-2:]) == ("stopped", ["update", "save"])
+
+
+def test_agents_that_vanish_at_once_do_not_pile_up_in_a_round(monkeypatch, tmp_path):
+    class Mayflies(Identity):
+        born = 0
+
+        def reset(self, engine):
+            self.born += 20
+            ids = np.arange(self.born - 20, self.born)
+            return [agent_list(self.spec, [np.zeros((20, 1))], agent_id=ids)]
+
+        def step(self, actions, engine):
+            return self.reset(engine)
+
+    class Watch(Callback):
+        def on_harvest(self, run, harvest):
+            waiting.append(scene.born - sum(learnt))
+            if scene.born > 8000:
+                run.stop()
+
+    scene, waiting, learnt = Mayflies(continuous=1), [], []
+    monkeypatch.setattr(PPO, "learn", lambda _, table, step: learnt.append(len(table)) or {})
+    config = small(threaded=True) | {"env_settings": {"silence_limit": 10}}
+    train_on(scene, config, tmp_path, callbacks=[Watch()])
+    assert max(waiting) < 4000
 
 
 def test_a_threaded_run_makes_as_many_updates_and_resumes(tmp_path):

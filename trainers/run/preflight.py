@@ -37,7 +37,7 @@ def _check_inputs(name: str, behavior: BehaviorSettings, config: RunConfig) -> N
     if behavior.policy is not None:
         from trainers.play.policies import check_policy
 
-        check_policy(behavior.policy)
+        check_policy(behavior.policy, config.checkpoint_settings.results_dir)
     for section in (*behavior.reward_signals.values(), behavior.behavioral_cloning):
         path = getattr(section, "demo_path", None)
         if path and not Path(path).expanduser().exists():
