@@ -10,6 +10,7 @@ from bridge import BehaviorSpec, SensorSpec
 from bridge.experience.table import chain
 from tests.scenes import Identity, SpecScene
 from tests.training import small, train_on
+from trainers import Callback
 from trainers.algorithms.on_policy import clipped_surrogate_loss
 from trainers.algorithms.returns import gae
 from trainers.algorithms.rollout import Minibatch
@@ -89,3 +90,23 @@ def test_the_surrogate_and_its_gradient_are_the_papers():
     paper = -torch.minimum(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage).mean()
     results = [(each, *torch.autograd.grad(each, log_prob)) for each in (ours, paper)]
     torch.testing.assert_close(*results)
+
+
+def test_the_normalizer_sees_each_decision_once_and_no_final_observation(tmp_path):
+    config = small(max_steps=600, time_horizon=2, network_settings={"normalize": True})
+    result = train_on(Identity(continuous=1, agents=10, episode_length=3), config, tmp_path)
+    normalizer = result.learners["Identity"].actor.body.encoder.stages[0]
+    assert normalizer.count == 1 + result.behaviors["Identity"]["training_steps"] == 601
+
+
+def test_a_signals_reward_is_that_of_whole_episodes_longer_than_the_buffer(tmp_path):
+    seen = []
+
+    class Watch(Callback):
+        def on_summary(self, run, behavior, summary):
+            seen.append(summary.series["Policy/Extrinsic Reward"].value)
+
+    spec = BehaviorSpec("A", (SensorSpec("noise", (1,)),), 1)
+    config = small(max_steps=4200, summary_freq=5000, time_horizon=13)
+    train_on(SpecScene(spec, agents=40, episode_length=52), config, tmp_path, callbacks=[Watch()])
+    assert seen == [52]

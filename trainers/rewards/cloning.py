@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from bridge.steps import Array
-from trainers.algorithms.rollout import padded_sequences
 from trainers.algorithms.schedules import scheduled
 from trainers.config import BehaviorSettings, PPOSettings
 from trainers.learner import Context
@@ -28,11 +27,11 @@ class Cloning(nn.Module):
         super().__init__()
         assert settings.behavioral_cloning
         self.settings, hyper = settings.behavioral_cloning, settings.hyperparameters
-        self.expert = Demonstrations(self.settings.demo_path, actor.spec, context)
+        length = actor.settings.memory.sequence_length if actor.settings.memory else 1
+        self.expert = Demonstrations(self.settings.demo_path, actor.spec, context, length)
         self.rate = getattr(hyper, "learning_rate", 3e-4) * self.settings.strength
         self.batch_size: int = self.settings.batch_size or getattr(hyper, "batch_size", 128)
         self.on_policy = isinstance(hyper, PPOSettings)
-        self.length = actor.settings.memory.sequence_length if actor.settings.memory else 1
         self.optimizer = Adam(actor.parameters(), self.rate)
 
     def follow(self, policy: ActorPolicy, gradient_steps: int, step: int) -> dict[str, float]:
@@ -44,16 +43,10 @@ class Cloning(nn.Module):
         self.optimizer.learning_rate = scheduled(self.rate, schedule, step, settings.steps, end=0)
         losses = []
         for _ in range(settings.num_epoch * (1 if self.on_policy else gradient_steps)):
-            sequences, real = padded_sequences(self.expert.table, self.length)
-            wanted = max(settings.samples_per_update // self.length, 1)
-            count = min(len(sequences), wanted) if settings.samples_per_update else len(sequences)
-            size = min(max(self.batch_size // self.length, 1), count)
-            order = torch.randperm(len(sequences), device="cpu")[: count // size * size]
-            for batch in order.view(-1, size).numpy():
-                loss = self.loss(policy.actor, sequences[batch], real[batch])
+            for sequences, real in self.expert.epoch(self.batch_size, settings.samples_per_update):
+                loss = self.loss(policy.actor, sequences, real)
                 self.optimizer.minimize(loss)
                 losses.append(loss.detach())
-            self.expert.note_use(count * self.length)
         policy.version += 1
         return {"Losses/Pretraining Loss": float(torch.stack(losses).mean())}
 

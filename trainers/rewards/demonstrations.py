@@ -13,6 +13,7 @@ from bridge.experience.dataset import open_dataset
 from bridge.experience.table import Ending, Experience
 from bridge.specs import BehaviorSpec
 from bridge.steps import Array
+from trainers.algorithms.rollout import padded_sequences
 from trainers.learner import Context
 from trainers.networks.tensors import as_floats, as_tensor, as_tensors
 from trainers.rewards.signals import Transitions
@@ -24,10 +25,10 @@ _USES = 4  # how often a row is drawn, on average, before a table that holds onl
 class Demonstrations:
     """`table` holds all of them, or if they don't fit, a part that changes as it is used."""
 
-    def __init__(self, path: str, spec: BehaviorSpec, context: Context) -> None:
+    def __init__(self, path: str, spec: BehaviorSpec, context: Context, length: int = 1) -> None:
         dataset = open_dataset(Path(path).expanduser()).fitting(spec)
         self._limit = context.memory_budget // _BUDGET_SHARE
-        self._device = context.device
+        self._device, self._length = context.device, length
         self._stream: Iterator[Experience] | None = None
         self._drawn = 0
         rest = dataset.read(spec.name)
@@ -37,10 +38,8 @@ class Demonstrations:
             self._load(self._stream)
 
     def sample(self, count: int) -> Transitions:
-        self.note_use(count)
-        rows = self._transitions[
-            torch.randint(len(self._transitions), [count], device="cpu").numpy()
-        ]
+        self._note_use(count)
+        rows = self._transitions[_draw(len(self._transitions), count)]
         table, device = self.table, self._device
         return Transitions(
             self.observations(rows),
@@ -51,10 +50,22 @@ class Demonstrations:
             as_tensor(table.ending[rows + 1] == Ending.TERMINAL, device),
         )
 
+    def epoch(self, batch_size: int, most: int = 0) -> Iterator[tuple[Array, Array]]:
+        """Batches of rows [S, length], and which are real: a shuffled pass, or `most` rows."""
+        total = len(self._sequences)
+        count = min(max(most // self._length, 1), total) if most else total
+        size = min(max(batch_size // self._length, 1), count)
+        order = (
+            _draw(total, count) if count < total else torch.randperm(total, device="cpu").numpy()
+        )
+        for batch in order[: count // size * size].reshape(-1, size):
+            yield self._sequences[batch], self._real[batch]
+        self._note_use(count * self._length)
+
     def observations(self, rows: Array) -> list[torch.Tensor]:
         return as_floats(as_tensors((each[rows] for each in self.table.observations), self._device))
 
-    def note_use(self, count: int) -> None:
+    def _note_use(self, count: int) -> None:
         """May replace `table`."""
         self._drawn += count
         if self._stream and self._drawn > _USES * len(self._transitions):
@@ -74,3 +85,9 @@ class Demonstrations:
             )
         self.table = Experience.concatenate(parts)
         self._transitions, self._drawn = self.table.transitions, 0
+        self._sequences, self._real = padded_sequences(self.table, self._length)
+
+
+def _draw(below: int, count: int) -> Array:
+    """From torch's generator, which checkpoints keep."""
+    return torch.randint(below, [count], device="cpu").numpy()

@@ -85,12 +85,16 @@ class GAIL(nn.Module):
         return self.head(seen).squeeze(1), code
 
     def gradient_penalty(self, ours: list[Tensor], experts: list[Tensor]) -> Tensor:
-        """(‖∇D‖ - 1)² between the two (Gulrajani et al. 2017), so that D has a slope to climb."""
+        """max(‖∇ logit‖ - 1, 0)² between the two, so that the reward is smooth enough to climb.
+
+        To punish gentle slopes too, as ML-Agents does, forces one where the two don't differ. It
+        then points anywhere, and the policy follows it away from the expert.
+        """
         between = [
             torch.lerp(a, b, torch.rand_like(a)).requires_grad_()
             for a, b in zip(ours, experts, strict=True)
         ]
-        estimate = self.discriminate(between)[0].sigmoid().sum()
-        slopes = torch.autograd.grad(estimate, between, create_graph=True, materialize_grads=True)
+        logits = self.discriminate(between)[0].sum()
+        slopes = torch.autograd.grad(logits, between, create_graph=True, materialize_grads=True)
         squares = torch.stack([slope.flatten(1).square().sum(dim=1) for slope in slopes]).sum(dim=0)
-        return ((squares + 1e-7).sqrt() - 1).square().mean()
+        return ((squares + 1e-7).sqrt() - 1).relu().square().mean()

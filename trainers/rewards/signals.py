@@ -64,8 +64,5 @@ class RewardSignals(nn.Module):
         """One gradient step for each model."""
         models: list[Any] = list(self.models.values())
         metrics = {tag: value for model in models for tag, value in model.update(batch).items()}
-        return (
-            dict(zip(metrics, torch.stack([*metrics.values()]).tolist(), strict=True))
-            if models
-            else {}
-        )
+        values = torch.stack([*metrics.values()]).tolist() if metrics else []
+        return dict(zip(metrics, values, strict=True))

@@ -38,8 +38,8 @@ class League:
     """One behavior's learner, its earlier selves, and the one of them that is on the field."""
 
     def __init__(self, behavior: Behavior, settings: SelfPlaySettings, seed: list[int]) -> None:
-        assert behavior.learner
-        self.behavior, self.settings, self.learner = behavior, settings, behavior.learner.policy
+        assert isinstance(behavior.policy, ActorPolicy)
+        self.behavior, self.settings, self.learner = behavior, settings, behavior.policy
         self.elo = settings.initial_elo
         self.pool: deque[Snapshot] = deque(maxlen=settings.window)
         self.saved_at = self.turn_began_at = behavior.step
@@ -58,7 +58,6 @@ class League:
         self.playing = None if latest else self.pool[rng.integers(len(self.pool))]
         self.opponent.load_weights(self.playing.weights if self.playing else self.learner.weights())
         self.opponent.version += 1
-        self.since_swap = 0
 
     def rate(self, result: float, rivals: list[League]) -> None:
         """Elo with K = 1, for a `result` of 1, 0.5 or 0."""
@@ -77,6 +76,7 @@ class SelfPlay(Callback):
         self._leagues: dict[str, League] = {}
         self._teams: list[int] = []  # in turn; the first is learning
         self._idle = 0
+        self._warned = False
 
     def on_team(self, run: Run, behavior: Behavior, team: int) -> None:
         if run.inference or not self._league(behavior):
@@ -94,10 +94,11 @@ class SelfPlay(Callback):
             behavior = league.behavior
             if tally := harvest.tallies.get(behavior.name):
                 league.since_swap += sum(tally.team_decisions[team] for team in behavior.opponents)
-            if rivals and behavior.learning and behavior.name in harvest.experience:
+            rated = rivals and behavior.learning and not harvest.stale  # or another team played
+            if rated and behavior.name in harvest.experience:
                 for result in game_results(harvest.experience[behavior.name]):
                     league.rate(result, rivals)
-        for league in leagues:
+        for league in leagues if rivals else ():
             league.behavior.notes["elo"] = league.elo
             league.behavior.metrics.add("Self-play/ELO", [league.elo], Aggregation.MOST_RECENT)
         if not harvest.early and run.status == "running":
@@ -108,6 +109,7 @@ class SelfPlay(Callback):
             if league.behavior.step - league.saved_at >= league.settings.save_steps:
                 league.save()
             if league.since_swap >= league.settings.swap_steps:
+                league.since_swap %= league.settings.swap_steps  # a harvest overshoots
                 league.swap(self._rng)
         playing = [it for it in self._leagues.values() if self._teams[0] in it.behavior.teams]
         learning = [it for it in playing if it.behavior.learning]
@@ -123,12 +125,20 @@ class SelfPlay(Callback):
         able = {team for it in leagues if it.behavior.learning for team in it.behavior.teams}
         for league in leagues:
             league.turn_began_at = league.behavior.step
+        if len(self._teams) == 1 and not self._warned:
+            self._warned = True
+            logger.warning(
+                "`self_play` has no opponent: all its agents are in team %d. Give the other side "
+                "another Team Id in its Behavior Parameters.",
+                self._teams[0],
+            )
         turn = next((n for n, team in enumerate(self._teams) if n and team in able), None)
         if turn is None:
             return
         self._teams = self._teams[turn:] + self._teams[:turn]
         logger.info("Team %d learns now.", self._teams[0])
         for league in leagues:
+            league.since_swap = 0
             league.swap(self._rng)
         self._field(run)
         run.source.reset()
@@ -149,13 +159,15 @@ class SelfPlay(Callback):
         if not (league := self._leagues.get(behavior.name)):
             return None
         pool = list(league.pool)
+        if league.playing and league.playing not in pool:  # it has left the window, and plays on
+            pool.insert(0, league.playing)
         return {
-            "teams": self._teams,
+            "teams": list(self._teams),
             "random": json.dumps(self._rng.bit_generator.state),
             "elo": league.elo,
             "pool": [{"weights": _tensors(each.weights), "elo": each.elo} for each in pool],
             "opponent": _tensors(league.opponent.weights()),
-            "playing": pool.index(league.playing) if league.playing in pool else None,
+            "playing": pool.index(league.playing) if league.playing else None,
             "clocks": [league.saved_at, league.turn_began_at, league.since_swap],
         }
 
@@ -169,13 +181,15 @@ class SelfPlay(Callback):
         league.playing = None if state["playing"] is None else pool[state["playing"]]
         league.opponent.load_weights(_arrays(state["opponent"]))
         league.saved_at, league.turn_began_at, league.since_swap = state["clocks"]
-        league.elo = behavior.notes["elo"] = state["elo"]
+        league.elo = state["elo"]
+        if len(self._teams) > 1:
+            behavior.notes["elo"] = league.elo
 
 
 def game_results(experience: Experience) -> list[float]:
     """1, 0.5 or 0 for each trajectory that truly ended with all its group, by its last reward."""
     over = experience.ending == Ending.TERMINAL
-    for mates, at in experience.mates.values():
+    for mates, at in experience.mates.values():  # none, unless the learner has a group critic
         over &= ((at < 0) | mates.done[at]).all(axis=1)
     last_reward = experience.reward[over] + experience.group_reward[over]
     return list(((np.sign(last_reward) + 1) / 2).tolist())
