@@ -1,9 +1,12 @@
 """The one table of live agents. Whatever is known of an agent is in its slot, and goes with it."""
 
 from collections import defaultdict
+from collections.abc import Iterable
+from itertools import chain
 
 import numpy as np
 
+from bridge.experience.groups import MAX_GROUP
 from bridge.experience.pool import Pool
 from bridge.steps import Array
 
@@ -21,8 +24,10 @@ _COLUMNS = {
     "length": np.int64,  # transitions in its open segment
     "episode": np.int64,
     "spoiled": np.bool_,  # it reported a NaN or an infinity
+    "quarantine": np.int32,  # reports to go until its rows are kept again
     "state": object,
 }
+_ZEROED = "step", "reward", "group_reward", "length", "spoiled", "quarantine", "memory"
 _INDEX_BYTES = 200  # a dict entry with its two ints, and room for the dict to grow
 
 
@@ -34,6 +39,7 @@ class AgentTable(Pool):
         super().__init__({name: (dtype, ()) for name, dtype in _COLUMNS.items()})
         self.require("memory", np.float32, (0,))
         self.index: defaultdict[tuple[int, int], dict[int, int]] = defaultdict(dict)
+        self.groups: dict[tuple[int, int], set[int]] = {}  # slots, by player and group id
         self._closed: list[Array] = []
 
     @property
@@ -48,7 +54,7 @@ class AgentTable(Pool):
     def open(self, lane: int, player: int, ids: Array, tick: int) -> Array:
         slots = self.allocate(len(ids))
         self.index[lane, player].update(zip(ids.tolist(), slots.tolist(), strict=True))
-        for name in ("step", "reward", "group_reward", "group_id", "length", "spoiled", "memory"):
+        for name in _ZEROED:
             self[name][slots] = 0
         self["lane"][slots] = lane
         self["player"][slots] = player
@@ -61,8 +67,38 @@ class AgentTable(Pool):
         players, ids = self["player"][slots].tolist(), self["agent_id"][slots].tolist()
         for player, agent_id in zip(players, ids, strict=True):
             del self.index[lane, player][agent_id]
+        if self.groups:
+            self.regroup(slots, np.zeros_like(slots))
         self["lane"][slots] = 0
         self._closed.append(slots)
+
+    def regroup(self, slots: Array, group_ids: Array) -> None:
+        """Puts each agent in its group, or with 0 in none."""
+        moved = self["group_id"][slots] != group_ids
+        if not np.count_nonzero(moved):
+            return
+        slots, group_ids = slots[moved], group_ids[moved]
+        columns = slots, self["player"][slots], self["group_id"][slots], group_ids
+        for slot, player, old, new in zip(*(each.tolist() for each in columns), strict=True):
+            if old:
+                self.groups[player, old].remove(slot)
+                if not self.groups[player, old]:
+                    del self.groups[player, old]
+            if new:
+                self.groups.setdefault((player, new), set()).add(slot)
+        self["group_id"][slots] = group_ids
+
+    def in_groups(self, player: int, group_ids: Iterable[int], tick: int) -> Array:
+        """The members of these groups. So that vanished ones can't pile up, those that are too
+        many to count as mates leave their group until they report again."""
+        groups = [self.groups.get((player, each), ()) for each in group_ids]
+        for group in groups:
+            if len(group) > MAX_GROUP:
+                slots = np.fromiter(group, np.int64)
+                surplus = slots[np.argsort(-self["seen"][slots], kind="stable")[MAX_GROUP:]]
+                silent = surplus[self["seen"][surplus] < tick]
+                self.regroup(silent, np.zeros_like(silent))
+        return np.fromiter(chain.from_iterable(groups), np.int64)
 
     def recycle(self) -> None:
         while self._closed:

@@ -11,7 +11,7 @@ from bridge.experience.agents import AgentTable
 from bridge.experience.groups import Members, group_ids
 from bridge.experience.intake import Intake
 from bridge.experience.rows import RowQueue
-from bridge.experience.screening import Screen
+from bridge.experience.screening import QUARANTINE, Screen
 from bridge.experience.table import Ending
 from bridge.experience.tally import Episodes, Tally
 from bridge.steps import Actions, Array, Steps
@@ -33,6 +33,7 @@ class Message:
     player: int
     tick: int
     arrived: list[tuple[Lane, list[int]]] = field(default_factory=list)  # ids with no episode open
+    groups: set[int] = field(default_factory=set)  # those in which somebody got a row
     departed: list[Members] = field(default_factory=list)  # done rows of group members
 
 
@@ -188,22 +189,24 @@ class Lane:
         agents["seen"][slots] = message.tick
         if bad is not None:
             self._spoil(slots[bad])
-        spoiled = agents["spoiled"][slots]
-        if wasted := np.count_nonzero(spoiled):
-            self.behavior.screen.note_wasted(wasted / self.behavior.tally.live_agents)
+        left = agents["quarantine"][slots]
+        if wasted := np.count_nonzero(left):
+            agents["quarantine"][slots] -= left > 0
+            recovered = int(np.count_nonzero(left == 1))
+            self.behavior.screen.note_recovered(recovered, self.behavior.tally.live_agents)
         if self.intake and not wasted:
-            return self._append(steps, slots, message.tick, ending)
+            return self._append(steps, slots, message, ending)
         rows = np.full(len(slots), -1)
         if self.intake and wasted < len(slots):
-            kept, ending = ~spoiled, np.broadcast_to(ending, len(slots))
-            rows[kept] = self._append(steps[kept], slots[kept], message.tick, ending[kept])
+            kept, ending = left == 0, np.broadcast_to(ending, len(slots))
+            rows[kept] = self._append(steps[kept], slots[kept], message, ending[kept])
         return rows
 
-    def _append(self, steps: Steps, slots: Array, tick: int, ending: Array | int) -> Array:
+    def _append(self, steps: Steps, slots: Array, message: Message, ending: Array | int) -> Array:
         agents, queue = self.agents, self.behavior.queue
         previous, step = agents["last_row"][slots], agents["step"][slots]
         rows = queue.append(
-            steps, previous=previous, step=step, ending=ending, tick=tick, team=self.team
+            steps, previous=previous, step=step, ending=ending, tick=message.tick, team=self.team
         )
         linked = previous >= 0
         if np.count_nonzero(linked) < len(slots):
@@ -212,25 +215,28 @@ class Lane:
         if size := self.memory_size:
             queue.pool["memory"][rows, :size] = agents["memory"][slots, :size]
         if self.intake and self.intake.mates:
-            agents["group_id"][slots] = steps.group_id
+            agents.regroup(slots, steps.group_id)
+            message.groups.update(steps.group_id.tolist())
         agents["last_row"][slots] = rows
         agents["length"][slots] += linked
         return rows
 
     def _spoil(self, slots: Array) -> None:
-        """Drops what isn't drained of these episodes, and all that is still to come."""
-        agents = self.agents
-        slots = slots[~agents["spoiled"][slots]]
-        if not len(slots):
-            return
+        """Drops what isn't drained of these episodes, and what is still to come. An episode may
+        never end, so that lasts only until its numbers have long been finite."""
+        agents, screen, tally = self.agents, self.behavior.screen, self.behavior.tally
+        left = agents["quarantine"][slots]
         kept = slots[agents["last_row"][slots] >= 0]
         if len(kept):
             self.behavior.queue.drop(agents["last_row"][kept], agents["length"][kept])
+        tally.dropped += int(np.count_nonzero(~agents["spoiled"][slots]))
         agents["spoiled"][slots] = True
+        agents["quarantine"][slots] = QUARANTINE + 1
         agents["last_row"][slots] = -1
         agents["length"][slots] = 0
-        self.behavior.tally.dropped += len(slots)
-        self.behavior.screen.note_dropped()
+        if not left.all():
+            screen.note_dropped()
+        screen.note_wasted(int((QUARANTINE + 1 - left[left > 0]).sum()) / tally.live_agents)
 
     def members(self, slots: Array, tick: int, *, done: bool) -> Members:
         """The latest rows of those of these agents that are in a group."""

@@ -75,7 +75,7 @@ class TrajectoryQueues:
         asked = [lane.apply(report.lists[at].steps, message) for at, lane in enumerate(lanes)]
         if message.arrived and len(self._lanes) > 1:
             self._end_switched(message)
-        if any(lane.intake and lane.intake.mates for lane in lanes):
+        if message.groups:
             self._name_mates(message)
         if message.tick % (self._limits.silence_limit // 16 or 1) == 0:
             live = self._agents.live(report.player)
@@ -198,7 +198,7 @@ class TrajectoryQueues:
                     other.end(np.array(left), Ending.SWITCHED)
 
     def _name_mates(self, message: Message) -> None:
-        live = self._by_lane(self._agents.live(message.player))
+        live = self._by_lane(self._agents.in_groups(message.player, message.groups, message.tick))
         parts = [lane.members(slots, message.tick, done=False) for lane, slots in live]
         parts = [part for part in parts + message.departed if len(part.name)]
         if not parts:

@@ -13,6 +13,7 @@ from bridge.steps import Array, Steps
 
 logger = logging.getLogger(__name__)
 
+QUARANTINE = 1000  # finite reports in a row, after which a dropped episode is learnt from again
 _WARN_EVERY = 30.0  # seconds
 _EPISODE = 20.0  # what a dropped episode adds to the score, and a clean one takes away
 _GIVE_UP = 100 * _EPISODE
@@ -20,7 +21,7 @@ _GIVE_UP = 100 * _EPISODE
 
 class Screen:
     """Watches one behavior. It gives up once 100 more episodes were dropped than ended clean, or
-    when all its agents have spent 2,000 decisions in dropped episodes."""
+    when all its agents have spent 2,000 decisions between one bad number and the next."""
 
     def __init__(self, spec: BehaviorSpec) -> None:
         self._spec = spec
@@ -44,8 +45,8 @@ class Screen:
             self._warned_at = time.monotonic()
             logger.warning("%s. That episode is dropped.", self._latest)
 
-    def note_wasted(self, share_of_agents: float) -> None:
-        self._score += share_of_agents
+    def note_wasted(self, decisions_per_agent: float) -> None:
+        self._score += decisions_per_agent
         if self._score > _GIVE_UP:
             raise PlayerError(
                 f"The game keeps sending numbers that aren't finite. The latest: {self._latest}.\n"
@@ -54,6 +55,9 @@ class Screen:
 
     def note_clean(self, episodes: int) -> None:
         self._score = max(self._score - _EPISODE * episodes, 0.0)
+
+    def note_recovered(self, agents: int, live_agents: int) -> None:
+        self._score = max(self._score - (_EPISODE + QUARANTINE / live_agents) * agents, 0.0)
 
     def _describe(self, steps: Steps, columns: list[Array], faults: list[Array]) -> None:
         which = next(i for i, fault in enumerate(faults) if fault.any())

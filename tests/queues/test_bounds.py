@@ -3,6 +3,8 @@ import math
 import pytest
 
 from bridge import Ending, Intake, PlayerError, QueueLimits
+from bridge.experience.groups import MAX_GROUP, find_mates
+from bridge.experience.screening import QUARANTINE
 from tests.queues.driver import Driver, Echo, Entry
 
 
@@ -104,3 +106,38 @@ def test_rare_bad_numbers_never_end_a_run():
     for tick in range(600):
         driver.send(A=[Entry(0, math.inf if tick % 4 == 0 else 0), Entry(0, 0, "terminal")])
     assert driver.queues.take_tallies()["A"].dropped == 150
+
+
+def test_rare_bad_numbers_cost_an_endless_episode_a_stretch_each():
+    driver, period = Driver(Intake(horizon=1)), QUARANTINE + 11
+    for tick in range(3 * period):
+        driver.send(A=[Entry(0, math.nan if tick % period == 0 else tick)])
+    heads = [marks[0] for marks, _ in driver.segments() if len(marks) == 2]
+    assert heads == [n * period + QUARANTINE + 1 + k for n in range(3) for k in range(9)]
+    driver.send(A=[Entry(0, 0, "terminal")])
+    tally = driver.queues.take_tallies()["A"]
+    assert (tally.dropped, len(tally.episodes.reward)) == (1, 0)
+
+
+@pytest.mark.parametrize("period", [1, 300])
+def test_bad_numbers_that_leave_nothing_to_learn_from_are_an_error(period):
+    driver = Driver()
+    with pytest.raises(PlayerError, match="nan in sensor 0"):
+        for tick in range(2500):
+            driver.send(A=[Entry(0, math.nan if tick % period == 0 else 0)])
+
+
+@pytest.mark.parametrize("own_groups", [True, False], ids=["in other groups", "in the same group"])
+def test_vanished_members_add_no_work_to_finding_mates(own_groups, monkeypatch):
+    driver, sizes = Driver(Intake(mates=True)), []
+    driver.send(A=[Entry(n, 0, group=n if own_groups else 1) for n in range(2, 2000)])
+    monkeypatch.setattr(
+        "bridge.experience.queues.find_mates",
+        lambda members, tick: sizes.append(len(members.name)) or find_mates(members, tick),
+    )
+    driver.send(A=[Entry(0, 0, group=1), Entry(1, 0, group=1)])
+    assert sizes == [2 if own_groups else MAX_GROUP]
+    driver.queues.abandon()
+    driver.send()
+    driver.queues.drain()
+    assert driver.queues.open_bytes == 0 and not driver.queues._agents.groups

@@ -71,6 +71,16 @@ def test_a_done_rows_mates_are_never_from_the_next_game():
     assert mates_by_mark(both) == {1: [11], 2: [12], 11: [1], 12: [2], 3: [13], 13: [3]}
 
 
+def test_mates_follow_an_agent_that_changes_its_group():
+    driver = Driver(Intake(mates=True))
+    driver.send(A=[Entry(0, 1, group=1), Entry(1, 11, group=1), Entry(2, 21, group=2)])
+    driver.send(A=[Entry(0, 2, group=2)])
+    driver.send(A=[Entry(1, 12, group=1), Entry(2, 22, group=2)])
+    driver.queues.abandon()
+    mates = mates_by_mark(driver.queues.drain()["A"])
+    assert mates == {1: [11], 11: [1], 21: [], 2: [21], 12: [], 22: [2]}
+
+
 class Constant:
     def __init__(self, continuous):
         self.continuous = continuous
