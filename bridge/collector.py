@@ -48,6 +48,12 @@ class Harvest:
     early: bool = False
     stale: bool = False  # some of it was played before the last reset or change of parameters
 
+    @property
+    def idle(self) -> bool:
+        """Whether its time went on waiting for a game to start or go on, rather than on play."""
+        decided = any(each.decisions for each in self.tallies.values())
+        return self.early and self.waiting_for is not None and not decided
+
 
 class Collector:
     """Runs `players` with the policies that it is given.

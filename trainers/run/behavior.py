@@ -63,9 +63,9 @@ class Behavior:
         return self.learner is not None and self.finished is None
 
     def learn_in(self, worker: Executor) -> None:
-        """From now on the game plays with a copy of the policy, and learning doesn't hold it up."""
+        """From now on it learns in `worker`, and the game plays with a copy of the policy."""
         assert self.learner
-        self._overlap = Overlap(self.learner, self._learn, worker)
+        self._overlap = Overlap(self.learner, self._learn, worker, self.settings.threaded)
         self.policy = self._overlap.policy
 
     def demand(self) -> int:
@@ -75,8 +75,9 @@ class Behavior:
     def learn(self, experience: Experience) -> None:
         if self._overlap:
             self._note(self._overlap.learn(experience, self.step))
-            self.notes["policy_lag"] = self._overlap.lag
-            self.metrics.note({"Policy/Lag": self._overlap.lag})
+            if self._overlap.ahead:
+                self.notes["policy_lag"] = self._overlap.lag
+                self.metrics.note({"Policy/Lag": self._overlap.lag})
         else:
             self._note([self._learn(experience, self.step)])
 

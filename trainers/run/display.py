@@ -26,7 +26,8 @@ _ADVICE = {
     "game": "raise --num-envs, --num-areas or --time-scale, or use a build with --no-graphics",
     "bridge": "put more agents in the scene, or raise their decision period",
     "inference": "put more agents in the scene, or shrink the network or its images",
-    "learning": "update less (num_epoch, steps_per_update), shrink the network, or set threaded",
+    "learning": "update less (num_epoch, steps_per_update), or shrink the network",
+    "reading": "keep the recordings on a faster disk",
     "saving": "raise checkpoint_interval and summary_freq",
 }
 
@@ -71,10 +72,9 @@ class Display(Callback):
 
     def on_harvest(self, run: Run, harvest: Harvest) -> None:
         now = time.monotonic()
-        idle = harvest.early and not any(each.decisions for each in harvest.tallies.values())
-        self._playing += 0 if idle and harvest.waiting_for else now - self._seen_at
+        self._playing += 0 if harvest.idle else now - self._seen_at
         self._seen_at = now
-        waiting_for = harvest.waiting_for if idle else None
+        waiting_for = harvest.waiting_for if harvest.idle else None
         if waiting_for and waiting_for != self._waiting_for and not self._live:
             logger.info("Waiting for %s.", waiting_for)
         self._waiting_for = waiting_for
@@ -107,8 +107,7 @@ class Display(Callback):
             names = ", ".join(map(repr, absent)), ", ".join(map(repr, run.behaviors))
             logger.warning("The config's %s never appeared. The scene had %s.", *names)
         if run.status != "failed":
-            slowest = max(_ADVICE, key=lambda part: run.seconds.get(part, 0))
-            logger.info("Time went to %s. To go faster, %s.", _shares(run), _ADVICE[slowest])
+            logger.info("Time went to %s. To go faster, %s.", _shares(run), _advice(run))
         for name in () if run.inference else run.behaviors:
             if run.folder.model(name).exists():
                 logger.info("The model is %s.", run.folder.model(name))
@@ -158,6 +157,18 @@ def _agents(behavior: Behavior) -> str:
     counts = {**metrics.episodes, "dropped": metrics.dropped_episodes}
     endings = [f"{count:,} {name.replace('_', '-')}" for name, count in counts.items() if count]
     return f"{metrics.live_agents:,} live; ended: {', '.join(endings) or 'none'}"
+
+
+def _advice(run: Run) -> str:
+    """For the slowest part, and only what this run could do."""
+    slowest = max(_ADVICE, key=lambda part: run.seconds.get(part, 0))
+    if slowest == "game" and run.config.env_settings.env_path is None:
+        return "raise --num-areas or --time-scale, or make a build and give it --num-envs"
+    if slowest == "learning" and run.config.data_settings.data:
+        return "shrink the network, or learn on a GPU with --torch-device"
+    if slowest == "learning" and not any(it.settings.threaded for it in run.behaviors.values()):
+        return f"set threaded, {_ADVICE[slowest]}"
+    return _ADVICE[slowest]
 
 
 def _shares(run: Run) -> str:

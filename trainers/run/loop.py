@@ -91,6 +91,7 @@ class Run:
         behavior.catch_up()
         behavior.finished = reason
         self.assign(behavior)
+        self._say_who_is_left(behavior)
 
     def assign(self, behavior: Behavior) -> None:
         """Tells the source who plays each of a behavior's teams, and whose rows are needed."""
@@ -158,7 +159,7 @@ class Run:
                     behavior.step += tally.decisions
             if self._trains(behavior) and name in harvest.experience and not last:
                 behavior.step += int(np.count_nonzero(harvest.experience[name].next >= 0))
-        for part, seconds in harvest.seconds.items():
+        for part, seconds in () if harvest.idle else harvest.seconds.items():
             self.seconds[part] += seconds
         for callback in self._callbacks:
             callback.on_harvest(self, harvest)
@@ -191,6 +192,15 @@ class Run:
             return not any(each.learning for each in behaviors)
         return all(each.step >= each.settings.max_steps for each in behaviors)
 
+    def _say_who_is_left(self, finished: Behavior) -> None:
+        left = [
+            repr(name) + ("" if each.teams else " (not seen since the resume)")
+            for name, each in self.behaviors.items()
+            if each.learning
+        ]
+        if left:
+            logger.info("%r has finished. The run goes on for %s.", finished.name, ", ".join(left))
+
     def _admit(self, arrival: Arrival) -> None:
         spec, team = arrival
         if spec.name not in self.behaviors:
@@ -222,7 +232,8 @@ class Run:
                     f"The behaviors {other!r} and {behavior.name!r} would share a folder on "
                     "Windows and macOS. Rename one."
                 )
-        if behavior.settings.threaded and self._trains(behavior):
+        everyone = *self.config.behaviors.values(), self.config.default_settings, behavior.settings
+        if self._trains(behavior) and any(each and each.threaded for each in everyone):
             behavior.learn_in(self._worker)
         self.behaviors[behavior.name] = behavior
         self._summarized[behavior.name] = self._numbered[behavior.name] = behavior.step

@@ -20,16 +20,20 @@ class Overlap:
     A round is as much experience as the learner demands. The copy gets its new weights when the
     next round is full, however early they were ready. So it lags by one round exactly, two rounds
     at most are in memory, and a seed still repeats a run.
+
+    Unless it is `ahead`, the game waits for each round. That is for the other learners of a
+    threaded run: all draw from torch's one generator, so they have to take turns in the worker.
     """
 
-    def __init__(self, learner: Learner, learn: Learn, worker: Executor) -> None:
+    def __init__(self, learner: Learner, learn: Learn, worker: Executor, ahead: bool) -> None:
+        self.ahead = ahead
         self.policy = copy.deepcopy(learner.policy)
         self.policy.rng = learner.policy.rng  # the one that checkpoints keep
         self.lag = 0  # the gradient steps that the copy last had to make up
         self._updates = learner.updates
         self._learner, self._learn, self._worker = learner, learn, worker
         self._round: list[tuple[Experience, int]] = []
-        self._demand = learner.demand()
+        self._demand = self._room = learner.demand()  # in transitions, and in lone rows
         self._job: Future[list[Mapping[str, float]]] | None = None
 
     def demand(self) -> int:
@@ -38,8 +42,12 @@ class Overlap:
     def learn(self, experience: Experience, step: int) -> list[Mapping[str, float]]:
         """Returns the metrics of whatever learning has reached the policy just now."""
         self._round.append((experience, step))
-        self._demand -= int(np.count_nonzero(experience.next >= 0))
-        return self._turn() if self._demand <= 0 else []
+        lengths = np.diff(experience.segment_bounds()) - 1
+        self._demand -= int(lengths.sum())
+        self._room -= int(np.count_nonzero(lengths == 0))  # of agents that vanish at once
+        if self._demand > 0 and self._room > 0:
+            return []
+        return self._turn() if self.ahead else self.finish()
 
     def finish(self) -> list[Mapping[str, float]]:
         """Learns from all that is left, and catches up."""
@@ -51,6 +59,7 @@ class Overlap:
             self._job.exception()
 
     def _turn(self) -> list[Mapping[str, float]]:
+        self.wait()  # while it is still known: a Ctrl-C here must not hide the job from the save
         job, parts, self._job, self._round = self._job, self._round, None, []
         metrics = job.result() if job else []
         if self.policy.version != self._learner.policy.version:
@@ -58,7 +67,7 @@ class Overlap:
             self.policy.version = self._learner.policy.version
         if self._learner.updates > self._updates:
             self.lag, self._updates = self._learner.updates - self._updates, self._learner.updates
-        self._demand = self._learner.demand()
+        self._demand = self._room = self._learner.demand()
         if parts:
             self._job = self._worker.submit(lambda: [self._learn(*each) for each in parts])
         return metrics
