@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bridge.experience.table import Experience
+from bridge.experience.table import Ending, Experience
 from bridge.steps import Array
 from trainers.algorithms.rollout import Minibatch, Rollout
 from trainers.algorithms.schedules import scheduled
@@ -66,6 +66,37 @@ def loss_metrics(tags: Sequence[str], losses: list[Tensor]) -> dict[str, float]:
     table = torch.stack(losses).view(-1, len(tags))
     means = dict(zip(tags, table.mean(dim=0).tolist(), strict=True))
     return means | {tags[0]: float(table[:, 0].abs().mean())}  # the policy's hovers around 0
+
+
+class SignalMetrics:
+    """Each signal's reward per episode, and its mean estimates.
+
+    An episode can span many buffers, so rewards add up until `period` steps hold an ending.
+    """
+
+    def __init__(self, names: Sequence[str], period: int) -> None:
+        self._names, self._period = [name.title() for name in names], period
+        self._earned = np.zeros(len(names))
+        self._episodes = self._steps = 0
+
+    def of(
+        self, table: Experience, reward: Array, estimates: Mapping[str, Array]
+    ) -> dict[str, float]:
+        """`reward` and the `estimates` are [N, S]."""
+        rows = table.transitions
+        metrics = {
+            f"Policy/{name} {kind} Estimate": float(estimate[rows, column].mean())
+            for column, name in enumerate(self._names)
+            for kind, estimate in estimates.items()
+        }
+        self._earned += np.nan_to_num(reward, posinf=0, neginf=0).sum(axis=0, dtype=np.float64)
+        self._episodes += int(np.count_nonzero(table.ending != Ending.OPEN))
+        self._steps += len(rows)
+        if self._episodes and self._steps >= self._period:
+            for name, earned in zip(self._names, self._earned.tolist(), strict=True):
+                metrics[f"Policy/{name} Reward"] = earned / self._episodes
+            self._earned[:], self._episodes, self._steps = 0, 0, 0
+        return metrics
 
 
 def signal_metrics(

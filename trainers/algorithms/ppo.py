@@ -12,9 +12,9 @@ from bridge.specs import BehaviorSpec
 from trainers.algorithms.anchor import Anchor
 from trainers.algorithms.on_policy import (
     Schedule,
+    SignalMetrics,
     clipped_surrogate_loss,
     loss_metrics,
-    signal_metrics,
     standardized,
 )
 from trainers.algorithms.returns import gae
@@ -52,13 +52,14 @@ class PPO(nn.Module):
         self.intake = Intake(settings.time_horizon)
         self.buffer = Buffer(hyper.buffer_size, network.memory)
         self.anchor = Anchor(self.actor, hyper)
+        self.signal_metrics = SignalMetrics(self.signals.names, settings.summary_freq // 4)
         self.updates = 0
 
     def demand(self) -> int:
         return self.buffer.demand()
 
     def learn(self, experience: Experience, step: int) -> dict[str, float]:
-        update_normalizers(self, experience.observations)
+        update_normalizers(self, experience.observations, experience.transitions)
         if self.settings.network_settings.normalize:
             self.policy.version += 1
         self.buffer.add(experience)
@@ -95,7 +96,7 @@ class PPO(nn.Module):
         self.policy.version += 1
 
         metrics |= now.metrics() | loss_metrics(_LOSSES, losses)
-        return metrics | signal_metrics(signals.names, table, reward, {"Value": value})
+        return metrics | self.signal_metrics.of(table, reward, {"Value": value})
 
     def forward(self, batch: Minibatch) -> tuple[ActionDistribution, Tensor]:
         """The policy, and the value [B, signals]."""

@@ -56,4 +56,5 @@ def image_encoder(sensor: SensorSpec, kind: str, output_size: int) -> nn.Sequent
             layers += [nn.Conv2d(channels, filters, kernel, stride), nn.LeakyReLU(inplace=True)]
             channels, sides = filters, [(side - kernel) // stride + 1 for side in sides]
     dense = linear(channels * math.prod(sides), output_size, gain=1.41)
-    return nn.Sequential(*layers, nn.Flatten(), dense, nn.LeakyReLU())
+    last = nn.ReLU() if kind == "resnet" else nn.LeakyReLU()
+    return nn.Sequential(*layers, nn.Flatten(), dense, last)

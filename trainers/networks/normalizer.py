@@ -55,8 +55,10 @@ class Normalizer(nn.Module):
         self.moments[:], self.count = values[:-1].reshape(2, -1), int(values[-1])
 
 
-def update_normalizers(module: nn.Module, observations: Sequence[Array]) -> None:
-    """Shows rows, per sensor [N, ...], to every normalizer under `module`."""
+def update_normalizers(
+    module: nn.Module, observations: Sequence[Array], rows: Array | slice = slice(None)
+) -> None:
+    """Shows those `rows` of each sensor's [N, ...] to every normalizer under `module`."""
     for each in module.modules():
         if isinstance(each, Normalizer):
-            each.update(observations[each.sensor])
+            each.update(observations[each.sensor][rows])
