@@ -21,9 +21,9 @@ from bridge.steps import Array
 from trainers.algorithms.anchor import Anchor
 from trainers.algorithms.on_policy import (
     Schedule,
+    SignalMetrics,
     clipped_surrogate_loss,
     loss_metrics,
-    signal_metrics,
     standardized,
 )
 from trainers.algorithms.returns import gae
@@ -113,13 +113,14 @@ class POCA(nn.Module):
         self.intake = Intake(settings.time_horizon, mates=True)
         self.buffer = Buffer(hyper.buffer_size, network.memory)
         self.anchor = Anchor(self.actor, hyper)
+        self.signal_metrics = SignalMetrics(self.signals.names, settings.summary_freq // 4)
         self.updates = 0
 
     def demand(self) -> int:
         return self.buffer.demand()
 
     def learn(self, experience: Experience, step: int) -> dict[str, float]:
-        update_normalizers(self, experience.observations)  # a signal may have its own
+        update_normalizers(self, experience.observations, experience.transitions)
         if self.settings.network_settings.normalize:
             self.policy.version += 1
         self.buffer.add(experience)
@@ -167,7 +168,7 @@ class POCA(nn.Module):
 
         estimates = {"Value": value, "Baseline": baseline}
         metrics |= now.metrics() | loss_metrics(_LOSSES, losses)
-        return metrics | signal_metrics(signals.names, table, reward, estimates)
+        return metrics | self.signal_metrics.of(table, reward, estimates)
 
 
 def shared_reward(table: Experience) -> Array:
