@@ -33,7 +33,8 @@ def group_ids(steps: Steps, intake: Intake) -> Array:
         return steps.group_id
     if intake.groups == "player":
         return np.ones_like(steps.group_id)
-    return steps.agent_id // intake.groups + 1
+    runs: Array = steps.agent_id // intake.groups + 1
+    return runs
 
 
 def find_mates(members: Members, tick: int) -> tuple[Array, Array]:

@@ -97,16 +97,3 @@ class SignalMetrics:
                 metrics[f"Policy/{name} Reward"] = earned / self._episodes
             self._earned[:], self._episodes, self._steps = 0, 0, 0
         return metrics
-
-
-def signal_metrics(
-    names: Sequence[str], table: Experience, reward: Array, estimates: Mapping[str, Array]
-) -> dict[str, float]:
-    """Each signal's reward per episode, and the means of its `estimates`, all [N, S]."""
-    metrics = {}
-    for column, name in enumerate(names):
-        for kind, estimate in estimates.items():
-            metrics[f"Policy/{name.title()} {kind} Estimate"] = float(estimate[:, column].mean())
-        if episodes := np.count_nonzero(table.done):
-            metrics[f"Policy/{name.title()} Reward"] = float(reward[:, column].sum() / episodes)
-    return metrics

@@ -29,10 +29,13 @@ class Actor(nn.Module):
         if not spec.continuous_size and not spec.discrete_branches:
             raise InputError(
                 f"Behavior {spec.name!r} has no actions to learn. Give it continuous actions or "
-                "discrete branches in its Behavior Parameters."
+                "discrete branches in its Behavior Parameters, or `policy: zero` in the config."
             )
         self.spec, self.settings, self.kind = spec, settings, kind
-        self.body = Body(spec.sensors, settings)
+        try:
+            self.body = Body(spec.sensors, settings)
+        except InputError as error:
+            raise InputError(f"Behavior {spec.name!r}: {error}") from error
         self.memory_size = self.body.memory_size
         width, n = self.body.output_size, spec.continuous_size
         self.mean_head = linear(width, n, gain=0.2) if n else None

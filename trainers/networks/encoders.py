@@ -35,8 +35,8 @@ class Encoder(nn.Module):
         used = {index: each for index, each in enumerate(sensors) if math.prod(each.shape)}
         if not used:
             raise InputError(
-                "The behavior has no observations to learn from. Give its agent a sensor, or a "
-                "Vector Observation Space Size above 0."
+                "It has no observations to learn from. Give its agent a sensor or a Vector "
+                "Observation Space Size above 0, or give it `policy: zero` in the config."
             )
         sets = {i: s for i, s in used.items() if s.variable_length and len(s.shape) == 2}
         self._sets, self._fixed = list(sets), [index for index in used if index not in sets]
