@@ -44,9 +44,13 @@ class RayWorker:
         ray.kill(self._actor)
 
 
-# The cluster would keep a record of every call, and Ray's own restarts would start with no state.
 _ACTOR: Any = ray.remote(
-    num_cpus=1, scheduling_strategy="SPREAD", max_restarts=0, enable_task_events=False
+    num_cpus=1,
+    scheduling_strategy="SPREAD",
+    max_restarts=0,  # Ray would restart it with no state
+    enable_task_events=False,  # or the cluster keeps a record of every call
+    # Ray would kill an actor's children, among them the guard that ends a build's own children.
+    runtime_env={"env_vars": {"RAY_kill_child_processes_on_worker_exit": "false"}},
 )(Worker)  # type: ignore[call-overload]
 
 

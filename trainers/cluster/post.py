@@ -53,8 +53,9 @@ class Post:
         return self.pid is not None
 
     def send(self, orders: Orders, round: int = 0, era: int = 0) -> None:
-        answer = self._remote.call(pickle.dumps(orders, pickle.HIGHEST_PROTOCOL))
-        self.calls.append(Call(answer, round, era))
+        data = pickle.dumps(orders, pickle.HIGHEST_PROTOCOL)
+        self.calls.append(Call(self._remote.call(data), round, era))
+        self.bytes += len(data)
 
     def receive(self) -> Harvest:
         """The answer to the oldest call, which has come. Raises what the actor has raised."""

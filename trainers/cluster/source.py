@@ -43,7 +43,6 @@ class Round(Harvest):
     """The deliveries since the last round, as one harvest."""
 
     decisions_by_lag: Counter[int] = field(default_factory=Counter)
-    stale: bool = False
 
 
 class Cluster:
@@ -127,10 +126,13 @@ class Cluster:
                         self._hold(post.receive())
                 except Exception as error:  # whatever became of it, the run must be saved
                     logger.warning("%s gave no last rows: %s", post, error)
-                    post.kill()
+                    post.calls.clear()
                     continue
-                if post.has_more and not post.calls and self._held_bytes < _MOST_LAST_BYTES:
-                    post.send(last, self._round)
+                if post.has_more and not post.calls:
+                    if self._held_bytes < _MOST_LAST_BYTES:
+                        post.send(last, self._round)
+                    else:
+                        logger.warning("%s has more last rows than there is room for.", post)
         harvest = self._hand_over()
         harvest.arrivals, harvest.seconds = [], {}
         return harvest
