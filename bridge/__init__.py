@@ -13,12 +13,14 @@ if TYPE_CHECKING:
     from bridge.adapters.unity_environment import UnityEnvironment
     from bridge.collector import Collector, Harvest
     from bridge.errors import InputError, PlaybridgeError, PlayerError, PolicyError, ProtocolError
+    from bridge.experience.dataset import open_dataset
     from bridge.experience.intake import Intake, QueueLimits
     from bridge.experience.queues import TrajectoryQueues
+    from bridge.experience.recorder import Recorder
     from bridge.experience.table import Ending, Experience
     from bridge.link.pool import PlayerPool
     from bridge.link.settings import PlayerSettings
-    from bridge.players import Players
+    from bridge.players import AgentList, Break, Players, Report, Sampler, Stat
     from bridge.specs import BehaviorSpec, SensorSpec
     from bridge.steps import Actions, Policy, Steps
     from bridge.wire.channels import (
@@ -60,12 +62,14 @@ else:
                 "PolicyError",
                 "ProtocolError",
             ],
+            "experience.dataset": ["open_dataset"],
+            "experience.recorder": ["Recorder"],
             "experience.intake": ["Intake", "QueueLimits"],
             "experience.queues": ["TrajectoryQueues"],
             "experience.table": ["Ending", "Experience"],
             "link.pool": ["PlayerPool"],
             "link.settings": ["PlayerSettings"],
-            "players": ["Players"],
+            "players": ["AgentList", "Break", "Players", "Report", "Sampler", "Stat"],
             "specs": ["BehaviorSpec", "SensorSpec"],
             "steps": ["Actions", "Policy", "Steps"],
         },
@@ -75,8 +79,10 @@ else:
 __all__ = [
     "ActionTuple",
     "Actions",
+    "AgentList",
     "BaseEnvPlayers",
     "BehaviorSpec",
+    "Break",
     "Collector",
     "Ending",
     "EngineConfig",
@@ -100,11 +106,16 @@ __all__ = [
     "ProtocolError",
     "QueueLimits",
     "RawBytesChannel",
+    "Recorder",
+    "Report",
+    "Sampler",
     "SensorSpec",
     "SideChannel",
+    "Stat",
     "StatsAggregationMethod",
     "StatsSideChannel",
     "Steps",
     "TrajectoryQueues",
     "UnityEnvironment",
+    "open_dataset",
 ]

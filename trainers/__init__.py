@@ -10,7 +10,10 @@ if TYPE_CHECKING:
     from trainers.networks.actor import Actor
     from trainers.networks.optimizer import Adam
     from trainers.networks.policy import ActorPolicy
+    from trainers.run.behavior import Behavior
     from trainers.run.callbacks import Callback
+    from trainers.run.loop import Run
+    from trainers.run.metrics import Summary
     from trainers.run.start import Result, train
 else:
     __getattr__ = lazy_names(
@@ -21,6 +24,9 @@ else:
             "networks.actor": ["Actor"],
             "networks.optimizer": ["Adam"],
             "networks.policy": ["ActorPolicy"],
+            "run.behavior": ["Behavior"],
+            "run.loop": ["Run"],
+            "run.metrics": ["Summary"],
             "run.callbacks": ["Callback"],
             "run.start": ["Result", "train"],
         },
@@ -30,12 +36,15 @@ __all__ = [
     "Actor",
     "ActorPolicy",
     "Adam",
+    "Behavior",
     "BehaviorSettings",
     "Callback",
     "Context",
     "Learner",
     "Result",
+    "Run",
     "RunConfig",
+    "Summary",
     "load_config",
     "train",
 ]
