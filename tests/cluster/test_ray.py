@@ -8,6 +8,7 @@ import signal
 import socket
 import sys
 import tempfile
+import time
 from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
@@ -101,6 +102,10 @@ def assert_all_end(processes):
 def test_ppo_solves_balance_though_a_node_is_removed(nodes, unity_builds, unity_configs, tmp_path):
     class Outage(Witness):
         removed = added = False
+
+        def on_harvest(self, run, harvest):
+            if self.removed and run.behaviors["Balance"].metrics.live_agents < 24:
+                time.sleep(1)  # or a fast machine would finish before the replacement starts
 
         def on_summary(self, run, behavior, summary):
             super().on_summary(run, behavior, summary)
