@@ -1,12 +1,16 @@
 import copy
 
+import pytest
 import torch
 from torch import nn
 
 from trainers.networks.optimizer import Adam
 
 
-def test_steps_follow_the_paper_whatever_the_strides():
+@pytest.mark.parametrize("kernel", [True, False])
+def test_steps_follow_the_paper_whatever_the_strides(kernel, monkeypatch):
+    if not kernel:
+        monkeypatch.delattr(torch, "_fused_adam_")
     torch.manual_seed(0)
     weight, target = nn.Parameter(torch.randn(3, 4).T), torch.randn(3, 4)
     expected, first, second = weight.detach().clone(), 0, 0

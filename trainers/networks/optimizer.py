@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import TypeAlias
 
 import torch
 from torch import Tensor, nn
 
+Tensors: TypeAlias = list[Tensor]
+
+_BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8
 _FLUSH_PERIOD, _NEGLIGIBLE = 128, 1e-30
 
 
@@ -36,33 +40,59 @@ class Adam(nn.Module):
             ]
             for row in self.moments
         )
+        self._apply_step = _best_step(self.step.device)
         self._calls = 0
 
     def minimize(self, loss: Tensor) -> None:
         """One step down `loss`. It computes no other weights' gradients, and sets no `.grad`."""
-        gradients = torch.autograd.grad(loss, self._weights, allow_unused=True)
+        found = torch.autograd.grad(loss, self._weights, allow_unused=True)
+        gradients = [
+            torch.zeros_like(weight) if gradient is None else gradient.contiguous()
+            for weight, gradient in zip(self._weights, found, strict=True)
+        ]
         with torch.no_grad():
-            # The kernel behind torch.optim.Adam(fused=True). That class takes over a second to
-            # import, and its Python costs more per step than this call does on a small network.
-            torch._fused_adam_(
-                self._weights,
-                [
-                    torch.zeros_like(weight) if gradient is None else gradient.contiguous()
-                    for weight, gradient in zip(self._weights, gradients, strict=True)
-                ],
-                self._first,
-                self._second,
-                [],
-                [self.step.add_(1)] * len(gradients),
-                lr=self.learning_rate,
-                beta1=0.9,
-                beta2=0.999,
-                weight_decay=0.0,
-                eps=1e-8,
-                amsgrad=False,
-                maximize=False,
+            step = self.step.add_(1)
+            self._apply_step(
+                self._weights, gradients, self._first, self._second, step, self.learning_rate
             )
         self._calls += 1
         if self._calls % _FLUSH_PERIOD == 0:
             # The moments of an idle weight decay into denormals, which CPUs are slow at.
             self.moments.masked_fill_(self.moments.abs() < _NEGLIGIBLE, 0)
+
+
+def _plain_step(
+    weights: Tensors, gradients: Tensors, first: Tensors, second: Tensors, step: Tensor, rate: float
+) -> None:
+    bias1, bias2 = 1 - _BETA1 ** float(step), 1 - _BETA2 ** float(step)
+    for weight, gradient, m, v in zip(weights, gradients, first, second, strict=True):
+        m.lerp_(gradient, 1 - _BETA1)
+        v.lerp_(gradient.square(), 1 - _BETA2)
+        weight.addcdiv_(m, (v / bias2).sqrt() + _EPSILON, value=-rate / bias1)
+
+
+def _fused_step(
+    weights: Tensors, gradients: Tensors, first: Tensors, second: Tensors, step: Tensor, rate: float
+) -> None:
+    """The kernel behind `torch.optim.Adam(fused=True)`. That class takes over a second to import,
+    and on a small network its Python costs more than the step."""
+    torch._fused_adam_(
+        *(weights, gradients, first, second, [], [step] * len(weights)),
+        lr=rate,
+        beta1=_BETA1,
+        beta2=_BETA2,
+        weight_decay=0.0,
+        eps=_EPSILON,
+        amsgrad=False,
+        maximize=False,
+    )
+
+
+def _best_step(device: torch.device) -> Callable[..., None]:
+    """The kernel is private, and some devices lack it, so it is tried before it is trusted."""
+    weight, gradient, first, second = ([torch.ones(1, device=device)] for _ in range(4))
+    try:
+        _fused_step(weight, gradient, first, second, torch.ones((), device=device), 0.1)
+    except (AttributeError, RuntimeError, TypeError):
+        return _plain_step
+    return _fused_step

@@ -15,7 +15,7 @@ behaviors:
       extrinsic:
         gamma: 0.98
     time_horizon: 64
-    max_steps: 128000
+    max_steps: 192000
     summary_freq: 32000  # one whole episode for each of the 32 agents
 environment_parameters:
   mass: 1.0
