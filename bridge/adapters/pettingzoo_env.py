@@ -12,7 +12,7 @@ try:
     from pettingzoo import ParallelEnv
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
-        'This adapter needs PettingZoo. Install it: pip install "playbridge[pettingzoo]"',
+        'This adapter needs PettingZoo. In your clone of playbridge: pip install ".[pettingzoo]"',
         name=error.name,
     ) from error
 

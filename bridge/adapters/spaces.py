@@ -15,7 +15,8 @@ try:
     from gymnasium import spaces
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
-        'This adapter needs Gymnasium. Install it: pip install "playbridge[gym]"', name=error.name
+        'This adapter needs Gymnasium. In your clone of playbridge: pip install ".[gym]"',
+        name=error.name,
     ) from error
 
 

@@ -168,4 +168,4 @@ def test_one_module_imports_mlagents_envs_and_only_its_base_env():
 def test_a_missing_extra_says_what_to_install(module, extra):
     hide = "import sys; sys.modules.update(gymnasium=None, pettingzoo=None)"
     command = [sys.executable, "-c", f"{hide}; import bridge.adapters.{module}"]
-    assert f"playbridge[{extra}]" in subprocess.run(command, capture_output=True, text=True).stderr
+    assert f'".[{extra}]"' in subprocess.run(command, capture_output=True, text=True).stderr

@@ -24,7 +24,7 @@ try:
     import ray
 except ModuleNotFoundError as error:
     raise InputError(
-        '--ray-address needs Ray. Install it: pip install "playbridge[ray]"'
+        '--ray-address needs Ray. In your clone of playbridge: pip install ".[ray]"'
     ) from error
 
 CONNECT_SECONDS = 10.0
