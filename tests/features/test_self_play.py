@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -137,7 +138,7 @@ def league_with_lessons():
             ]
         )
     ]
-    config = small(self_play=SELF_PLAY, max_steps=100_000)
+    config = small(self_play=SELF_PLAY, max_steps=100_000, network_settings={"hidden_units": 4})
     return config | {"environment_parameters": {"level": {"curriculum": [*lessons, {"value": 3}]}}}
 
 
@@ -187,3 +188,15 @@ def test_a_killed_run_resumes_with_its_lesson_pool_and_ratings(tmp_path):
     after = league(tmp_path)
     assert after.pop("random") == before.pop("random")
     assert_same(after, before)
+
+
+def test_a_stored_league_and_lesson_of_version_1_resume(tmp_path):
+    """The fixture is what `die_in_the_third_lesson` left."""
+    (tmp_path / "ppo/Duel").mkdir(parents=True)
+    stored = Path(__file__).parents[1] / "fixtures/self-play-v1.pt"
+    shutil.copy(stored, tmp_path / "ppo/Duel/checkpoint.pt")
+    before, scene, stop = league(tmp_path), Duel(), StopWhen(lambda run: True)
+    result = train_on(scene, league_with_lessons(), tmp_path, resume=True, callbacks=[stop])
+    assert scene.level == 2
+    assert result.behaviors["Duel"]["elo"] == before["elo"] > 1210
+    assert_same(league(tmp_path)["pool"], before["pool"])
