@@ -9,7 +9,7 @@ behaviors:
       buffer_size: 300000
       buffer_init_steps: 5000
       learning_rate: 1.0e-3
-      steps_per_update: 8
+      steps_per_update: 6
       tau: 0.01
       n_step: 5
       # Only pushes that last reach the flag, and uniform actions cancel out.
@@ -20,5 +20,5 @@ behaviors:
     network_settings: {normalize: true, hidden_units: 64, num_layers: 2}
     reward_signals:
       extrinsic: {gamma: 0.99, strength: 0.1}
-    max_steps: 50000
-    summary_freq: 10000
+    max_steps: 30000
+    summary_freq: 5000

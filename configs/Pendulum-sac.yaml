@@ -1,6 +1,6 @@
 env_settings:
   env_path: gym:Pendulum-v1
-  env_args: [--copies, "4"]
+  env_args: [--copies, "8"]
 behaviors:
   Pendulum-v1:
     trainer_type: sac
@@ -10,7 +10,7 @@ behaviors:
       buffer_init_steps: 1000
       learning_rate: 2.0e-3
       learning_rate_schedule: linear
-      steps_per_update: 2
+      steps_per_update: 4
       tau: 0.02
       n_step: 3
       init_entcoef: 0.05

@@ -1,6 +1,6 @@
 env_settings:
   env_path: gym:Pendulum-v1
-  env_args: [--copies, "4"]
+  env_args: [--copies, "8"]
 behaviors:
   Pendulum-v1:
     trainer_type: td3
@@ -10,8 +10,8 @@ behaviors:
       buffer_init_steps: 1000
       learning_rate: 2.0e-3
       learning_rate_schedule: linear
-      steps_per_update: 2
-      tau: 0.02
+      steps_per_update: 4
+      tau: 0.04
       n_step: 3
     network_settings: {hidden_units: 64, num_layers: 2}
     reward_signals:

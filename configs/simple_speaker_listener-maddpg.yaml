@@ -13,8 +13,9 @@ default_settings:
   network_settings: {hidden_units: 64, num_layers: 2}
   reward_signals:
     extrinsic: {gamma: 0.9}
-  max_steps: 100000
+  max_steps: 200000
   summary_freq: 10000
+  early_stop: {target_reward: -10}
 behaviors:
   speaker:
   listener:

@@ -34,10 +34,10 @@ def test_an_image_takes_hardly_more_than_its_raw_bytes(traced):
 
 
 def test_a_full_replay_grows_no_more(traced):
-    replay = Replay(SPEC, 2000, priority_alpha=0.6)
+    replay = Replay(SPEC, 20_000, priority_alpha=0.6)
     sizes = []
-    for start in range(0, 40_000, 1000):
-        replay.add(segments(*np.arange(start, start + 1000).reshape(10, -1)))
+    for start in range(0, 400_000, 10_000):
+        replay.add(segments(*np.arange(start, start + 10_000).reshape(10, -1)))
         sizes.append(traced())
     assert max(sizes[2:]) < 1.05 * sizes[2]
 

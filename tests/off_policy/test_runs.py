@@ -2,12 +2,14 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from bridge.sim.local import LocalPlayers
+from bridge.specs import BehaviorSpec, SensorSpec
 from tests.off_policy.group_scenes import Relay
-from tests.off_policy.harness import settings_for
-from tests.scenes import Identity
+from tests.off_policy.harness import Run, settings_for
+from tests.scenes import Identity, SpecScene
 from trainers import load_config, train
 from trainers.export.loader_checks import check_model
 
@@ -46,8 +48,23 @@ def test_a_shipped_config_loads(path):
     assert load_config(path).behaviors
 
 
-def test_ddpg_trains_on_the_real_client(unity_builds, tmp_path):
-    path = next(each for each in CONFIGS if each.stem == "Balance-ddpg")
+def test_unitys_own_sac_configs_train(unity_samples):
+    spec = BehaviorSpec("A", (SensorSpec("x", (4,)),), 1, (2,))
+    paths = (unity_samples / "configs" / "sac").glob("*.yaml")
+    configs = [each for path in paths for each in load_config(path).behaviors.values()]
+    configs = [each for each in configs if "gail" not in each.reward_signals]  # it needs its game
+    assert configs
+    for settings in configs:
+        hyper = settings.hyperparameters.model_copy(update={"buffer_init_steps": 0})
+        scene = SpecScene(spec, agents=hyper.batch_size // 2, episode_length=2)
+        trained = Run(scene, settings.model_copy(update={"hyperparameters": hyper}))
+        trained.train(hyper.batch_size)
+        assert trained.learner.updates and np.isfinite(list(trained.metrics.values())).all()
+
+
+@pytest.mark.parametrize("trainer", ["sac", "td3", "ddpg"])
+def test_it_balances_the_real_clients_ball(trainer, unity_builds, tmp_path):
+    path = next(each for each in CONFIGS if each.stem == f"Balance-{trainer}")
     env = str(unity_builds / "Balance.x86_64")
-    result = train(path, env=env, results_dir=tmp_path, seed=1, max_steps=2000)
-    assert result.behaviors["Balance"]["updates"] > 100
+    result = train(path, env=env, results_dir=tmp_path, seed=1, max_steps=96_000, timeout_wait=600)
+    assert result.behaviors["Balance"]["mean_reward"] >= 95

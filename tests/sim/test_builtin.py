@@ -1,4 +1,5 @@
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -95,11 +96,13 @@ def test_a_scene_has_its_agents_in_every_area_and_a_config_for_them(name):
     assert set(config.behaviors) == {each.spec.name for each in reports[0].lists}
 
 
-def test_a_slowed_scene_sleeps_at_each_step(monkeypatch):
-    naps = []
-    monkeypatch.setattr(load.time, "sleep", naps.append)
+def test_a_slowed_scene_sleeps_for_the_rest_of_each_step(monkeypatch):
+    naps, clock = [], iter([0, 0.002, 1, 1.007])
+    monkeypatch.setattr(
+        load, "time", SimpleNamespace(sleep=naps.append, perf_counter=clock.__next__)
+    )
     play(builtin("churn", "--step-ms", "5", "--agents", "1"), 3)
-    assert naps == [0.005, 0.005]
+    assert naps == pytest.approx([0.003, 0])
 
 
 @pytest.mark.parametrize(
