@@ -3,6 +3,7 @@
 python benchmarks/cloning.py [--env BUILD] [--seed 1]
 
 A score is the mean return of each agent's first episode, with actions sampled as in training.
+The offline trainers have their default hyperparameters, and `marwil-plain` the default network too.
 Fine-tuning prints the mean reward of each period of its own play, with and without the anchor.
 """
 
@@ -76,7 +77,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--env", default="builtin:balance")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--tuning-steps", type=int, default=100_000)
+    parser.add_argument("--tuning-steps", type=int, default=100_000, help="0 skips PPO")
     parser.add_argument("--env-args", nargs=argparse.REMAINDER, default=[])
     args = parser.parse_args()
     game = {"env": args.env, "env_args": tuple(args.env_args)}
@@ -94,8 +95,10 @@ def main() -> None:
         poor = record(players(2), Random(args.seed), 24_000, Path(folder, "poor"))
         run("bc", {"trainer_type": "bc", "max_steps": 200_000}, data=[good])
         for trainer in ("bc", "marwil"):
-            settings = {"trainer_type": trainer, "hyperparameters": {"learning_rate": 5e-3}}
-            run(f"{trainer}-mixed", settings, data=[good, poor])
+            run(f"{trainer}-mixed", {"trainer_type": trainer}, data=[good, poor])
+        run("marwil-plain", {"trainer_type": "marwil", "network_settings": {}}, data=[good, poor])
+        if not args.tuning_steps:
+            return
         for name, anchor in ("ppo", {}), ("ppo-unanchored", {"anchor_strength": 0}):
             tuning = {
                 "hyperparameters": {**PPO, **anchor},

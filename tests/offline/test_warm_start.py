@@ -1,4 +1,7 @@
-"""From a clone to PPO, through `--initialize-from`."""
+"""Clones of Balance, and from a clone to PPO through `--initialize-from`."""
+
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +16,7 @@ from tests.training import small, train_on
 from trainers import Callback, train
 from trainers.run.checkpoints import Checkpoint
 
+ANCHORED = Path(__file__).parents[1] / "fixtures" / "checkpoint-v1-anchor.pt"
 NETWORK = {"normalize": True, "hidden_units": 64, "num_layers": 2}
 
 
@@ -75,6 +79,25 @@ def test_ppo_still_improves_on_a_poor_clone(tmp_path):
     assert scene.score < 0.75
     train_on(scene, small(max_steps=10_000), tmp_path, initialize_from="clone")
     assert scene.score > 0.85
+
+
+def test_marwils_defaults_learn_from_a_mix_of_good_and_random_play(tmp_path):
+    record(tmp_path / "data", Balance(), 24_000, Scripted(balancing), horizon=32)
+    record(tmp_path / "data", Balance(), 24_000, horizon=32, seed=1)
+    result = clone(tmp_path, {"default_settings": {"trainer_type": "marwil"}})
+    assert survivors(result.learners["Balance"].policy) > 90
+
+
+def test_a_format_1_anchor_still_holds_after_a_resume(tmp_path):
+    """The fixture is never rewritten. It is PPO on `Identity(1, (2,))`, 304 steps from a clone."""
+    latest = tmp_path / "ppo" / "Identity" / "checkpoint.pt"
+    latest.parent.mkdir(parents=True)
+    shutil.copy(ANCHORED, latest)
+    config = small(network_settings={"normalize": True, "hidden_units": 8}, max_steps=1500)
+    train_on(Identity(1, (2,)), config, tmp_path, run_id="ppo", resume=True)
+    before, after = Checkpoint.read(ANCHORED), Checkpoint.read(latest)
+    assert after.updates > before.updates
+    torch.testing.assert_close(after.parts["Anchor"], before.parts["Anchor"], rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("trainer", ["ppo", "poca"])
