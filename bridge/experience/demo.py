@@ -20,6 +20,7 @@ from google.protobuf.message import DecodeError
 from bridge.errors import InputError, ProtocolError
 from bridge.experience.recording import Columns, chunk_rows
 from bridge.experience.table import Ending
+from bridge.lfs import refuse_lfs_pointer
 from bridge.steps import Actions, Steps
 from bridge.wire import unity_pb2 as pb
 from bridge.wire.actions import decode_actions
@@ -28,7 +29,6 @@ from bridge.wire.behaviors import BehaviorDecoder
 _META_BYTES = 33  # a length, then the metadata, padded
 _MAX_RECORD_BYTES = 1 << 28  # a longer length is damage, not a reason to read that much
 _MAX_CHUNK_RECORDS = 1024  # a parsed record is far larger than its row
-_LFS_POINTER = b"version https://git-lfs"
 _DAMAGE = (DecodeError, ProtocolError, ValueError)
 
 
@@ -61,6 +61,7 @@ class Demo:
         self.path = path
         self.records = 0
         self.problem: str | None = None
+        refuse_lfs_pointer(path)
         with self._open() as file:
             self._read_header(file)
             self._check_records(file)
@@ -94,9 +95,7 @@ class Demo:
             raise InputError(f"{self.path} {error}, before any whole episode.") from error
 
     def _read_header(self, file: BinaryIO) -> None:
-        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
-            raise InputError(f"{self.path} is only a Git LFS pointer. Fetch it: git lfs pull.")
-        offset = file.seek(0)
+        offset = 0
         try:
             self.meta = pb.DemonstrationMeta.FromString(_read_delimited(file, _META_BYTES - 1))
             if self.meta.api_version > 1:
@@ -107,7 +106,7 @@ class Demo:
             offset = file.seek(_META_BYTES)
             brain = pb.BrainParameters.FromString(_read_delimited(file))
             offset = self._first = file.tell()
-            if self._is_end(file):
+            if _is_end(file):
                 raise InputError(f"{self.path} holds no steps. Record it again.")
             first = pb.AgentInfoActionPair.FromString(_read_delimited(file))
             self._decoder = BehaviorDecoder(brain, first.agent_info, raw_chw=False)
@@ -151,7 +150,7 @@ class Demo:
             self.problem = (
                 f"{self.path} was never closed. It ends at byte {end}, after a whole step."
             )
-        elif not self._is_end(file):
+        elif not _is_end(file):
             self.problem = f"{self.path} goes on after its stated last step, at byte {end}."
         elif self.layout is not Layout.CURRENT:
             unanswered = not file.read(1) and not last.pair.action_info.ByteSize()
@@ -188,13 +187,6 @@ class Demo:
             return steps, decode_actions([record.pair.action_info for record in batch], self.spec)
         except _DAMAGE as error:
             raise _DamageError(batch[0].start, error) from error
-
-    @staticmethod
-    def _is_end(file: BinaryIO) -> bool:
-        """Whether nothing is left but the bare copy of the metadata that closes most files."""
-        rest = file.read(_META_BYTES)
-        file.seek(-len(rest), io.SEEK_CUR)
-        return len(rest) < _META_BYTES and rest[:1] in (b"", b"\x08")
 
 
 class _Rows:
@@ -245,7 +237,7 @@ class _Rows:
 
 def _read_records(file: BinaryIO, count: int | None) -> Iterator[_Record]:
     """`count` records, or all there are."""
-    while count != 0 and (count or not Demo._is_end(file)):
+    while count != 0 and (count or not _is_end(file)):
         start = file.tell()
         try:
             pair = pb.AgentInfoActionPair.FromString(_read_delimited(file))
@@ -253,6 +245,13 @@ def _read_records(file: BinaryIO, count: int | None) -> Iterator[_Record]:
             raise _DamageError(start, error) from error
         yield _Record(start, pair)
         count = count and count - 1
+
+
+def _is_end(file: BinaryIO) -> bool:
+    """Whether nothing is left but the bare copy of the metadata that closes most files."""
+    rest = file.read(_META_BYTES)
+    file.seek(-len(rest), io.SEEK_CUR)
+    return len(rest) < _META_BYTES and rest[:1] in (b"", b"\x08")
 
 
 def _read_delimited(file: BinaryIO, limit: int = _MAX_RECORD_BYTES) -> bytes:

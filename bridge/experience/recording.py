@@ -18,6 +18,7 @@ import numpy as np
 
 from bridge.errors import InputError
 from bridge.experience.table import Experience
+from bridge.lfs import refuse_lfs_pointer
 from bridge.specs import BehaviorSpec
 from bridge.steps import Array
 
@@ -119,6 +120,7 @@ def _parquet(path: Path) -> Iterator[Any]:
         with path.open("rb") as file:
             yield pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
     except (pa.ArrowException, OSError, ValueError, LookupError, TypeError) as error:
+        refuse_lfs_pointer(path)
         reason = str(getattr(error, "strerror", None) or error).strip().partition("\n")[0]
         raise DamagedShardError(f"{path} can't be read ({reason}).") from error
 

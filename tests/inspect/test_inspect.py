@@ -141,7 +141,27 @@ def test_a_file_that_isnt_what_it_claims_is_refused(command, tmp_path, suffix, c
 
 
 @pytest.mark.parametrize(
-    ("path", "said"), [("nowhere", "no file or folder"), ("results", "Name one of them: first")]
+    "line",
+    [
+        *(f"inspect x.{suffix}" for suffix in ("demo", "parquet", "onnx", "pt")),
+        *(f"play --policy x.{suffix}" for suffix in ("onnx", "pt")),
+        *(f"train bc.yaml --data x.{suffix}" for suffix in ("demo", "parquet")),
+    ],
+)
+def test_a_git_lfs_pointer_is_named_as_one(command, tmp_path, line):
+    (tmp_path / "bc.yaml").write_text("default_settings: {trainer_type: bc}")
+    (tmp_path / line.split()[-1]).write_text("version https://git-lfs.github.com/spec/v1\n")
+    done = command(line)
+    assert done.status == 2 and "git lfs pull" in done.err
+
+
+@pytest.mark.parametrize(
+    ("path", "said"),
+    [
+        ("nowhere", "no file or folder"),
+        ("results", "Name one of them: first"),
+        ("first/run_logs", "is no run, and holds no recording or demo"),
+    ],
 )
 def test_a_wrong_path_says_what_to_name(command, run, path, said):
     done = command("inspect", path)

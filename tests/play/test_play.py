@@ -1,4 +1,5 @@
 import io
+import shutil
 import signal
 import subprocess
 import sys
@@ -87,6 +88,45 @@ def test_a_policy_that_doesnt_fit_says_how(command, trained, file):
     done = command("play --policy", trained / file, on=Identity(branches=(4,)))
     assert done.status == 2
     assert "[3]" in done.err and "[4]" in done.err
+
+
+@pytest.mark.parametrize("file", ["Identity.onnx", "Identity/checkpoint.pt"])
+@pytest.mark.parametrize("line", ["play --policy", "doctor --policy", "train c.yaml"])
+def test_a_damaged_policy_is_refused_before_any_game(command, trained, tmp_path, line, file):
+    cut = tmp_path / "lr=0.1" / file
+    cut.parent.mkdir(parents=True)
+    cut.write_bytes((trained / file).read_bytes()[:300])
+    (tmp_path / "c.yaml").write_text(f"behaviors: {{Identity: {{policy: 'lr=0.1/{file}'}}}}")
+    words = [cut] if line.endswith("--policy") else []
+    done = command(line, *words, "--env", "no-such-game")
+    assert done.status == 2 and "lr=0.1" in done.err
+    assert "cut short" in done.err or "is damaged" in done.err
+
+
+@pytest.mark.parametrize("ended", [True, False])
+def test_a_run_of_ml_agents_plays_and_is_described(command, trained, tmp_path, ended):
+    """Its layout. The model beside the behavior's folder comes only when training ends well."""
+    (tmp_path / "stock/run_logs").mkdir(parents=True)
+    (tmp_path / "stock/Identity").mkdir()
+    for name in ("checkpoint.pt", "Identity-999.pt", "Identity-999.onnx"):
+        (tmp_path / "stock/Identity" / name).write_bytes(b"not to be read")
+    latest = "Identity.onnx" if ended else "Identity/Identity-1999.onnx"
+    shutil.copy(trained / "Identity.onnx", tmp_path / "stock" / latest)
+    for path in ("stock", "stock/Identity"):
+        scene = Identity(branches=(3,))
+        assert command("play --steps 64 --deterministic --policy", path, on=scene).status == 0
+        assert scene.score == 1
+        assert command("inspect", path).status == 0
+    data = command("inspect stock --json").data
+    assert data["behaviors"]["Identity"]["discrete_branches"] == [3]
+    assert "ML-Agents'" in data["warnings"][0]
+    assert "Leave out --best" in command("play --best --policy stock", on=scene).err
+
+
+def test_a_policy_without_its_flag_is_told_of_it(command):
+    done = command("play results/first")
+    assert done.status == 2 and "such as --policy" in done.err
+    assert "needs quotes" in command("play --policy my first").err
 
 
 def test_unitys_own_recurrent_model_plays(command, unity_samples):

@@ -91,6 +91,8 @@ def _parse(words: list[str], args: argparse.Namespace) -> str:
     _, unknown = parser.parse_known_args(ours, args)
     if unknown:
         stray = next((word.partition("=")[0] for word in unknown if word.startswith("-")), None)
+        if stray is None and "--policy" in flags and unknown[0] == words[0]:
+            parser.error(f"'{unknown[0]}' needs a flag before it, such as --policy or --env.")
         if stray is None:
             parser.error(f"'{unknown[0]}' wasn't expected. A path with spaces needs quotes.")
         parser.error(f"{stray} isn't a flag of `{command}`.{_suggest(stray, list(flags))}")

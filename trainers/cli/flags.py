@@ -48,6 +48,11 @@ PLAYER_FLAGS: Groups = {
         "--capture-frame-rate N": "frames per second of game time (60)",
     },
 }
+_RECORD_FLAGS = {
+    "--record DIR": "record experience here",
+    "--record-max-rows N": "rows in each recorded file (100000)",
+    "--record-max-bytes SIZE": "bytes in each recorded file (32MB)",
+}
 TRAIN_FLAGS: Groups = {
     "run": {
         "--run-id NAME": "the run's folder under the results (ppo)",
@@ -75,9 +80,7 @@ TRAIN_FLAGS: Groups = {
     },
     "recordings": {
         "--data PATH": "learn from this recording or demo, with no game; may be repeated",
-        "--record DIR": "record experience here",
-        "--record-max-rows N": "rows in each recorded file (100000)",
-        "--record-max-bytes SIZE": "bytes in each recorded file (32MB)",
+        **_RECORD_FLAGS,
     },
 }
 
@@ -85,6 +88,11 @@ TRAIN_FLAGS: Groups = {
 def add_player_flags(parser: ArgumentParser) -> None:
     """For every command that runs a game."""
     _add(parser, PLAYER_FLAGS)
+
+
+def add_record_flags(parser: ArgumentParser) -> None:
+    """For `play`. Those of `train` include them."""
+    _add(parser, {"recordings": _RECORD_FLAGS})
 
 
 def add_train_flags(parser: ArgumentParser) -> None:

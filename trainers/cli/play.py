@@ -12,7 +12,7 @@ from contextlib import ExitStack, redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trainers.cli.flags import add_player_flags, read_config
+from trainers.cli.flags import add_player_flags, add_record_flags, read_config
 
 if TYPE_CHECKING:
     from trainers.config import RunConfig
@@ -26,14 +26,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--episodes", metavar="N", type=count, help="stop after so many, over all agents")
     add("--steps", metavar="N", type=count, help="stop after so many decisions, over all agents")
-    add("--record", metavar="DIR", help="record experience here")
-    add("--record-max-rows", metavar="N", help="rows in each recorded file (100000)")
-    add("--record-max-bytes", metavar="SIZE", help="bytes in each recorded file (32MB)")
     add("--json", metavar="FILE", help="write the scores here; - is the standard output")
     add("--force", action="store_true", help="let --json replace any file")
     add("--single-step", action="store_true", help="show one agent, a decision at a time")
     add("--agent", metavar="ID", type=int, help="the agent to single-step (default: the first)")
-    parser.set_defaults(config_flags=["record", "record_max_rows", "record_max_bytes"])
+    add_record_flags(parser)
     add_player_flags(parser)
 
 

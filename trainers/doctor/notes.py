@@ -118,9 +118,7 @@ class Notes:
         self.lives: dict[int, Life] = {}  # by episode
         self.reward, self.group_reward = Moments(), Moments()  # that followed an action
         self.first_reward = Moments()  # that came with a first decision, and so followed none
-        self.rewards = np.zeros(
-            0, np.float32
-        )  # the first that followed an action, with the group's
+        self.rewards = np.zeros(0, np.float32)  # the earliest ones, each with its group's
         self.grouped = False
         self.longest_gap = 0  # ticks between two reports of one agent
         self.dead_ends = np.zeros(len(spec.discrete_branches), int)  # decisions with all masked

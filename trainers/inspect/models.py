@@ -15,17 +15,15 @@ from bridge.text import format_bytes
 from trainers.export.loader_checks import check_model, describe_model
 from trainers.export.runtime import OnnxPolicy
 from trainers.inspect.inspection import Inspection, actions_in_words, row
+from trainers.play.models import read_model
 
-_MAX_BYTES = 2**31  # protobuf's limit
 _MOST_TRIAL_NUMBERS = 10_000_000
 _PLAYABLE_INPUT = re.compile(r"obs_\d+|action_masks|recurrent_in")
 
 
 def inspect_model(path: Path, spec: BehaviorSpec | None = None) -> Inspection:
     """With `spec`, the model must also fit that behavior."""
-    if (size := path.stat().st_size) >= _MAX_BYTES:
-        raise InputError(f"{path} has {format_bytes(size)}, which is more than an ONNX model can.")
-    model = path.read_bytes()
+    model = read_model(path)
     try:
         facts = describe_model(model)
         found = Inspection("model", facts, problems=check_model(model, spec))
@@ -39,8 +37,9 @@ def inspect_model(path: Path, spec: BehaviorSpec | None = None) -> Inspection:
         found.warnings.append(
             f"{path.name} has no deterministic outputs. Leave Deterministic Inference off in Unity."
         )
+    size = format_bytes(len(model))
     found.lines += [
-        row("format", f"version {facts['version']}, opset {facts['opset']}, {format_bytes(size)}"),
+        row("format", f"version {facts['version']}, opset {facts['opset']}, {size}"),
         *(row("input", f"{name} {shape[1:]}") for name, shape in facts["inputs"].items()),
         row("actions", actions_in_words(own)),
         row("memory", facts["memory_size"] or "none"),

@@ -10,8 +10,10 @@ from importlib import import_module
 from pathlib import Path
 
 from bridge.errors import InputError
+from bridge.lfs import refuse_lfs_pointer
 from bridge.specs import BehaviorSpec
 from trainers.inspect.inspection import Inspection, spec_facts, spec_rows
+from trainers.play.models import is_stock_run, latest_model
 from trainers.run.folder import LATEST, RunFolder
 
 _KINDS = "a .yaml config, a .demo, a recording, an .onnx model, a .pt checkpoint or a run"
@@ -32,7 +34,8 @@ def inspect_path(text: str, results_dir: str = "results") -> Inspection:
     try:
         path = _find(text, results_dir)
         if (path / LATEST).is_file():
-            path /= LATEST
+            path = _in_behavior_folder(path)
+        refuse_lfs_pointer(path)
         module, _, reader = _reader(path).partition(":")
         with _logged_warnings() as logged:
             found: Inspection = getattr(import_module(f"{__package__}.{module}"), reader)(path)
@@ -76,6 +79,12 @@ def _find(text: str, results_dir: str) -> Path:
     raise InputError(f"There is no file or folder at '{text}'. Name {_KINDS}.")
 
 
+def _in_behavior_folder(home: Path) -> Path:
+    """Its checkpoint, or its model where the checkpoint is ML-Agents', which we can't read."""
+    model = latest_model(home.resolve())
+    return model if is_stock_run(home.resolve().parent) and model.is_file() else home / LATEST
+
+
 def _reader(path: Path) -> str:
     if path.is_file():
         if path.suffix.lower() not in _READERS:
@@ -83,7 +92,11 @@ def _reader(path: Path) -> str:
         return _READERS[path.suffix.lower()]
     if runs := [each.parent.name for each in sorted(path.glob("*/run_logs"))]:
         raise InputError(f"{path} holds runs. Name one of them: {', '.join(runs[:20])}.")
-    return "runs:inspect_run" if RunFolder(path).behavior_folders() else "data:inspect_data"
+    if RunFolder(path).behavior_folders():
+        return "runs:inspect_run"
+    if not any(file.suffix.lower() in (".demo", ".parquet") for file in path.rglob("*")):
+        raise InputError(f"{path} is no run, and holds no recording or demo. Name {_KINDS}.")
+    return "data:inspect_data"
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from typing import Any
 from bridge.errors import InputError
 from trainers.inspect.inspection import Inspection, row, spec_facts, spec_rows
 from trainers.inspect.models import inspect_model
+from trainers.play.models import is_stock_run, latest_model
 from trainers.run.folder import LATEST, RunFolder
 
 
@@ -50,10 +51,7 @@ def inspect_run(path: Path) -> Inspection:
     if "status" in summary:
         found.facts |= {"status": summary["status"], "seed": summary.get("seed")}
         found.lines.append(row("last status", f"{summary['status']}, seed {summary.get('seed')}"))
-    # Only ML-Agents keeps this file without a lock beside it.
-    ours = bool(summary) or (path / "run_logs" / "lock").exists()
-    stock = not ours and (path / "run_logs" / "training_status.json").exists()
-    if stock:
+    if stock := is_stock_run(path):
         found.warnings.append("This run is ML-Agents'. Its models can play, but it can't resume.")
     for home in RunFolder(path).behavior_folders():
         _add_behavior(home, found, read_checkpoint=not stock)
@@ -66,7 +64,7 @@ def _add_behavior(home: Path, run: Inspection, read_checkpoint: bool) -> None:
         own = inspect_checkpoint(home / LATEST) if read_checkpoint else own
     except InputError as error:
         own.problems.append(str(error))
-    model = home.with_name(f"{home.name}.onnx")
+    model = latest_model(home)
     kept = sorted((each.name for each in home.glob("*.pt")), key=lambda name: (len(name), name))
     own.facts |= {"checkpoints": kept, "model": str(model) if model.is_file() else None}
     own.lines.append(row("checkpoints", ", ".join(kept) or "none"))
@@ -74,7 +72,11 @@ def _add_behavior(home: Path, run: Inspection, read_checkpoint: bool) -> None:
         try:
             checked = inspect_model(model, next(iter(own.specs.values()), None))
             problems = [f"{model}: {problem}" for problem in checked.problems]
-            own.specs = own.specs or checked.specs
+            if not own.specs and checked.specs:  # without a checkpoint, the model tells the shapes
+                [spec] = checked.specs.values()
+                own.specs = {home.name: spec}
+                own.facts |= spec_facts(spec)
+                own.lines[1:1] = spec_rows(spec)
         except InputError as error:
             problems = [str(error)]
         verdict = "fails" if problems else "passes"

@@ -10,7 +10,7 @@ from typing import Any
 from bridge.errors import InputError
 from bridge.specs import BehaviorSpec
 from bridge.steps import Policy
-from trainers.play.policies import PolicySource, check_policy
+from trainers.play.policies import PolicySource, is_there
 
 logger = logging.getLogger(__name__)
 
@@ -64,12 +64,5 @@ class Cast:
 def _split(choice: str, results_dir: str) -> tuple[str | None, str]:
     """Names and paths can both hold a `=`, so the longest ending that is a policy wins."""
     starts = [0, *(at + 1 for at, char in enumerate(choice) if char == "=")]
-    for start in starts[:-1]:
-        try:
-            check_policy(choice[start:], results_dir)
-        except InputError:
-            continue
-        break
-    else:
-        start = starts[-1]
+    start = next((at for at in starts[:-1] if is_there(choice[at:], results_dir)), starts[-1])
     return (choice[: start - 1] if start else None), choice[start:]

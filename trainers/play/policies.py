@@ -5,23 +5,35 @@ from __future__ import annotations
 from pathlib import Path
 
 from bridge.errors import InputError
-from bridge.files import safe_name
+from bridge.lfs import refuse_lfs_pointer
 from bridge.specs import BehaviorSpec
 from bridge.steps import Policy
 from trainers.play.heuristic import HeuristicPolicy
+from trainers.play.models import behaviors_in, policy_file, read_model
 from trainers.play.script import Script, compile_file
 from trainers.play.simple import RandomPolicy, ZeroPolicy
-from trainers.run.folder import LATEST, RunFolder
+from trainers.run.folder import LATEST
 
+_SIMPLE = "random", "zero"
 _FORMS = "A policy is random, zero, FILE.py:NAME, a run's folder, a checkpoint or an .onnx file."
 
 
+def is_there(text: str, results_dir: str = "results") -> bool:
+    """Whether `text` names a policy, be it sound or not."""
+    try:
+        if heuristic := _as_heuristic(text):
+            return heuristic[0].is_file()
+        return text in _SIMPLE or bool(_find(text, results_dir))
+    except (InputError, OSError):
+        return False
+
+
 def check_policy(text: str, results_dir: str = "results") -> None:
-    """Raises InputError unless `text` names something that is there. It runs nobody's code."""
+    """Raises InputError unless `text` names something that can be read. It runs nobody's code."""
     if heuristic := _as_heuristic(text):
         compile_file(heuristic[0])
-    elif text not in ("random", "zero"):
-        _find(text, results_dir)
+    elif text not in _SIMPLE:
+        _check_file(_find(text, results_dir))
 
 
 def load_policy(
@@ -45,24 +57,26 @@ class PolicySource:
         self._script = self._path = None
         if heuristic := _as_heuristic(text):
             self._script = Script(*heuristic)
-        elif text not in ("random", "zero"):
+        elif text not in _SIMPLE:
             self._path = _find(text, results_dir)
+            _check_file(self._path)
 
     def policy(self, spec: BehaviorSpec, *, deterministic: bool = False, seed: int = 0) -> Policy:
         if self._script:
             return HeuristicPolicy(self._script, spec)
         if self._path is None:
             return RandomPolicy(spec, seed) if self.text == "random" else ZeroPolicy(spec)
-        file = self._path if self._path.is_file() else _in_run(self._path, spec.name, self._best)
+        file = self._path
+        if file.is_dir():
+            file = policy_file(file, spec.name, self._best)
         if file.suffix.lower() == ".pt":
             return _from_checkpoint(file, spec, deterministic, seed, self._trust_code)
 
         from trainers.export.runtime import OnnxPolicy
 
+        model = read_model(file)
         try:
-            return OnnxPolicy(file.read_bytes(), spec, deterministic, seed)
-        except OSError as error:
-            raise InputError(f"Can't read {file}: {error.strerror}.") from error
+            return OnnxPolicy(model, spec, deterministic, seed)
         except InputError as error:
             raise InputError(f"{file}: {error}") from error
 
@@ -79,31 +93,20 @@ def _find(text: str, results_dir: str) -> Path:
     for path in (Path(text).expanduser(), Path(results_dir, text).expanduser()) if text else ():
         if path.is_file() and path.suffix.lower() in (".onnx", ".pt"):
             return path
-        if path.is_dir() and ((path / LATEST).is_file() or _behaviors_in(path)):
+        if path.is_dir() and ((path / LATEST).is_file() or behaviors_in(path)):
             return path
     raise InputError(f"There is no policy at '{text}'. {_FORMS}")
 
 
-def _behaviors_in(run: Path) -> list[str]:
-    trained = {folder.name for folder in RunFolder(run).behavior_folders()}
-    return sorted(trained | {model.stem for model in run.glob("*.onnx")})
+def _check_file(path: Path) -> None:
+    """So that a damaged one is refused before anybody has pressed Play."""
+    if path.is_file() and path.suffix.lower() == ".pt":
+        from trainers.run.checkpoints import Checkpoint
 
-
-def _in_run(folder: Path, behavior: str, best: bool) -> Path:
-    """The model where there is one: it starts sooner than a checkpoint, and names no code."""
-    home = folder.resolve() if (folder / LATEST).is_file() else folder / safe_name(behavior)
-    files = [home.with_name(f"{home.name}.onnx"), home / LATEST]
-    if best:
-        files = [home / f"{home.name}-best.{suffix}" for suffix in ("onnx", "pt")]
-    for file in files:
-        if file.is_file():
-            return file
-    if best and home.is_dir():
-        raise InputError(f"{home} has no best checkpoint: one comes with the first full summary.")
-    raise InputError(
-        f"The scene has the behavior {behavior!r}, but {folder} has a policy for "
-        f"{', '.join(map(repr, _behaviors_in(folder)))}. Name one of its .onnx files instead."
-    )
+        refuse_lfs_pointer(path)
+        Checkpoint.read(path)
+    elif path.is_file():
+        read_model(path)
 
 
 def _from_checkpoint(

@@ -86,10 +86,10 @@ def _ask() -> str:
 def _entry(entries: AgentList, row: int, answer: Actions | None) -> Iterator[str]:
     spec, team, steps = entries
     yield f"\n{printable(spec.name)}, team {team}, agent {steps.agent_id[row]}"
-    group = f", and {steps.group_reward[row]:g} for group {steps.group_id[row]}"
-    yield f"  reward since its last report: {steps.reward[row]:g}" + group * bool(
-        steps.group_id[row]
-    )
+    reward, group = f"{steps.reward[row]:g}", steps.group_id[row]
+    if group:
+        reward += f", and {steps.group_reward[row]:g} for group {group}"
+    yield f"  reward since its last report: {reward}"
     for sensor, rows in zip(spec.sensors, steps.observations, strict=True):
         yield _observation(sensor, rows[row])
     if steps.done[row] or answer is None:
@@ -98,10 +98,10 @@ def _entry(entries: AgentList, row: int, answer: Actions | None) -> Iterator[str
     action = answer[np.count_nonzero(~steps.done[:row], keepdims=True)]
     if spec.continuous_size and action.continuous is not None:
         yield _labeled("continuous action", action.continuous[0])
-    for index, branch in enumerate(branch_slices(spec) if action.discrete is not None else ()):
-        assert action.discrete is not None
-        allowed = np.flatnonzero(steps.action_mask[row, branch]).tolist()
-        yield f"  branch {index}: takes {action.discrete[0, index]} of {allowed}"
+    if action.discrete is not None:
+        for index, branch in enumerate(branch_slices(spec)):
+            allowed = np.flatnonzero(steps.action_mask[row, branch]).tolist()
+            yield f"  branch {index}: takes {action.discrete[0, index]} of {allowed}"
 
 
 def _observation(sensor: SensorSpec, values: Array) -> str:

@@ -1,0 +1,72 @@
+"""Finding and reading a trained policy's file, in our runs and in ML-Agents'."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from bridge.errors import InputError
+from bridge.files import safe_name
+from bridge.lfs import refuse_lfs_pointer
+from bridge.text import format_bytes
+from trainers.run.folder import LATEST, RunFolder
+
+_MAX_BYTES = 2**31  # protobuf's limit
+
+
+def is_stock_run(run: Path) -> bool:
+    """We write a summary when a run ends, and leave a lock if it is killed. ML-Agents doesn't."""
+    logs = RunFolder(run).logs
+    return logs.is_dir() and not (logs / "lock").exists() and not (run / "summary.json").exists()
+
+
+def behaviors_in(run: Path) -> list[str]:
+    trained = {folder.name for folder in RunFolder(run).behavior_folders()}
+    return sorted(trained | {model.stem for model in run.glob("*.onnx")})
+
+
+def latest_model(home: Path) -> Path:
+    """That of a behavior's folder, which may not exist. Until a run of ML-Agents ends well, it has
+    only numbered ones."""
+    model = home.with_name(f"{home.name}.onnx")
+    if model.is_file() or not is_stock_run(home.parent):
+        return model
+    steps = {file: re.search(r"-(\d+)$", file.stem) for file in home.glob("*.onnx")}
+    numbered = {int(step[1]): file for file, step in steps.items() if step}
+    return numbered[max(numbered)] if numbered else model
+
+
+def policy_file(folder: Path, behavior: str, best: bool) -> Path:
+    """In a run's folder, or a behavior's. The model where there is one: it starts sooner than a
+    checkpoint, and names no code."""
+    home = folder.resolve() if (folder / LATEST).is_file() else folder / safe_name(behavior)
+    files = [latest_model(home), home / LATEST]
+    if best:
+        files = [home / f"{home.name}-best.{suffix}" for suffix in ("onnx", "pt")]
+    for file in files:
+        if file.is_file():
+            return file
+    if best and is_stock_run(home.parent):
+        raise InputError(f"{folder} is ML-Agents', which keeps no best model. Leave out --best.")
+    if best and home.is_dir():
+        raise InputError(f"{home} has no best checkpoint: one comes with the first full summary.")
+    raise InputError(
+        f"The scene has the behavior {behavior!r}, but {folder} has a policy for "
+        f"{', '.join(map(repr, behaviors_in(folder)))}. Name one of its .onnx files instead."
+    )
+
+
+def read_model(path: Path) -> bytes:
+    """The bytes of a file that parses as ONNX."""
+    from trainers.export.model_file import parse_model
+
+    refuse_lfs_pointer(path)
+    try:
+        if (size := path.stat().st_size) >= _MAX_BYTES:
+            raise InputError(f"It has {format_bytes(size)}, which is more than an ONNX model can.")
+        parse_model(model := path.read_bytes())
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {error.strerror}.") from error
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    return model
