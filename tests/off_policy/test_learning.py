@@ -102,3 +102,16 @@ def test_it_learns_beside_curiosity_and_rnd(trainer):
     run = Run(Identity(1, (2,)), settings).train(1000)
     assert {"Policy/Curiosity Value", "Losses/RND Loss"} <= run.metrics.keys()
     assert run.evaluate() > 0.85
+
+
+@pytest.mark.parametrize("continuous", [0, 1])
+def test_a_mask_that_seldom_leaves_a_choice_does_not_drive_the_temperature_up(continuous):
+    class Cooldown(SpecScene):
+        def entries(self, team, rng, **columns):
+            entries = super().entries(team, rng, **columns)
+            self.mask[team][:, 1] = entries.steps.action_mask[:, 1] = rng.random(self.agents) < 0.1
+            return entries
+
+    scene = Cooldown(BehaviorSpec("A", (VECTOR,), continuous, (2,)), agents=16)
+    metrics = Run(scene, settings_for("sac", learning_rate=0.02)).train(300).metrics
+    assert metrics["Policy/Discrete Entropy Coeff"] < 1

@@ -8,6 +8,7 @@ from typing import cast
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from bridge.experience.intake import Intake
 from bridge.experience.table import Experience
@@ -47,9 +48,7 @@ class SAC(nn.Module):
         self.critics = Critics(spec, network, count=2, extra_size=n, outputs=outputs).to(device)
         self.target = Target(self.critics)
 
-        wanted = [-n] * bool(n) + [DISCRETE_ENTROPY_SHARE * math.log(size) for size in branches]
         shares = [1.0] * bool(n) + [1 / len(branches) for _ in branches]
-        self.target_entropy = torch.tensor(wanted, dtype=torch.float32, device=device)
         self.shares = torch.tensor(shares, device=device)[:, None]  # branches are averaged, as in Q
         self.log_alpha = nn.Parameter(torch.full_like(self.shares, math.log(hyper.init_entcoef)))
 
@@ -79,7 +78,7 @@ class SAC(nn.Module):
         q = self.expect(self.critics.judge(features, action), choices).mean(dim=1, keepdim=True)
         policy_loss = -(q + entropy @ self.alpha())
         # A temperature falls while its part has more entropy than it should.
-        alpha_loss = (entropy.detach() - self.target_entropy) @ self.log_alpha
+        alpha_loss = (entropy.detach() - self.target_entropy(rows)) @ self.log_alpha
 
         # No weight gets a gradient from two of the losses, so one step serves them all.
         self.optimizer.minimize(critic_loss + (weight * (policy_loss + alpha_loss)).sum())
@@ -106,6 +105,16 @@ class SAC(nn.Module):
             return values
         by_choice = torch.unflatten(values, -1, (-1, choices.shape[1]))
         return (by_choice * choices[:, None]).sum(dim=-1) / len(branches)
+
+    def target_entropy(self, rows: Rows) -> Tensor | float:
+        """[B, parts]. A branch counts only its allowed choices: were a mask to put the target out
+        of reach, the temperature would grow without end."""
+        n = self.spec.continuous_size
+        if rows.action_mask is None:
+            return -n
+        masks = torch.split(rows.action_mask, list(self.spec.discrete_branches), dim=1)
+        allowed = torch.stack([mask.sum(dim=1) for mask in masks], dim=1).clamp(min=1)
+        return F.pad(DISCRETE_ENTROPY_SHARE * allowed.log(), (int(n > 0), 0), value=-n)
 
     def alpha(self) -> Tensor:
         """[parts, 1]: what each part's entropy is worth."""
