@@ -93,3 +93,27 @@ def test_batches_of_a_group_are_cut_to_their_share_of_the_budget(caplog):
     run.train(120)
     assert set(sizes) == {8}  # 2 MB for four pictures a row, at 16 times their bytes
     assert "It is cut to 8." in caplog.text
+
+
+@pytest.mark.parametrize("saved", [False, True])
+def test_all_behaviors_scratch_files_and_saves_fit_the_disk_together(saved, tmp_path, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=40_000_000))
+    disk = {"buffer_on_disk": True, "save_replay_buffer": saved}
+    settings = settings_for("ddpg", buffer_size=2000 if saved else 6000, batch_size=8, **disk)
+    peers = {}
+    for name in "AB":
+        peers[name] = build(PICTURES, settings, memory_budget=10**6, folder=tmp_path, peers=peers)
+    rows = sum(each.practice.replay.ring.capacity for each in peers.values())
+    assert 30e6 < rows * PICTURE_BYTES * (3 if saved else 1) <= 32e6
+
+
+def test_a_buffer_smaller_than_a_round_still_trains_a_group(caplog):
+    settings = settings_for("maddpg", buffer_size=40, batch_size=16)
+    assert Run(SpecScene(SPEC, group_size=2), settings).train(160).learner.updates >= 15
+    assert not caplog.messages
+
+
+def test_a_buffer_too_small_for_its_agents_says_so_once(caplog):
+    settings = settings_for("ddpg", buffer_size=40)
+    assert not Run(SpecScene(SPEC, agents=50), settings).train(200).learner.updates
+    assert caplog.text.count("raise buffer_size") == 1

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from bridge.errors import InputError
 from bridge.specs import BehaviorSpec
 from bridge.text import format_bytes
+from trainers.algorithms.replay.file import FILE_NAME
 from trainers.algorithms.replay.priorities import PRIORITY_BYTES
 from trainers.algorithms.replay.ring import BOOKKEEPING_BYTES, Layout, row_bytes
 from trainers.config.off_policy import ReplaySettings
@@ -28,7 +29,7 @@ _MOST_ROWS = 2**32 - 1
 
 class Plan(NamedTuple):
     capacity: int  # rows
-    on_disk: bool
+    disk_bytes: int  # that it will come to take; 0 if it stays in memory
     batch_bytes: int  # set aside for the rows in flight
 
 
@@ -43,9 +44,17 @@ def flight_bytes(spec: BehaviorSpec) -> int:
 
 
 def plan_replay(
-    spec: BehaviorSpec, layout: Layout, settings: ReplaySettings, budget: int, folder: Path | None
+    spec: BehaviorSpec,
+    layout: Layout,
+    settings: ReplaySettings,
+    budget: int,
+    folder: Path | None,
+    promised: int = 0,
 ) -> Plan:
-    """Says how much of `buffer_size` fits in `budget` bytes, and reports it."""
+    """Says how much of `buffer_size` fits in `budget` bytes, and reports it.
+
+    `promised` is the disk space that other behaviors' plans count on.
+    """
     batch_bytes = int(budget * _BATCH_SHARE)
     if not row_bytes({"mates": layout["mates"]}):  # groups show their size only later
         batch = settings.batch_size * flight_bytes(spec)
@@ -53,6 +62,8 @@ def plan_replay(
     room = budget - batch_bytes
     per_step = row_bytes(layout) + BOOKKEEPING_BYTES + PRIORITY_BYTES * settings.prioritized_replay
     observed = sum(sensor.nbytes for sensor in spec.sensors)
+    # While replay is being saved, the last file and the next lie beside the scratch file.
+    disk_per_step = observed + 2 * per_step * settings.save_replay_buffer
 
     wanted = settings.buffer_size
     capacity, on_disk = min(wanted, room // per_step, _MOST_ROWS), False
@@ -60,9 +71,11 @@ def plan_replay(
     cure = "Raise --memory-budget, or set buffer_on_disk: true."
     if capacity < wanted and settings.buffer_on_disk:
         free = _free_disk(folder)
-        fits = min(wanted, room // (per_step - observed), int(free * _DISK_SHARE) // observed)
+        disk = max(int(free * _DISK_SHARE) - promised, 0)
+        fits = min(wanted, room // (per_step - observed), disk // max(disk_per_step, 1))
         capacity, on_disk = max(capacity, min(fits, _MOST_ROWS)), fits > capacity
         limit += f", and the disk has {format_bytes(free)} free"
+        limit += f", {format_bytes(promised)} of it for other behaviors" if promised else ""
         cure = "Raise --memory-budget, or free some space."
 
     needs = f"{format_bytes(wanted * per_step)}, at {format_bytes(per_step)} a step"
@@ -80,10 +93,13 @@ def plan_replay(
         f" ({format_bytes(capacity * observed)} of it on disk)" if on_disk else "",
         format_bytes(batch_bytes),
     )
-    return Plan(capacity, on_disk, batch_bytes)
+    return Plan(capacity, capacity * disk_per_step * on_disk, batch_bytes)
 
 
 def _free_disk(folder: Path | None) -> int:
-    if folder is not None:
-        folder.mkdir(parents=True, exist_ok=True)
-    return shutil.disk_usage(folder or tempfile.gettempdir()).free
+    """With the room of a saved replay, or each resume would cut the buffer further."""
+    if folder is None:
+        return shutil.disk_usage(tempfile.gettempdir()).free
+    folder.mkdir(parents=True, exist_ok=True)
+    saved = folder / FILE_NAME
+    return shutil.disk_usage(folder).free + (saved.stat().st_size if saved.exists() else 0)

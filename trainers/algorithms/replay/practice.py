@@ -71,7 +71,10 @@ class Practice:
         memory_size = 2 * memory.memory_size if memory else 0
         self._length = memory.sequence_length if memory else 1
         layout = replay_layout(spec, memory_size, max_mates)
-        plan = plan_replay(spec, layout, hyper, context.memory_budget, context.folder)
+        others = [getattr(peer, "practice", None) for peer in context.peers.values()]
+        promised = sum(each.disk_bytes for each in others if isinstance(each, Practice))
+        plan = plan_replay(spec, layout, hyper, context.memory_budget, context.folder, promised)
+        self.disk_bytes: int = plan.disk_bytes
         self.replay = Replay(
             spec,
             plan.capacity,
@@ -79,7 +82,7 @@ class Practice:
             max_mates=max_mates,
             stride=self._length,
             priority_alpha=hyper.priority_alpha if hyper.prioritized_replay else None,
-            on_disk=plan.on_disk,
+            on_disk=plan.disk_bytes > 0,
             folder=context.folder,
             seed=context.seed,
         )
@@ -92,6 +95,7 @@ class Practice:
         self._updates = self._signal_updates = 0
         self._earned = np.zeros(len(settings.reward_signals))
         self._episodes = self._reported_at = 0
+        self._found_empty = False
 
     def fit_batches(self, row_bytes: int) -> None:
         """Shrinks rounds, and if need be batches, for rows that take this much in flight."""
@@ -113,11 +117,13 @@ class Practice:
         self._round = min(max(1, room // (self._sequences * sequence)), ROUND_UPDATES)
 
     def demand(self) -> int:
-        """Transitions until a whole round of updates is due, but no more than a round's rows."""
+        """Transitions until a whole round of updates is due, but no more than a round's rows,
+        nor so many that they would overwrite each other as they arrive."""
         hyper = self._hyper
         due_at = hyper.buffer_init_steps + (self._updates + self._round) * hyper.steps_per_update
         missing = max(math.ceil(due_at), hyper.batch_size) - self.replay.transitions
-        return min(max(missing, 1), self._round * self._sequences * self._length)
+        most = min(self._round * self._sequences * self._length, self.replay.ring.capacity // 4)
+        return max(min(missing, most), 1)
 
     def run(self, algorithm: Algorithm, experience: Experience, step: int) -> dict[str, float]:
         """Makes the updates that are due, now that `experience` has been added to the replay."""
@@ -135,6 +141,8 @@ class Practice:
             if stretches := self.replay.sample(count * self._sequences, length, beta):
                 draw = Draw(self.replay, stretches, hyper.n_step, self._device)
                 metrics |= self._run_round(algorithm, draw, count) | {"Policy/Learning Rate": rate}
+            else:
+                self._warn_of_no_steps()
         if algorithm.signals.learns:
             metrics |= self._update_signals(algorithm.signals)
         return metrics
@@ -158,6 +166,17 @@ class Practice:
     def _due(self, period: float) -> int:
         steps = max(self.replay.transitions - self._hyper.buffer_init_steps, 0)
         return int(steps / period + 1e-6)  # or 0.3 / 0.1 would be 2
+
+    def _warn_of_no_steps(self) -> None:
+        if not self._found_empty:
+            self._found_empty = True
+            logger.warning(
+                "%s: updates are skipped, since replay's %s rows are overwritten before they make "
+                "a whole step. It needs several for each agent: raise buffer_size, or "
+                "--memory-budget if that cut it.",
+                self.replay.spec.name,
+                f"{self.replay.ring.capacity:,}",
+            )
 
     def _run_round(self, algorithm: Algorithm, draw: Draw, count: int) -> dict[str, float]:
         targets = draw.targets(algorithm.signals, algorithm.future)
