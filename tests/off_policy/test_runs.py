@@ -1,5 +1,6 @@
 """Through `train`, with its checkpoints and exports."""
 
+import time
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from tests.off_policy.group_scenes import Relay
 from tests.off_policy.harness import Run, settings_for
 from tests.scenes import Identity, SpecScene
 from trainers import load_config, train
+from trainers.algorithms.maddpg import MADDPG
 from trainers.export.loader_checks import check_model
 
 CONFIGS = sorted((Path(__file__).parents[2] / "configs").glob("*.yaml"))
@@ -68,3 +70,21 @@ def test_it_balances_the_real_clients_ball(trainer, unity_builds, tmp_path):
     env = str(unity_builds / "Balance.x86_64")
     result = train(path, env=env, results_dir=tmp_path, seed=1, max_steps=96_000, timeout_wait=600)
     assert result.behaviors["Balance"]["mean_reward"] >= 95
+
+
+def test_no_replay_is_saved_while_a_threaded_mate_may_write_to_it(monkeypatch, tmp_path):
+    learning, overlaps, learn = [], [], MADDPG.learn
+
+    def slowly(learner, *given):
+        learning.append(learner)
+        time.sleep(0.2 * (learner.spec.name == "Pilot"))
+        metrics = learn(learner, *given)
+        learning.pop()
+        return metrics
+
+    monkeypatch.setattr(MADDPG, "learn", slowly)
+    monkeypatch.setattr(MADDPG, "save_files", lambda *_: overlaps.append(len(learning)))
+    behavior = {"threaded": True, "checkpoint_interval": 32}
+    settings = settings_for("maddpg", behavior=behavior, batch_size=1, buffer_init_steps=0)
+    run(Relay(), settings, tmp_path, 64)
+    assert overlaps and not any(overlaps)

@@ -113,6 +113,8 @@ class Run:
         """Saves all behaviors together, so that they resume from the same moment."""
         began = self._saved_at = time.monotonic()
         self._unsaved = False
+        for behavior in self.behaviors.values():
+            behavior.rest()  # all of them first: a learner may write to its mates' replay
         for behavior in () if self.inference else self.behaviors.values():
             self._saver.save(behavior, self._parts(behavior), behavior in numbered)
         self._numbered |= {behavior.name: behavior.step for behavior in numbered}
