@@ -169,16 +169,20 @@ def test_a_build_that_the_nodes_lack_is_an_error(nodes, tmp_path):
         nodes.train(None, tmp_path, env=str(tmp_path / "Game"))
 
 
+@pytest.mark.parametrize("auto", [False, True])
 @pytest.mark.parametrize(("listens", "message"), [(False, "Can't reach Ray"), (True, "isn't Ray")])
-def test_a_port_without_ray_is_an_error(listens, message, tmp_path, monkeypatch):
+def test_a_port_without_ray_is_an_error(auto, listens, message, tmp_path, monkeypatch):
     monkeypatch.setattr(on_ray, "CONNECT_SECONDS", 1.0)
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))
         if listens:
             ours.listen()
         address = f"127.0.0.1:{ours.getsockname()[1]}"
+        monkeypatch.setenv("RAY_ADDRESS", address)
         with pytest.raises(PlaybridgeError, match=message):
-            train(env="builtin:balance", ray_address=address, results_dir=tmp_path)
+            train(
+                env="builtin:balance", ray_address="auto" if auto else address, results_dir=tmp_path
+            )
 
 
 @pytest.mark.parametrize("address", ["6379", "127.0.0.1", "127.0.0.1:70000", "ray://127.0.0.1:0"])

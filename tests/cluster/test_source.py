@@ -227,13 +227,16 @@ def test_rows_from_an_actor_that_was_held_up_are_left_out(caplog):
 
 def test_the_run_goes_on_without_room_for_a_replacement_until_nobody_is_left():
     nodes = Nodes(lambda _: Watched())
-    with closing(nodes.cluster()) as cluster:
+    with closing(nodes.cluster(patience=500)) as cluster:
         play(cluster, Stamp(), all_played(cluster))
         nodes.room, nodes.actors[1].dead = False, True
         play(cluster, Stamp(), lambda: cluster.posts[1].replacements)
         cluster.posts[1].silence, goal = 1000, cluster.posts[0].steps + 1000
         play(cluster, Stamp(), lambda: cluster.posts[0].steps > goal)
         nodes.actors[0].dead = True
+        play(cluster, Stamp(), lambda: cluster.posts[0].replacements)
+        cluster.collect({}, 0.1)  # the last one's replacement gets its own time to start
+        cluster.posts[0].silence = 1000
         with pytest.raises(PlayerError, match="needs a free CPU"):
             play(cluster, Stamp(), lambda: False)
 

@@ -103,8 +103,9 @@ def private_node(cpus: int) -> dict[str, Any]:
 
 
 def _init(address: str, actors: int) -> None:
+    address = _own_cluster() if address == "auto" else address
     with ExitStack() as stack:
-        if address == "local" or (address != "auto" and _reach(address) in LOOPBACK):
+        if address == "local" or _reach(address) in LOOPBACK:
             stack.enter_context(private())
         options = private_node(actors) if address == "local" else {}
         try:
@@ -117,6 +118,18 @@ def _init(address: str, actors: int) -> None:
                 f"Can't join Ray at {address}: {reason}\nTrain on one of the cluster's machines, "
                 "after `ray start`, with the same versions of Ray and Python."
             ) from error
+
+
+def _own_cluster() -> str:
+    """What Ray takes `auto` for, which may be the address of a cluster that has since died."""
+    from ray._private.services import get_ray_address_from_environment
+
+    try:
+        return str(get_ray_address_from_environment("auto", None))
+    except ConnectionError as error:
+        raise PlaybridgeError(
+            "No Ray is running on this machine. Run `ray start`, or use --ray-address local."
+        ) from error
 
 
 def _reach(address: str) -> str:

@@ -125,7 +125,8 @@ class Cluster:
                     while post.calls and post.calls[0].answer.done():
                         self._hold(post.receive())
                 except Exception as error:  # whatever became of it, the run must be saved
-                    logger.warning("%s gave no last rows: %s", post, error)
+                    reason = str(error).strip().partition("\n")[0]
+                    logger.warning("%s gave no last rows: %s", post, reason)
                     post.calls.clear()
                     continue
                 if post.has_more and not post.calls:
@@ -195,7 +196,9 @@ class Cluster:
         wait = f"{self._patience:g} s"
         if post.started:
             self._hold(post.replace(f"it hasn't answered for {wait}."))
-        elif not post.replacements or not any(each.started for each in self.posts):
+        elif not post.replacements or all(
+            not each.started and each.silence > self._patience for each in self.posts
+        ):
             raise PlayerError(
                 f"Actor {post.number} didn't start in {wait}. Each actor needs a free CPU in Ray: "
                 "see `ray status`, then add a node or lower --actors. If the nodes are only slow, "
