@@ -1,5 +1,6 @@
 """What a run writes, where, and what it leaves alone."""
 
+import filelock
 import pytest
 import yaml
 
@@ -51,6 +52,16 @@ def test_a_second_run_overwrites_nothing(run, tmp_path, caplog):
     assert (contents(first.folder), contents(named.folder)) == before
     assert run(BRIEF, run_id=None, resume=True).folder == first.folder
     assert "--run-id ppo-N" in caplog.text
+
+
+def test_a_disk_without_locks_is_an_error_and_no_endless_row_of_folders(run, tmp_path, monkeypatch):
+    def refuse(lock, **_):
+        assert not (tmp_path / "ppo-2").exists()
+        raise filelock.Timeout(lock.lock_file)
+
+    monkeypatch.setattr(filelock.FileLock, "acquire", refuse)
+    with pytest.raises(InputError, match="can't be locked"):
+        run(BRIEF, run_id=None)
 
 
 def test_a_folder_with_only_a_model_left_counts_as_a_run(run, tmp_path):

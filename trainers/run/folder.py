@@ -6,6 +6,7 @@ import itertools
 import json
 import logging
 import re
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -166,6 +167,7 @@ def _take(settings: CheckpointSettings) -> tuple[RunFolder, FileLock]:
         try:
             lock.acquire(blocking=False)
         except Timeout:
+            _check_locks_work(folder.logs)
             refusal = f"Another trainer is using {folder.path}. Stop it,"
         else:
             if not (fresh and folder.holds_results()):
@@ -178,6 +180,19 @@ def _take(settings: CheckpointSettings) -> tuple[RunFolder, FileLock]:
         if not numbered:
             raise InputError(f"{refusal} or choose another --run-id.")
     return folder, lock
+
+
+def _check_locks_work(logs: Path) -> None:
+    """Where a file system has no locks, an older filelock says that every one is taken."""
+    trial = logs / f"lock-{secrets.token_hex(8)}"
+    try:
+        FileLock(trial).acquire(blocking=False).lock.release()
+    except Timeout as error:
+        raise InputError(
+            f"Files can't be locked in {logs}. Give --results-dir a folder on another disk."
+        ) from error
+    finally:
+        trial.unlink(missing_ok=True)
 
 
 def _check_resume(folder: RunFolder) -> None:

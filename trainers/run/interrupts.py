@@ -31,7 +31,7 @@ def catch_interrupts() -> Iterator[Interrupts]:
         elif number == signal.SIGINT and time.monotonic() - first > _ECHO:
             raise KeyboardInterrupt
 
-    names = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")  # the last two: a terminal that closes
+    names = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")  # a closed terminal; Windows' Ctrl-Break
     numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
     if threading.current_thread() is not threading.main_thread():
         numbers = []  # Python allows handlers nowhere else
