@@ -104,8 +104,9 @@ class Supervisor:
                 "a Decision Requester, and set their Behavior Type to Default."
             )
         if not self._builds:
+            deed = "didn't come back" if player.stage is Stage.LEFT else "never connected"
             return (
-                f"{name} never connected to port {player.port} in {wait}. Press Play once the "
+                f"{name} {deed} to port {player.port} in {wait}. Press Play once the "
                 "trainer is waiting, and leave out --timeout-wait to wait for ever."
             )
         return (

@@ -206,6 +206,13 @@ def test_a_message_that_grpc_cuts_off_is_explained(open_pool, monkeypatch):
 def test_the_editor_times_out_only_when_asked(open_pool):
     assert open_pool().settings.patience is None
     assert "never connected" in failure_of(open_pool(timeout_wait=0.1), PlayerTimeoutError)
+    pool = open_pool(timeout_wait=500)
+    game = Game(pool).connect()
+    game.step()
+    game.send(messages.GOODBYE)
+    assert pool.poll(60) == [Break(0, "stop")]
+    pool._players[0].silence = 1000
+    assert "didn't come back" in failure_of(pool, PlayerTimeoutError)
 
 
 def test_a_port_in_use_is_reported_at_once_and_freed_by_closing(open_pool):
