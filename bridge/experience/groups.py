@@ -22,6 +22,7 @@ class Members(NamedTuple):
     seen: Array  # the row's tick
     done: Array
     first: Array  # it begins an episode at this very tick
+    sees_departed: Array  # see `Intake.departed`
 
     @staticmethod
     def concatenate(parts: Sequence[Members]) -> Members:
@@ -40,13 +41,14 @@ def group_ids(steps: Steps, intake: Intake) -> Array:
 def find_mates(members: Members, tick: int) -> tuple[Array, Array]:
     """The names of the rows made at this tick [N], and of their mates [N, G], padded with 0.
 
-    A decision's mates are the members that are alive once the whole message is applied. A done
-    row's are those that ended with it and those that survive it, but not the next game's.
+    A decision's mates are the members that are alive once the whole message is applied, and if
+    it asks, those that it has just outlived. A done row's are those that ended with it and those
+    that survive it, but not the next game's.
     """
     crowded = np.unique(members.group_id, return_counts=True)[1].max() > MAX_GROUP
     within = (members.agent_id, -members.seen) if crowded else (members.agent_id,)
     order = np.lexsort((*within, members.group_id))
-    name, group_id, agent_id, seen, done, first = (column[order] for column in members)
+    name, group_id, agent_id, seen, done, first, sees = (column[order] for column in members)
 
     own = np.flatnonzero(seen == tick)
     start = np.searchsorted(group_id, group_id[own], "left")
@@ -54,5 +56,6 @@ def find_mates(members: Members, tick: int) -> tuple[Array, Array]:
     offsets = np.arange(min(size.max(initial=0), MAX_GROUP))
     other = np.minimum(start[:, None] + offsets, len(name) - 1)
     is_mate = (offsets < size[:, None]) & (agent_id[other] != agent_id[own, None])
-    is_mate &= ~np.where(done[own, None], first[other], done[other])
+    gone = done[other] & (first | ~sees)[own, None]
+    is_mate &= ~np.where(done[own, None], first[other], gone)
     return name[own], np.where(is_mate, name[other], 0)

@@ -16,6 +16,7 @@ class Intake:
     horizon: int | None = None
     mates: bool = False
     groups: Literal["scene", "player"] | int = "scene"
+    departed: bool = False  # a decision's mates include those that ended at that very tick
 
 
 @dataclass(frozen=True)

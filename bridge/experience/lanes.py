@@ -249,6 +249,7 @@ class Lane:
             seen=agents["seen"][slots],
             done=np.full(len(slots), done),
             first=(agents["opened"][slots] == tick) & (not done),
+            sees_departed=np.full(len(slots), bool(self.intake and self.intake.departed)),
         )
 
 

@@ -8,7 +8,8 @@ from bridge.sim.local import LocalPlayers
 from bridge.sim.scene import agent_list
 from tests.scenes import SpecScene
 from tests.training import small, train_on
-from trainers.algorithms.poca import shared_reward
+from trainers.algorithms.poca import POCA, Group, shared_reward
+from trainers.algorithms.returns import gae
 from trainers.play.simple import ZeroPolicy
 
 
@@ -81,3 +82,30 @@ def test_a_slow_mates_reward_is_shared_once():
     earned = shared_reward(table)[table.next[table.transitions]]
     quick = table.agent_id[table.transitions] == 0
     assert earned[quick].tolist() == [1.5, 1.5, 101.5] * 2
+
+
+def test_curiosity_and_rnd_count_on_from_where_a_group_ended(monkeypatch, tmp_path):
+    futures = []
+
+    def watch(reward, value, dead_end, *rest):
+        futures.append(value[dead_end[:, 0] & ~dead_end[:, 1], 1])
+        return gae(reward, value, dead_end, *rest)
+
+    monkeypatch.setattr("trainers.algorithms.poca.gae", watch)
+    scene = SpecScene(BehaviorSpec("A", (SensorSpec("x", (2,)),), 1), agents=32, group_size=2)
+    config = small(trainer_type="poca", reward_signals={"extrinsic": {}, "rnd": {}}, max_steps=700)
+    train_on(scene, config, tmp_path)
+    assert futures[0].std() > 0.01  # an empty group would be worth the same wherever it ended
+
+
+def test_survivors_share_a_mates_last_reward_and_then_count_without_it(monkeypatch, tmp_path):
+    rollouts = []
+    monkeypatch.setattr(POCA, "update", lambda _, rollout, step: rollouts.append(rollout) or {})
+    train_on(Sacrifice(), small(trainer_type="poca", max_steps=700), tmp_path)
+    table, group = rollouts[0].experience, Group(rollouts[0])
+    survivors = table.agent_id >= Sacrifice.pairs
+    bereaved = table.group_reward[survivors & (table.step == 3)] == 1
+    after = survivors & (table.step == 1)
+    assert bereaved.any() and not bereaved.all()
+    assert shared_reward(table)[after] == pytest.approx(-0.1 * bereaved)
+    assert group.counted[after].sum(dim=1).tolist() == (2 - bereaved).tolist()

@@ -93,9 +93,11 @@ def stitched(tables, horizon):
 
 
 @settings(max_examples=150)
-@given(st.lists(events, max_size=25), st.sampled_from([None, 1, 2, 5]), st.booleans())
-def test_every_trajectory_is_finalized_once_and_nothing_stays(events, horizon, mates):
-    driver, model = Driver(Intake(horizon, mates), QueueLimits(SILENCE)), Model()
+@given(
+    st.lists(events, max_size=25), st.sampled_from([None, 1, 2, 5]), st.booleans(), st.booleans()
+)
+def test_every_trajectory_is_finalized_once_and_nothing_stays(events, horizon, mates, departed):
+    driver, model = Driver(Intake(horizon, mates, departed=departed), QueueLimits(SILENCE)), Model()
     queues, marks, tables = driver.queues, count(1), defaultdict(list)
     sent = Counter()
 

@@ -71,6 +71,15 @@ def test_a_done_rows_mates_are_never_from_the_next_game():
     assert mates_by_mark(both) == {1: [11], 2: [12], 11: [1], 12: [2], 3: [13], 13: [3]}
 
 
+def test_a_decision_may_name_the_mates_it_outlived_but_never_the_last_games():
+    driver = Driver(Intake(mates=True, groups="player", departed=True))
+    driver.send(A=[Entry(0, 1), Entry(1, 11), Entry(2, 21)])
+    driver.send(A=[Entry(0, 2, "terminal"), Entry(1, 12), Entry(2, 22, "terminal"), Entry(2, 23)])
+    driver.queues.abandon()
+    mates = mates_by_mark(driver.queues.drain()["A"])
+    assert (sorted(mates[12]), mates[23]) == ([2, 22, 23], [12])
+
+
 def test_mates_follow_an_agent_that_changes_its_group():
     driver = Driver(Intake(mates=True))
     driver.send(A=[Entry(0, 1, group=1), Entry(1, 11, group=1), Entry(2, 21, group=2)])

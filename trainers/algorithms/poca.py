@@ -51,9 +51,15 @@ class Group:
         table, spec = rollout.experience, rollout.experience.spec
         nobody = Mates(table.take(np.arange(1)), np.full((len(table), 0), -1))
         mates, at = table.mates.get(spec.name, nobody)
+        # A decision names the mates that have just ended only to share their last reward.
+        named = (at >= 0) & (table.done[:, None] | ~mates.done[at])
         # The dead have no future, so a dead member is worth what its survivors are.
-        alive = np.column_stack([~rollout.terminal, (at >= 0) & _alive(mates)[at]])
-        self.at, self.alive = rollout.tensor(np.maximum(at, 0)), rollout.tensor(alive)
+        alive = np.column_stack([~rollout.terminal, named & _alive(mates)[at]])
+        self.over: Array = ~alive.any(axis=1)
+        # Curiosity and RND count on past the end, from how the whole group stood then.
+        present = np.column_stack([np.ones(len(table), bool), named])
+        self.counted = rollout.tensor(np.where(self.over[:, None], present, alive))
+        self.at = rollout.tensor(np.maximum(at, 0))
         self.observations = as_tensors(mates.observations, rollout.device)
         choices = one_hot(rollout.tensor(mates.discrete), spec.discrete_branches)
         self.actions = torch.cat([rollout.tensor(mates.continuous), choices], dim=1)
@@ -77,7 +83,7 @@ class GroupCritic(nn.Module):
 
     def forward(self, batch: Minibatch, group: Group, memory: Tensor | None) -> Tensor:
         """V and Q, as [B, 2, signals]."""
-        at, alive = group.at[batch.rows], group.alive[batch.rows]
+        at, counted = group.at[batch.rows], group.counted[batch.rows]
         own = self.seeing(self.encoder(batch.observations)).unsqueeze(1)
         for_value = for_baseline = own
         if at.shape[1]:
@@ -86,12 +92,12 @@ class GroupCritic(nn.Module):
             deeds = torch.cat([mates, group.actions[at]], dim=2)
             for_value = torch.cat([own, self.seeing(mates)], dim=1)
             for_baseline = torch.cat([own, self.acting(deeds)], dim=1)
-        alive = alive.repeat(2, 1)
-        pooled = self.attention(F.silu(torch.cat([for_value, for_baseline])), alive)
+        counted = counted.repeat(2, 1)
+        pooled = self.attention(F.silu(torch.cat([for_value, for_baseline])), counted)
         if self.recall is not None:
             recalled, _ = self.recall(batch.observations, memory)
             pooled = torch.cat([pooled, recalled.repeat(2, 1)], dim=1)
-        size = alive.sum(dim=1, keepdim=True).clamp(min=1).log()  # which a mean would hide
+        size = counted.sum(dim=1, keepdim=True).log()  # which a mean would hide
         estimates: Tensor = self.head(torch.cat([self.hidden(pooled), size], dim=1))
         return estimates.unflatten(0, (2, -1)).transpose(0, 1)
 
@@ -110,7 +116,7 @@ class POCA(nn.Module):
 
         recall = self.group_critic.recall
         self.policy = ActorPolicy(self.actor, context.seed, network.deterministic, recall)
-        self.intake = Intake(settings.time_horizon, mates=True)
+        self.intake = Intake(settings.time_horizon, mates=True, departed=True)
         self.buffer = Buffer(hyper.buffer_size, network.memory)
         self.anchor = Anchor(self.actor, hyper)
         self.signal_metrics = SignalMetrics(self.signals.names, settings.summary_freq // 4)
@@ -139,7 +145,7 @@ class POCA(nn.Module):
         extrinsic = shared_reward(table)
         reward = rollout.rewards(signals, extrinsic, hyper.batch_size)
         value, baseline = rollout.evaluate(criticize, hyper.batch_size).transpose(1, 0, 2)
-        dead_end = ~group.alive.any(dim=1).numpy(force=True)[:, None] & ~signals.endless
+        dead_end = group.over[:, None] & ~signals.endless
         target = value + gae(reward, value, dead_end, table.next, signals.gammas, hyper.lambd)
         returns, old_baselines = rollout.tensor(target), rollout.tensor(baseline)
         advantages = rollout.tensor(standardized(target - baseline, table.transitions))
