@@ -9,6 +9,7 @@ It fails if memory moves by more than 5% once the replay is full.
 import argparse
 import logging
 import tempfile
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -52,19 +53,33 @@ WORKLOADS = {
 
 
 class Watch(Callback):
-    """Keeps the most memory seen in each turn of the ring, and stops after the last."""
+    """Keeps the most memory seen in each turn of the ring, and stops after the last.
+
+    It looks from a thread, so as to see what an update takes and gives back.
+    """
 
     def __init__(self, times: int) -> None:
-        self.peaks = [0] * times
-        self.process = psutil.Process()
+        self.peaks, self.turn, self.before = [0] * times, 0, 0
+        self.process, self.over = psutil.Process(), threading.Event()
+
+    def on_start(self, run):
+        self.before = self.process.memory_info().rss
+        threading.Thread(target=self.look, daemon=True).start()
 
     def on_harvest(self, run, harvest):
         for behavior in run.behaviors.values():
-            ring = behavior.learner.practice.replay.ring
-            if (turn := behavior.step // ring.capacity) >= len(self.peaks):
+            turn = behavior.step // behavior.learner.practice.replay.ring.capacity
+            self.turn = min(turn, len(self.peaks) - 1)
+            if turn > self.turn:
                 run.stop()
-            else:
-                self.peaks[turn] = max(self.peaks[turn], self.process.memory_info().rss)
+
+    def on_end(self, run):
+        self.over.set()
+
+    def look(self) -> None:
+        while not self.over.wait(0.02):
+            turn = self.turn
+            self.peaks[turn] = max(self.peaks[turn], self.process.memory_info().rss)
 
 
 def main() -> None:
@@ -87,6 +102,7 @@ def main() -> None:
     raw = replay.ring.capacity * sum(sensor.nbytes for sensor in replay.spec.sensors)
     print(f"{report['training_steps']:,} steps, {report['updates']:,} updates")
     print(f"replay takes {stored / raw:.4f} times its observations' raw bytes")
+    print(f"before the learner is built: {watch.before / 1e6:,.1f} MB")
     for turn, peak in enumerate(watch.peaks):
         print(f"from {turn:2} to {turn + 1:2} times the capacity: at most {peak / 1e6:,.1f} MB")
     spread = max(watch.peaks[1:]) / min(watch.peaks[1:]) - 1
