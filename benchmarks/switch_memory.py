@@ -12,9 +12,8 @@ import tempfile
 
 import psutil
 
-from bridge.collector import Harvest
 from trainers import Callback, train
-from trainers.run.loop import Run
+from trainers.cli.process import tuned_process
 
 
 class Gauge(Callback):
@@ -24,7 +23,7 @@ class Gauge(Callback):
         self.steps = steps
         self.readings: list[int] = []
 
-    def on_harvest(self, run: Run, harvest: Harvest) -> None:
+    def on_harvest(self, run, harvest):
         metrics = [behavior.metrics for behavior in run.behaviors.values()]
         steps = sum(each.steps for each in metrics)
         if len(self.readings) < min(10 * steps // self.steps, 10):
@@ -44,14 +43,14 @@ def main() -> None:
     args = parser.parse_args()
 
     gauge = Gauge(args.steps)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, tuned_process() as as_the_command:
         flags = {"max_steps": args.steps, "seed": 1, "timeout_wait": 600, "results_dir": folder}
         result = train(
             args.config,
             env=args.env,
             num_envs=args.num_envs,
             lock_step=True,
-            callbacks=[gauge],
+            callbacks=[as_the_command, gauge],
             **flags,
         )
     for name, entry in result.behaviors.items():
