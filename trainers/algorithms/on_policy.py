@@ -1,20 +1,66 @@
-"""What PPO and POCA share: the clipped objective, its schedules, and their metrics."""
+"""What PPO and POCA share: the buffer, the clipped objective, its schedules, and metrics."""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from bridge.experience.table import Ending, Experience
 from bridge.steps import Array
-from trainers.algorithms.rollout import Minibatch, Rollout
+from trainers.algorithms.anchor import Anchor
+from trainers.algorithms.rollout import Buffer, Minibatch, Rollout
 from trainers.algorithms.schedules import scheduled
-from trainers.config import PPOSettings
+from trainers.config import BehaviorSettings, PPOSettings
+from trainers.learner import Context
+from trainers.networks.actor import Actor
+from trainers.networks.body import Body, update_normalizers
 from trainers.networks.distributions import ActionDistribution
+from trainers.networks.optimizer import Adam
+from trainers.networks.policy import ActorPolicy
+from trainers.rewards.signals import RewardSignals
+
+
+class OnPolicy(nn.Module, ABC):
+    """Fills a buffer, and gives it to `update`. An algorithm builds its networks, then `equip`s."""
+
+    actor: Actor
+
+    def __init__(self, settings: BehaviorSettings) -> None:
+        super().__init__()
+        self.settings = settings
+        self.hyper = cast(PPOSettings, settings.hyperparameters)
+        self.updates = 0
+
+    def equip(self, context: Context, critic: Body | None) -> None:
+        """If `critic` is recurrent, acting advances its memory."""
+        settings, network = self.settings, self.settings.network_settings
+        self.to(context.device)
+        self.optimizer = Adam(self.parameters(), self.hyper.learning_rate)
+        self.signals = RewardSignals(self.actor.spec, settings, context)
+        self.signal_metrics = SignalMetrics(self.signals.names, settings.summary_freq // 4)
+        self.policy = ActorPolicy(self.actor, context.seed, network.deterministic, critic)
+        self.buffer = Buffer(self.hyper.buffer_size, network.memory)
+        self.anchor = Anchor(self.actor, self.hyper)
+
+    def demand(self) -> int:
+        return self.buffer.demand()
+
+    def learn(self, experience: Experience, step: int) -> dict[str, float]:
+        update_normalizers(self, experience.observations, experience.transitions)
+        if self.settings.network_settings.normalize:
+            self.policy.version += 1
+        self.buffer.add(experience)
+        rollout = self.buffer.take_if_full(self.actor.device)
+        return self.update(rollout, step) if rollout else {}
+
+    @abstractmethod
+    def update(self, rollout: Rollout, step: int) -> dict[str, float]:
+        """Learns from a full buffer, and returns metrics."""
 
 
 class Schedule(NamedTuple):

@@ -7,8 +7,6 @@ action added.
 
 from __future__ import annotations
 
-from typing import cast
-
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -18,28 +16,24 @@ from bridge.experience.intake import Intake
 from bridge.experience.table import Ending, Experience, Mates
 from bridge.specs import BehaviorSpec
 from bridge.steps import Array
-from trainers.algorithms.anchor import Anchor
 from trainers.algorithms.on_policy import (
+    OnPolicy,
     Schedule,
-    SignalMetrics,
     clipped_surrogate_loss,
     loss_metrics,
     standardized,
 )
 from trainers.algorithms.returns import gae
-from trainers.algorithms.rollout import Buffer, Minibatch, Rollout
-from trainers.config import BehaviorSettings, NetworkSettings, PPOSettings
+from trainers.algorithms.rollout import Minibatch, Rollout
+from trainers.config import BehaviorSettings, NetworkSettings
 from trainers.learner import Context
 from trainers.networks.actor import Actor
 from trainers.networks.attention import SelfAttention, embedding
-from trainers.networks.body import Body, update_normalizers
+from trainers.networks.body import Body
 from trainers.networks.distributions import one_hot
 from trainers.networks.encoders import Encoder
 from trainers.networks.layers import mlp, value_head
-from trainers.networks.optimizer import Adam
-from trainers.networks.policy import ActorPolicy
 from trainers.networks.tensors import as_tensors
-from trainers.rewards.signals import RewardSignals
 
 _LOSSES = "Losses/Policy Loss", "Losses/Value Loss", "Losses/Baseline Loss", "Policy/Entropy"
 
@@ -102,36 +96,14 @@ class GroupCritic(nn.Module):
         return estimates.unflatten(0, (2, -1)).transpose(0, 1)
 
 
-class POCA(nn.Module):
+class POCA(OnPolicy):
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, context: Context) -> None:
-        super().__init__()
-        self.settings = settings
-        self.hyper = hyper = cast(PPOSettings, settings.hyperparameters)
+        super().__init__(settings)
         network = settings.network_settings
         self.actor = Actor(spec, network, "clipped")
         self.group_critic = GroupCritic(spec, network, len(settings.reward_signals))
-        self.to(context.device)
-        self.optimizer = Adam(self.parameters(), hyper.learning_rate)
-        self.signals = RewardSignals(spec, settings, context)
-
-        recall = self.group_critic.recall
-        self.policy = ActorPolicy(self.actor, context.seed, network.deterministic, recall)
         self.intake = Intake(settings.time_horizon, mates=True, departed=True)
-        self.buffer = Buffer(hyper.buffer_size, network.memory)
-        self.anchor = Anchor(self.actor, hyper)
-        self.signal_metrics = SignalMetrics(self.signals.names, settings.summary_freq // 4)
-        self.updates = 0
-
-    def demand(self) -> int:
-        return self.buffer.demand()
-
-    def learn(self, experience: Experience, step: int) -> dict[str, float]:
-        update_normalizers(self, experience.observations, experience.transitions)
-        if self.settings.network_settings.normalize:
-            self.policy.version += 1
-        self.buffer.add(experience)
-        rollout = self.buffer.take_if_full(self.actor.device)
-        return self.update(rollout, step) if rollout else {}
+        self.equip(context, self.group_critic.recall)
 
     def update(self, rollout: Rollout, step: int) -> dict[str, float]:
         hyper, signals, table, group = self.hyper, self.signals, rollout.experience, Group(rollout)

@@ -2,69 +2,39 @@
 
 from __future__ import annotations
 
-from typing import cast
-
-from torch import Tensor, nn
+from torch import Tensor
 
 from bridge.experience.intake import Intake
-from bridge.experience.table import Experience
 from bridge.specs import BehaviorSpec
-from trainers.algorithms.anchor import Anchor
 from trainers.algorithms.on_policy import (
+    OnPolicy,
     Schedule,
-    SignalMetrics,
     clipped_surrogate_loss,
     loss_metrics,
     standardized,
 )
 from trainers.algorithms.returns import gae
-from trainers.algorithms.rollout import Buffer, Minibatch, Rollout
-from trainers.config import BehaviorSettings, PPOSettings
+from trainers.algorithms.rollout import Minibatch, Rollout
+from trainers.config import BehaviorSettings
 from trainers.learner import Context
 from trainers.networks.actor import Actor
-from trainers.networks.body import update_normalizers
 from trainers.networks.critic import Critic
 from trainers.networks.distributions import ActionDistribution
 from trainers.networks.layers import value_head
-from trainers.networks.optimizer import Adam
-from trainers.networks.policy import ActorPolicy
-from trainers.rewards.signals import RewardSignals
 
 _LOSSES = "Losses/Policy Loss", "Losses/Value Loss", "Policy/Entropy"
 
 
-class PPO(nn.Module):
+class PPO(OnPolicy):
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, context: Context) -> None:
-        super().__init__()
-        self.settings = settings
-        self.hyper = hyper = cast(PPOSettings, settings.hyperparameters)
+        super().__init__(settings)
         network, heads = settings.network_settings, len(settings.reward_signals)
         self.actor = Actor(spec, network, "clipped")
-        self.critic = None if hyper.shared_critic else Critic(spec, network, heads)
-        if hyper.shared_critic:
+        self.critic = None if self.hyper.shared_critic else Critic(spec, network, heads)
+        if self.hyper.shared_critic:
             self.value_head = value_head(self.actor.body.output_size, heads)
-        self.to(context.device)
-        self.optimizer = Adam(self.parameters(), hyper.learning_rate)
-        self.signals = RewardSignals(spec, settings, context)
-
-        critic_body = None if self.critic is None else self.critic.body
-        self.policy = ActorPolicy(self.actor, context.seed, network.deterministic, critic_body)
         self.intake = Intake(settings.time_horizon)
-        self.buffer = Buffer(hyper.buffer_size, network.memory)
-        self.anchor = Anchor(self.actor, hyper)
-        self.signal_metrics = SignalMetrics(self.signals.names, settings.summary_freq // 4)
-        self.updates = 0
-
-    def demand(self) -> int:
-        return self.buffer.demand()
-
-    def learn(self, experience: Experience, step: int) -> dict[str, float]:
-        update_normalizers(self, experience.observations, experience.transitions)
-        if self.settings.network_settings.normalize:
-            self.policy.version += 1
-        self.buffer.add(experience)
-        rollout = self.buffer.take_if_full(self.actor.device)
-        return self.update(rollout, step) if rollout else {}
+        self.equip(context, None if self.critic is None else self.critic.body)
 
     def update(self, rollout: Rollout, step: int) -> dict[str, float]:
         hyper, signals, table = self.hyper, self.signals, rollout.experience
