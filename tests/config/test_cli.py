@@ -158,3 +158,15 @@ def test_loading_a_config_imports_nothing_heavy():
     modules = imported_by("from trainers.config import load_config\nload_config()")
     assert "trainers.config.on_policy" in modules
     assert not modules & {"numpy", "grpc", "torch", "trainers.config.off_policy"}
+
+
+def test_every_flag_of_ml_agents_for_the_game_reaches_the_players_settings(parse):
+    numbers = ["base_port", "num_envs", "num_areas", "timeout_wait", "max_lifetime_restarts"]
+    numbers += ["restarts_rate_limit_n", "restarts_rate_limit_period_s", "width", "height"]
+    numbers += ["quality_level", "time_scale", "target_frame_rate", "capture_frame_rate"]
+    given = {name: value for value, name in enumerate(numbers, 101)}
+    line = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in given.items())
+    config = parse(f"{line} --env game --no-graphics --no-graphics-monitor --env-args -x")
+    players = config.player_settings(seed=0)
+    given |= {"env": "game", "no_graphics": True, "no_graphics_monitor": True, "env_args": ("-x",)}
+    assert given.items() <= (vars(players) | vars(players.engine)).items()

@@ -49,3 +49,10 @@ def test_the_example_loads(load):
     text = (DOCS / "configuration.md").read_text(encoding="utf-8")
     examples = re.findall("```yaml\n(.*?)```", text, flags=re.DOTALL)
     assert load("".join(examples)).behaviors
+
+
+def test_the_examples_of_features_load_together(load, caplog):
+    text = (DOCS / "features.md").read_text(encoding="utf-8")
+    examples = "".join(re.findall("```yaml\n(.*?)```", text, flags=re.DOTALL))
+    assert len(load("behaviors:\n" + examples.replace("behaviors:\n", "")).behaviors) == 4
+    assert not caplog.text
