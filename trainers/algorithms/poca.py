@@ -49,7 +49,7 @@ class Group:
         named = (at >= 0) & (table.done[:, None] | ~mates.done[at])
         # The dead have no future, so a dead member is worth what its survivors are.
         alive = np.column_stack([~rollout.terminal, named & _alive(mates)[at]])
-        self.over: Array = ~alive.any(axis=1)
+        self.over: Array = np.count_nonzero(alive, axis=1) == 0
         # Curiosity and RND count on past the end, from how the whole group stood then.
         present = np.column_stack([np.ones(len(table), bool), named])
         self.counted = rollout.tensor(np.where(self.over[:, None], present, alive))
@@ -93,7 +93,7 @@ class GroupCritic(nn.Module):
             pooled = torch.cat([pooled, recalled.repeat(2, 1)], dim=1)
         size = counted.sum(dim=1, keepdim=True).log()  # which a mean would hide
         estimates: Tensor = self.head(torch.cat([self.hidden(pooled), size], dim=1))
-        return estimates.unflatten(0, (2, -1)).transpose(0, 1)
+        return torch.stack(estimates.chunk(2), dim=1)
 
 
 class POCA(OnPolicy):

@@ -111,7 +111,8 @@ class Rollout:
 
     def evaluate(self, function: Callable[[Minibatch], Tensor], batch_size: int) -> Array:
         """`function` of every row, each from the memory that it had when it was played."""
-        chunks = torch.arange(len(self.experience), device=self.device).split(max(batch_size, 256))
+        every_row = torch.arange(len(self.experience), device=self.device)
+        chunks = torch.split(every_row, max(batch_size, 256))
         with torch.no_grad():
             results = [function(self._select(rows, 1, None)) for rows in chunks]
         return torch.cat(results).numpy(force=True)

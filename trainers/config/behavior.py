@@ -55,7 +55,7 @@ class BehaviorSettings(Settings):
     obsolete: ClassVar = {"framework": "training always uses PyTorch"}
 
     trainer_type: str = "ppo"
-    hyperparameters: SerializeAsAny[Settings] = Field({}, validate_default=True)
+    hyperparameters: SerializeAsAny[Settings] = Field(default_factory=dict, validate_default=True)
     network_settings: NetworkSettings = Field(default_factory=NetworkSettings)
     reward_signals: Annotated[
         dict[str, SerializeAsAny[RewardSignalSettings]], BeforeValidator(read_signals)

@@ -117,7 +117,8 @@ def counted(count: int, noun: str) -> str:
 def _spread(values: Moments) -> str:
     if values.interval is None:
         return f"{values.mean:.4g}"
+    low, high = values.interval
     return (
-        "{0.mean:.4g} (95% interval {1:.4g} to {2:.4g}), standard deviation {0.std:.3g}, "
-        "from {0.low:.4g} to {0.high:.4g}"
-    ).format(values, *values.interval)
+        f"{values.mean:.4g} (95% interval {low:.4g} to {high:.4g}), "
+        f"standard deviation {values.std:.3g}, from {values.low:.4g} to {values.high:.4g}"
+    )
