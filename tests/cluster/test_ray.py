@@ -126,8 +126,9 @@ def test_ppo_solves_balance_though_a_node_is_removed(nodes, unity_builds, unity_
     entry = summary["behaviors"]["Balance"]
     print(summary)
     assert entry["mean_reward"] >= 95
-    assert entry["live_agents"] == 24
-    assert entry["episodes"]["abandoned"] == 12
+    # A player has 12 agents, but one that has just fallen isn't live until its next decision.
+    assert 12 < entry["live_agents"] <= entry["peak_live_agents"] == 24
+    assert 6 < entry["episodes"]["abandoned"] <= 12
     # Until Ray has noticed the outage, it may place a replacement on the node that is gone.
     assert sorted(actor["replacements"] > 0 for actor in summary["actors"]) == [False, True]
     assert sum(actor["steps"] for actor in summary["actors"]) == entry["steps"]

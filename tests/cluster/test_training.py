@@ -183,11 +183,11 @@ def test_without_ray_the_error_says_what_to_install(tmp_path):
 
 def test_one_module_imports_ray():
     root = Path(__file__).parents[2]
-    importers = [
+    importers = {
         file.name
         for package in ("bridge", "trainers")
         for file in (root / package).rglob("*.py")
         for line in file.read_text(encoding="utf-8").splitlines()
         if line.replace(".", " ").split()[:2] in (["import", "ray"], ["from", "ray"])
-    ]
-    assert importers == ["on_ray.py"]
+    }
+    assert importers == {"on_ray.py"}

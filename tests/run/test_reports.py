@@ -101,6 +101,7 @@ def test_a_log_gets_plain_lines(cli):
 
 
 def be_a_terminal():
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests themselves may run under nohup
     os.environ.update(TERM="xterm", COLUMNS="120")
     for name in ("NO_COLOR", "TTY_COMPATIBLE", "TTY_INTERACTIVE"):
         os.environ.pop(name, None)
