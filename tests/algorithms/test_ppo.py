@@ -75,19 +75,21 @@ def test_gradient_steps_are_as_many_as_in_ml_agents(tmp_path):
     assert result.behaviors["Identity"]["updates"] == (2000 // 520) * 3 * (520 // 128)
 
 
-def test_the_surrogate_and_its_gradient_are_the_papers():
+@pytest.mark.parametrize("lags", [False, True])
+def test_the_surrogate_and_its_gradient_are_the_papers(lags):
     torch.manual_seed(0)
     log_prob, advantage = torch.randn(200, 2, requires_grad=True), torch.randn(200, 1)
-    zeros = torch.zeros(200, 2)
+    zeros, drift = torch.zeros(200, 2), torch.randn(200, 2).exp() if lags else None
     ours = clipped_surrogate_loss(
         SimpleNamespace(log_prob=lambda *_: log_prob),
-        SimpleNamespace(raw_action=zeros, discrete=zeros, log_prob=zeros),
+        SimpleNamespace(raw_action=zeros, discrete=zeros, log_prob=zeros, drift=drift),
         Minibatch(torch.arange(200), [], None, None, None),
         advantage,
         epsilon=0.2,
     )
-    ratio = log_prob.exp()
-    paper = -torch.minimum(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage).mean()
+    weight = drift if lags else 1
+    ratio = log_prob.exp() / weight
+    paper = -(weight * torch.minimum(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage)).mean()
     results = [(each, *torch.autograd.grad(each, log_prob)) for each in (ours, paper)]
     torch.testing.assert_close(*results)
 

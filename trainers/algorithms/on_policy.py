@@ -56,7 +56,19 @@ class OnPolicy(nn.Module, ABC):
             self.policy.version += 1
         self.buffer.add(experience)
         rollout = self.buffer.take_if_full(self.actor.device)
+        if rollout and self.settings.threaded:
+            rollout.drift = self._drift(rollout)
         return self.update(rollout, step) if rollout else {}
+
+    def _drift(self, rollout: Rollout) -> Tensor:
+        """How far the policy has already moved from the older one that played."""
+
+        def ratio(batch: Minibatch) -> Tensor:
+            memory = None if batch.memory is None else batch.memory[:, : self.actor.memory_size]
+            policy, _ = self.actor.forward(batch.observations, batch.action_mask, memory)
+            return _ratio(policy, rollout, batch)
+
+        return rollout.tensor(rollout.evaluate(ratio, self.hyper.batch_size))
 
     @abstractmethod
     def update(self, rollout: Rollout, step: int) -> dict[str, float]:
@@ -92,12 +104,19 @@ def clipped_surrogate_loss(
 ) -> Tensor:
     """-E[min(r A, clip(r, 1 - ε, 1 + ε) A)], with a ratio r per action dimension and branch.
 
-    Whatever the sign of A, the clipped term matters only where it equals A + ε |A|.
+    Whatever the sign of A, the clipped term matters only where it equals A + ε |A|. If an older
+    policy played, the clip is around the one that the update began with (Hilton et al. 2022):
+    the last update has used up the room around the older one.
     """
-    log_prob = policy.log_prob(batch.of(rollout.raw_action), batch.of(rollout.discrete))
-    ratio = (log_prob - batch.of(rollout.log_prob)).exp()
     ceiling = advantage.add(advantage.abs(), alpha=epsilon)
-    return -batch.mean((ratio * advantage).clamp_max(ceiling))
+    if rollout.drift is not None:
+        ceiling = ceiling * batch.of(rollout.drift)
+    return -batch.mean((_ratio(policy, rollout, batch) * advantage).clamp_max(ceiling))
+
+
+def _ratio(policy: ActionDistribution, rollout: Rollout, batch: Minibatch) -> Tensor:
+    log_prob = policy.log_prob(batch.of(rollout.raw_action), batch.of(rollout.discrete))
+    return (log_prob - batch.of(rollout.log_prob)).exp()
 
 
 def standardized(advantage: Array, rows: Array) -> Array:

@@ -88,6 +88,7 @@ class Rollout:
         self.discrete = self.tensor(experience.discrete.astype(np.int64))
         self.raw_action = self.tensor(experience.extras["raw_action"])
         self.log_prob = self.tensor(experience.extras["log_prob"])
+        self.drift: Tensor | None = None  # the ratios as an update begins, if they aren't all 1
         self.terminal: Array = experience.ending == Ending.TERMINAL
         self._mask = None if experience.action_mask.all() else self.tensor(experience.action_mask)
         self._memory = self.tensor(experience.memory) if experience.memory.shape[1] else None
