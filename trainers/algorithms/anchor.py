@@ -61,7 +61,7 @@ class Anchor:
             self._clone = None
         if self._clone is None:
             return loss
-        memory = None if batch.memory is None else batch.memory[:, : self._clone.memory_size]
+        memory = batch.memory_of(self._clone)
         with torch.no_grad():
             clone, _ = self._clone.forward(batch.observations, batch.action_mask, memory)
         parts = [0.5 * ((policy.mean - clone.mean) / clone.log_std.exp()).square()]

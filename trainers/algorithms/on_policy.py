@@ -64,7 +64,7 @@ class OnPolicy(nn.Module, ABC):
         """How far the policy has already moved from the older one that played."""
 
         def ratio(batch: Minibatch) -> Tensor:
-            memory = None if batch.memory is None else batch.memory[:, : self.actor.memory_size]
+            memory = batch.memory_of(self.actor)
             policy, _ = self.actor.forward(batch.observations, batch.action_mask, memory)
             return _ratio(policy, rollout, batch)
 

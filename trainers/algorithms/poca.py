@@ -111,7 +111,7 @@ class POCA(OnPolicy):
         self.optimizer.learning_rate = now.learning_rate
 
         def criticize(batch: Minibatch) -> Tensor:
-            memory = None if batch.memory is None else batch.memory[:, self.actor.memory_size :]
+            memory = batch.memory_after(self.actor)
             return self.group_critic.forward(batch, group, memory)
 
         extrinsic = shared_reward(table)
@@ -125,7 +125,7 @@ class POCA(OnPolicy):
         losses, metrics = [], {}
         for batch in rollout.minibatches(hyper.batch_size, hyper.num_epoch):
             rows = batch.rows
-            memory = None if batch.memory is None else batch.memory[:, : self.actor.memory_size]
+            memory = batch.memory_of(self.actor)
             policy, _ = self.actor.forward(batch.observations, batch.action_mask, memory)
             policy_loss = clipped_surrogate_loss(
                 policy, rollout, batch, advantages[rows], now.epsilon

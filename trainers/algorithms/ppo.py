@@ -70,7 +70,7 @@ class PPO(OnPolicy):
 
     def forward(self, batch: Minibatch) -> tuple[ActionDistribution, Tensor]:
         """The policy, and the value [B, signals]."""
-        memory = None if batch.memory is None else batch.memory[:, : self.actor.memory_size]
+        memory = batch.memory_of(self.actor)
         features, _ = self.actor.body.forward(batch.observations, memory)
         value = self.value_head(features) if self.critic is None else self.value(batch)
         return self.actor.distribution(features, batch.action_mask), value
@@ -78,5 +78,5 @@ class PPO(OnPolicy):
     def value(self, batch: Minibatch) -> Tensor:
         if self.critic is None:
             return self.forward(batch)[1]
-        memory = None if batch.memory is None else batch.memory[:, self.actor.memory_size :]
+        memory = batch.memory_after(self.actor)
         return self.critic.forward(batch.observations, memory)

@@ -12,6 +12,7 @@ from torch import Tensor
 from bridge.experience.table import Ending, Experience
 from bridge.steps import Array
 from trainers.config import MemorySettings
+from trainers.networks.actor import Actor
 from trainers.networks.tensors import as_floats, as_tensor, as_tensors
 from trainers.rewards.signals import RewardSignals, Transitions
 
@@ -67,6 +68,13 @@ class Minibatch(NamedTuple):
 
     def of(self, column: Tensor) -> Tensor:
         return column.index_select(0, self.rows)
+
+    def memory_of(self, actor: Actor) -> Tensor | None:
+        return None if self.memory is None else self.memory[:, : actor.memory_size]
+
+    def memory_after(self, actor: Actor) -> Tensor | None:
+        """The critic's, which follows the actor's."""
+        return None if self.memory is None else self.memory[:, actor.memory_size :]
 
     def mean(self, terms: Tensor) -> Tensor:
         """Of [B] or [B, K], over the rows that are not padding."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import math
 import random
-import secrets
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from contextlib import ExitStack, redirect_stdout, suppress
@@ -106,7 +105,7 @@ def read_cast(args: Namespace, config: RunConfig) -> tuple[int, Cast]:
 
     from trainers.play.cast import Cast
 
-    seed = config.env_settings.seed if config.env_settings.seed >= 0 else secrets.randbelow(10_000)
+    seed = config.env_settings.draw_seed()
     random.seed(seed)
     np.random.seed(seed)
     options = {"best": args.best, "trust_code": args.trust_code}

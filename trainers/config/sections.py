@@ -2,6 +2,7 @@
 
 import logging
 import re
+import secrets
 from pathlib import PureWindowsPath
 from typing import Annotated, Any, Self
 
@@ -33,6 +34,10 @@ class EnvSettings(Settings):
     restarts_rate_limit_period_s: Positive = 60.0
     silence_limit: Count = 8000
     max_open_bytes: Bytes = 256_000_000
+
+    def draw_seed(self) -> int:
+        """The given seed, or else a new one at each call."""
+        return self.seed if self.seed >= 0 else secrets.randbelow(10_000)
 
     @model_validator(mode="after")
     def _players_fit(self) -> Self:

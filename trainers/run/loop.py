@@ -113,8 +113,7 @@ class Run:
         """Saves all behaviors together, so that they resume from the same moment."""
         began = self._saved_at = time.monotonic()
         self._unsaved = False
-        for behavior in self.behaviors.values():
-            behavior.rest()  # all of them first: a learner may write to its mates' replay
+        self._rest()  # all of them first: a learner may write to its mates' replay
         for behavior in () if self.inference else self.behaviors.values():
             self._saver.save(behavior, self._parts(behavior), behavior in numbered)
         self._numbered |= {behavior.name: behavior.step for behavior in numbered}
@@ -183,6 +182,10 @@ class Run:
                 demand[name] = min(behavior.demand(), event - step)
         return demand
 
+    def _rest(self) -> None:
+        for behavior in self.behaviors.values():
+            behavior.rest()
+
     def _trains(self, behavior: Behavior) -> bool:
         return behavior.learning and not self.inference
 
@@ -206,8 +209,7 @@ class Run:
     def _admit(self, arrival: Arrival) -> None:
         spec, team = arrival
         if spec.name not in self.behaviors:
-            for each in self.behaviors.values():
-                each.rest()
+            self._rest()
             behavior = self._learners.build(spec)
             self._learners.initialize(behavior)
             if self.config.checkpoint_settings.force and not self.behaviors:

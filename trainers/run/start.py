@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import secrets
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -57,7 +56,7 @@ def launch(
 ) -> Result:
     _check_cluster(config, players)
     check_before_launch(config)
-    seed = config.env_settings.seed if config.env_settings.seed >= 0 else secrets.randbelow(10_000)
+    seed = config.env_settings.draw_seed()
     with ExitStack() as stack:
         interrupts = stack.enter_context(catch_interrupts())
         folder = stack.enter_context(claim(config.checkpoint_settings))
