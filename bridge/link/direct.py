@@ -31,7 +31,8 @@ class DirectTransport:
         self._calls: deque[Call] = deque()
         self._driving = threading.Lock()
         self._closed = threading.Event()
-        threading.Thread(target=self._stand_in, name="playbridge-link", daemon=True).start()
+        self._thread = threading.Thread(target=self._stand_in, name="playbridge-link", daemon=True)
+        self._thread.start()
 
     def listen(self, hosts: Sequence[str], port: int) -> bool:
         server = core.Server(tuple((name.encode(), value) for name, value in OPTIONS), False)
@@ -55,6 +56,7 @@ class DirectTransport:
 
     def close(self) -> None:
         self._closed.set()
+        self._thread.join()
         with self._driving:
             self._calls.clear()
             self._stop(self._servers)

@@ -72,4 +72,4 @@ def test_a_run_leaves_no_thread_file_or_process_behind(tmp_path):
     for _ in range(3):
         train(small(max_steps=100), env="builtin:balance", results_dir=tmp_path)
         counts.append(held())
-    assert all(last <= first for first, last in zip(counts[0], counts[2], strict=True))
+    assert all(last <= first for first, last in zip(counts[0], counts[2], strict=True)), counts
