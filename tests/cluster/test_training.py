@@ -1,4 +1,4 @@
-"""Whole runs on a cluster of threads: every trainer, and every part of a run."""
+"""Whole runs on a cluster in this process: every trainer, and every part of a run."""
 
 import subprocess
 import sys
@@ -12,18 +12,19 @@ from bridge.errors import InputError
 from bridge.experience.dataset import open_dataset
 from bridge.sim.local import LocalPlayers
 from bridge.specs import BehaviorSpec, SensorSpec
-from tests.cluster.threads import Nodes
+from tests.cluster.threads import Nodes, PromptActor
 from tests.docs import code_blocks
 from tests.features.scenes import Duel
 from tests.features.test_curriculum import School, lessons
 from tests.scenes import Identity, SpecScene
 from tests.training import read_json, small
 from trainers import Callback, train
+from trainers.cluster import worker
 from trainers.cluster.messages import pack_policy, unpack_policy
 from trainers.config import NetworkSettings
 from trainers.networks.actor import Actor
 from trainers.networks.policy import ActorPolicy
-from trainers.run import start
+from trainers.run import loop, start
 
 SPEC = BehaviorSpec("Crowd", (SensorSpec("x", (3,)),), 1, (2,))
 OFF_POLICY = {"batch_size": 32, "buffer_init_steps": 100, "steps_per_update": 50}
@@ -31,10 +32,15 @@ OFF_POLICY = {"batch_size": 32, "buffer_init_steps": 100, "steps_per_update": 50
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
-    """Trains on actors that each play a `scene()`. Gives summary.json, and the scenes."""
+    """Trains on actors that each play a `scene()`. Gives summary.json, and the scenes.
+
+    Neither threads nor clocks decide which rows arrive together, so the seed fixes the outcome.
+    """
+    for module, name in (loop, "_PATIENCE"), (worker, "_GLANCE"), (worker, "LONGEST_CALL"):
+        monkeypatch.setattr(module, name, 600)
 
     def run(scene, config, actors=2, **flags):
-        nodes = Nodes(lambda _: scene())
+        nodes = Nodes(lambda _: scene(), PromptActor)
 
         def open_source(config, players, folder, seed, stack):
             return stack.enter_context(closing(nodes.cluster(actors, seed=seed, grace=120)))
@@ -126,10 +132,18 @@ def test_stats_come_from_every_actor(run):
 
 
 def test_in_self_play_teams_take_turns_and_opponents_improve_too(run):
+    class Watched(Duel):
+        def judge(self, ours, theirs):
+            self.best_share = min(np.mean(ours == 4), np.mean(theirs == 4))
+            return super().judge(ours, theirs)
+
     turns = {"save_steps": 500, "swap_steps": 200, "team_change": 2000, "window": 2}
-    summary, scenes = run(Duel, small(self_play=turns, max_steps=9000))
+    config = small(self_play=turns, max_steps=9000)
+    summary, scenes = run(Watched, config)
     assert min(scene.resets for scene in scenes) >= 3
+    assert min(scene.best_share for scene in scenes) > 0.8
     assert summary["behaviors"]["Duel"]["elo"] > 1200
+    assert run(Duel, config, force=True)[0]["behaviors"] == summary["behaviors"]
 
 
 def test_a_heuristic_plays_on_the_actors(run, tmp_path):

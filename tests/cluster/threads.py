@@ -55,6 +55,18 @@ class ThreadActor:
         self.worker.close()
 
 
+class PromptActor:
+    """It answers at once, in the caller's thread, so that no scheduler has a say in a run."""
+
+    def __init__(self, worker):
+        self.worker, self.kill = worker, worker.close
+
+    def call(self, orders):
+        answer = Future()
+        answer.set_result(self.worker.call(orders))
+        return answer
+
+
 class Unplaced:
     """An actor for which the cluster has no room."""
 
@@ -68,15 +80,15 @@ class Unplaced:
 class Nodes:
     """Starts actors. `scene(n)` makes the scene of the nth player to be launched."""
 
-    def __init__(self, scene):
+    def __init__(self, scene, kind=ThreadActor):
         self.scene, self.scenes, self.actors, self.settings = scene, [], [], []
-        self.room = True
+        self.kind, self.room = kind, True
         self.lock = threading.Lock()
 
     def start(self):
         if not self.room:
             return Unplaced()
-        self.actors.append(ThreadActor(Worker(self.open_players)))
+        self.actors.append(self.kind(Worker(self.open_players)))
         return self.actors[-1]
 
     def open_players(self, settings):

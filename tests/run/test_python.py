@@ -1,5 +1,6 @@
 """`trainers.train` as a library, and the examples of docs/python.md."""
 
+import operator
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,7 +10,7 @@ import psutil
 from tests.docs import code_blocks, run_blocks
 from tests.run.commands import players_in
 from tests.run.helpers import Hooks, board, latest
-from tests.training import read_json, small
+from tests.training import read_json, small, wait_until
 from trainers import train
 
 
@@ -68,8 +69,11 @@ def test_a_run_leaves_no_thread_file_or_process_behind(tmp_path):
         files = us.num_fds() if psutil.POSIX else len(us.open_files())
         return threading.active_count(), files, len(us.children())
 
-    counts = []
-    for _ in range(3):
-        train(small(max_steps=100), env="builtin:balance", results_dir=tmp_path)
-        counts.append(held())
-    assert all(last <= first for first, last in zip(counts[0], counts[2], strict=True)), counts
+    def run():
+        train(small(max_steps=100), env="builtin:balance", results_dir=tmp_path, force=True)
+
+    run()
+    first = held()
+    run(), run()
+    # gRPC closes its sockets in threads of its own, which a busy machine may keep waiting.
+    wait_until(lambda: all(map(operator.le, held(), first)), seconds=30)
