@@ -15,9 +15,9 @@ ENTITY_WIDTH = 128
 _PADDING = 0.01  # a row whose squares sum to less is no entity
 
 
-def embedding(n_in: int, width: int) -> nn.Linear:
+def embedding(n_in: int, width: int, *, bias: bool = True) -> nn.Linear:
     """A layer with the small weights, N(0, 1 / (8 width)), that attention starts from."""
-    return linear(n_in, width, gain=math.sqrt(n_in / (8 * width)))
+    return linear(n_in, width, gain=math.sqrt(n_in / (8 * width)), bias=bias)
 
 
 class SelfAttention(nn.Module):
@@ -55,8 +55,9 @@ class EntityEncoder(nn.Module):
         self.entity_layers = nn.ModuleList(embedding(size, width) for size in entity_sizes)
         self.own_layer = embedding(own_size, width) if own_size else None
         # One layer over the entity joined to the agent, split so that the agent's half runs once.
+        # A second bias would move twice as fast under Adam.
         self.context_layers = nn.ModuleList(
-            embedding(width, width) for _ in entity_sizes if own_size
+            embedding(width, width, bias=False) for _ in entity_sizes if own_size
         )
         self.attention = SelfAttention(width)
 

@@ -11,15 +11,20 @@ from torch.nn import functional as F
 
 from bridge.system import is_amd_processor
 
-_SLOW_BLAS = torch.backends.mkl.is_available() and is_amd_processor()  # type: ignore[no-untyped-call]
+_SLOW_BLAS = (
+    torch.backends.mkl.is_available()  # type: ignore[no-untyped-call]
+    and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    and is_amd_processor()
+)
 _LARGE_PRODUCT = 2**24  # multiplications
 
 
-def linear(n_in: int, n_out: int, gain: float = 1.0) -> nn.Linear:
+def linear(n_in: int, n_out: int, gain: float = 1.0, *, bias: bool = True) -> nn.Linear:
     """Weights from N(0, gain² / n_in), and no bias to begin with."""
-    layer = nn.Linear(n_in, n_out)
+    layer = nn.Linear(n_in, n_out, bias)
     nn.init.normal_(layer.weight, std=gain / math.sqrt(n_in))
-    nn.init.zeros_(layer.bias)
+    if bias:
+        nn.init.zeros_(layer.bias)
     return layer
 
 
@@ -32,8 +37,9 @@ def value_head(n_in: int, n_out: int) -> nn.Linear:
 
 
 def affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """`F.linear`. MKL, which computes that, runs at half speed on AMD's processors. The library
-    behind torch's convolutions doesn't, so a large product goes there, as a 1x1 convolution."""
+    """`F.linear`. MKL, which computes that, leaves AVX-512 unused on AMD's processors. The library
+    behind torch's convolutions doesn't, so a large product goes there, as a 1x1 convolution.
+    Without AVX-512 that way is the slower one."""
     rows = x.shape[0]
     if _SLOW_BLAS and rows % 16 == 0 and rows * weight.numel() >= _LARGE_PRODUCT and weight.is_cpu:
         images = x.reshape(16, -1, 1, x.shape[-1]).permute(0, 3, 1, 2)
