@@ -87,6 +87,9 @@ class MADDPG(TD3):
                 value[at, column] = theirs[:, peer.signals.names.index("extrinsic")]
         return value
 
+    def routine(self) -> None:
+        """Each batch has other mates."""
+
     def remember(self, experience: Experience) -> None:
         replay, width = self.practice.replay, self.hyper.max_mates
         links = replay.add(experience)

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple, cast
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from bridge.experience.table import Ending, Experience
 from bridge.steps import Array
 from trainers.algorithms.anchor import Anchor
-from trainers.algorithms.rollout import Buffer, Minibatch, Rollout
+from trainers.algorithms.descent import Losses, descend
+from trainers.algorithms.rollout import Buffer, Minibatch, Pick, Rollout
 from trainers.algorithms.schedules import scheduled
 from trainers.config import BehaviorSettings, PPOSettings
 from trainers.learner import Context
@@ -23,6 +24,10 @@ from trainers.networks.distributions import ActionDistribution
 from trainers.networks.optimizer import Adam
 from trainers.networks.policy import ActorPolicy
 from trainers.rewards.signals import RewardSignals
+
+POLICY_LOSS, VALUE_LOSS, ENTROPY = "Losses/Policy Loss", "Losses/Value Loss", "Policy/Entropy"
+
+Step: TypeAlias = Callable[[Minibatch], Losses]
 
 
 class OnPolicy(nn.Module, ABC):
@@ -36,14 +41,17 @@ class OnPolicy(nn.Module, ABC):
         self.hyper = cast(PPOSettings, settings.hyperparameters)
         self.updates = 0
 
-    def equip(self, context: Context, critic: Body | None) -> None:
-        """If `critic` is recurrent, acting advances its memory."""
+    def equip(self, context: Context, critic: nn.Module | None, recall: Body | None) -> None:
+        """A `critic` has an optimizer to itself. If `recall` is recurrent, acting advances it."""
         settings, network = self.settings, self.settings.network_settings
         self.to(context.device)
-        self.optimizer = Adam(self.parameters(), self.hyper.learning_rate)
+        rate, apart = self.hyper.learning_rate, set(critic.parameters() if critic else ())
+        self.optimizer = Adam([each for each in self.parameters() if each not in apart], rate)
+        if critic:
+            self.critic_optimizer = Adam(critic.parameters(), rate)
         self.signals = RewardSignals(self.actor.spec, settings, context)
         self.signal_metrics = SignalMetrics(self.signals.names, settings.summary_freq // 4)
-        self.policy = ActorPolicy(self.actor, context.seed, network.deterministic, critic)
+        self.policy = ActorPolicy(self.actor, context.seed, network.deterministic, recall)
         self.buffer = Buffer(self.hyper.buffer_size, network.memory)
         self.anchor = Anchor(self.actor, self.hyper)
 
@@ -73,6 +81,28 @@ class OnPolicy(nn.Module, ABC):
     @abstractmethod
     def update(self, rollout: Rollout, step: int) -> dict[str, float]:
         """Learns from a full buffer, and returns metrics."""
+
+    def train_on(
+        self, rollout: Rollout, steps: Sequence[Step], now: Schedule, extrinsic: Array
+    ) -> dict[str, float]:
+        """Takes each step, and one for the reward signals, on each minibatch of every epoch."""
+        for optimizer in self.children():
+            if isinstance(optimizer, Adam):
+                optimizer.learning_rate = now.learning_rate
+
+        def take(step: Step, pick: Pick) -> Losses:
+            return step(rollout.minibatch(pick))
+
+        picks = rollout.shuffled(self.hyper.batch_size, self.hyper.num_epoch)
+        plain = not self.actor.is_traceable
+        losses = descend([partial(take, step) for step in steps], picks, plain=plain)
+        losses[POLICY_LOSS] = losses[POLICY_LOSS].abs()  # it hovers around 0
+        metrics = now.metrics() | {tag: float(loss.mean()) for tag, loss in losses.items()}
+        for pick in picks if self.signals.learns else ():
+            metrics |= self.signals.update(rollout.transitions(pick.played(), extrinsic))
+        self.updates += len(picks)
+        self.policy.version += 1
+        return metrics
 
 
 class Schedule(NamedTuple):
@@ -124,13 +154,6 @@ def standardized(advantage: Array, rows: Array) -> Array:
     mean = advantage.mean(axis=1, keepdims=True)
     scaled: Array = (mean - mean[rows].mean()) / (mean[rows].std() + 1e-10)
     return scaled
-
-
-def loss_metrics(tags: Sequence[str], losses: list[Tensor]) -> dict[str, float]:
-    """Means over an update. `losses` has each tag's value, for one minibatch after another."""
-    table = torch.stack(losses).view(-1, len(tags))
-    means = dict(zip(tags, table.mean(dim=0).tolist(), strict=True))
-    return means | {tags[0]: float(table[:, 0].abs().mean())}  # the policy's hovers around 0
 
 
 class SignalMetrics:

@@ -16,11 +16,14 @@ from bridge.experience.intake import Intake
 from bridge.experience.table import Ending, Experience, Mates
 from bridge.specs import BehaviorSpec
 from bridge.steps import Array
+from trainers.algorithms.descent import Losses
 from trainers.algorithms.on_policy import (
+    ENTROPY,
+    POLICY_LOSS,
+    VALUE_LOSS,
     OnPolicy,
     Schedule,
     clipped_surrogate_loss,
-    loss_metrics,
     standardized,
 )
 from trainers.algorithms.returns import gae
@@ -34,8 +37,6 @@ from trainers.networks.distributions import one_hot
 from trainers.networks.encoders import Encoder
 from trainers.networks.layers import mlp, value_head
 from trainers.networks.tensors import as_tensors
-
-_LOSSES = "Losses/Policy Loss", "Losses/Value Loss", "Losses/Baseline Loss", "Policy/Entropy"
 
 
 class Group:
@@ -103,12 +104,11 @@ class POCA(OnPolicy):
         self.actor = Actor(spec, network, "clipped")
         self.group_critic = GroupCritic(spec, network, len(settings.reward_signals))
         self.intake = Intake(settings.time_horizon, mates=True, departed=True)
-        self.equip(context, self.group_critic.recall)
+        self.equip(context, self.group_critic, self.group_critic.recall)
 
     def update(self, rollout: Rollout, step: int) -> dict[str, float]:
         hyper, signals, table, group = self.hyper, self.signals, rollout.experience, Group(rollout)
         now = Schedule.at(step, self.settings.max_steps, hyper)
-        self.optimizer.learning_rate = now.learning_rate
 
         def criticize(batch: Minibatch) -> Tensor:
             memory = batch.memory_after(self.actor)
@@ -122,30 +122,27 @@ class POCA(OnPolicy):
         returns, old_baselines = rollout.tensor(target), rollout.tensor(baseline)
         advantages = rollout.tensor(standardized(target - baseline, table.transitions))
 
-        losses, metrics = [], {}
-        for batch in rollout.minibatches(hyper.batch_size, hyper.num_epoch):
-            rows = batch.rows
+        def improve_policy(batch: Minibatch) -> Losses:
             memory = batch.memory_of(self.actor)
             policy, _ = self.actor.forward(batch.observations, batch.action_mask, memory)
             policy_loss = clipped_surrogate_loss(
-                policy, rollout, batch, advantages[rows], now.epsilon
+                policy, rollout, batch, batch.of(advantages), now.epsilon
             )
-            (v, q), g, old = criticize(batch).unbind(1), returns[rows], old_baselines[rows]
+            entropy = batch.mean(policy.entropy())
+            loss = self.anchor.add_penalty(policy_loss - now.beta * entropy, policy, batch, step)
+            self.optimizer.minimize(loss)
+            return {POLICY_LOSS: policy_loss, ENTROPY: entropy}
+
+        def fit_critic(batch: Minibatch) -> Losses:
+            (v, q), g, old = criticize(batch).unbind(1), batch.of(returns), batch.of(old_baselines)
             value_loss = batch.mean((v - g).square())
             held = q.clamp(old - now.epsilon, old + now.epsilon)
             baseline_loss = batch.mean(torch.maximum((q - g).square(), (held - g).square()))
-            entropy = batch.mean(policy.entropy())
-            critic_loss = value_loss + 0.5 * baseline_loss
-            loss = policy_loss + 0.5 * critic_loss - now.beta * entropy
-            self.optimizer.minimize(self.anchor.add_penalty(loss, policy, batch, step))
-            losses += [each.detach() for each in (policy_loss, value_loss, baseline_loss, entropy)]
-            if signals.learns:
-                metrics = signals.update(rollout.transitions(batch.played(), extrinsic))
-        self.updates += len(losses) // len(_LOSSES)
-        self.policy.version += 1
+            self.critic_optimizer.minimize(0.5 * (value_loss + 0.5 * baseline_loss))
+            return {VALUE_LOSS: value_loss, "Losses/Baseline Loss": baseline_loss}
 
+        metrics = self.train_on(rollout, [improve_policy, fit_critic], now, extrinsic)
         estimates = {"Value": value, "Baseline": baseline}
-        metrics |= now.metrics() | loss_metrics(_LOSSES, losses)
         return metrics | self.signal_metrics.of(table, reward, estimates)
 
 

@@ -6,11 +6,14 @@ from torch import Tensor
 
 from bridge.experience.intake import Intake
 from bridge.specs import BehaviorSpec
+from trainers.algorithms.descent import Losses
 from trainers.algorithms.on_policy import (
+    ENTROPY,
+    POLICY_LOSS,
+    VALUE_LOSS,
     OnPolicy,
     Schedule,
     clipped_surrogate_loss,
-    loss_metrics,
     standardized,
 )
 from trainers.algorithms.returns import gae
@@ -19,10 +22,7 @@ from trainers.config import BehaviorSettings
 from trainers.learner import Context
 from trainers.networks.actor import Actor
 from trainers.networks.critic import Critic
-from trainers.networks.distributions import ActionDistribution
 from trainers.networks.layers import value_head
-
-_LOSSES = "Losses/Policy Loss", "Losses/Value Loss", "Policy/Entropy"
 
 
 class PPO(OnPolicy):
@@ -34,12 +34,11 @@ class PPO(OnPolicy):
         if self.hyper.shared_critic:
             self.value_head = value_head(self.actor.body.output_size, heads)
         self.intake = Intake(settings.time_horizon)
-        self.equip(context, None if self.critic is None else self.critic.body)
+        self.equip(context, self.critic, None if self.critic is None else self.critic.body)
 
     def update(self, rollout: Rollout, step: int) -> dict[str, float]:
         hyper, signals, table = self.hyper, self.signals, rollout.experience
         now = Schedule.at(step, self.settings.max_steps, hyper)
-        self.optimizer.learning_rate = now.learning_rate
 
         extrinsic = table.reward + table.group_reward
         reward = rollout.rewards(signals, extrinsic, hyper.batch_size)
@@ -49,34 +48,38 @@ class PPO(OnPolicy):
         returns = rollout.tensor(advantage + value)
         advantages = rollout.tensor(standardized(advantage, table.transitions))
 
-        losses, metrics = [], {}
-        for batch in rollout.minibatches(hyper.batch_size, hyper.num_epoch):
-            policy, estimate = self.forward(batch)
+        def improve_policy(batch: Minibatch) -> Losses:
+            features = self.features(batch)
+            policy = self.actor.distribution(features, batch.action_mask)
             policy_loss = clipped_surrogate_loss(
                 policy, rollout, batch, batch.of(advantages), now.epsilon
             )
-            value_loss = batch.mean((estimate - batch.of(returns)).square())
             entropy = batch.mean(policy.entropy())
-            loss = policy_loss + 0.5 * value_loss - now.beta * entropy
-            self.optimizer.minimize(self.anchor.add_penalty(loss, policy, batch, step))
-            losses += [policy_loss.detach(), value_loss.detach(), entropy.detach()]
-            if signals.learns:
-                metrics = signals.update(rollout.transitions(batch.played(), extrinsic))
-        self.updates += len(losses) // len(_LOSSES)
-        self.policy.version += 1
+            loss = self.anchor.add_penalty(policy_loss - now.beta * entropy, policy, batch, step)
+            losses = {POLICY_LOSS: policy_loss, ENTROPY: entropy}
+            if hyper.shared_critic:
+                losses[VALUE_LOSS] = squared_error(self.value_head(features), batch)
+                loss = loss + 0.5 * losses[VALUE_LOSS]
+            self.optimizer.minimize(loss)
+            return losses
 
-        metrics |= now.metrics() | loss_metrics(_LOSSES, losses)
+        def fit_value(batch: Minibatch) -> Losses:
+            value_loss = squared_error(self.value(batch), batch)
+            self.critic_optimizer.minimize(0.5 * value_loss)
+            return {VALUE_LOSS: value_loss}
+
+        def squared_error(estimate: Tensor, batch: Minibatch) -> Tensor:
+            return batch.mean((estimate - batch.of(returns)).square())
+
+        steps = [improve_policy] if hyper.shared_critic else [improve_policy, fit_value]
+        metrics = self.train_on(rollout, steps, now, extrinsic)
         return metrics | self.signal_metrics.of(table, reward, {"Value": value})
 
-    def forward(self, batch: Minibatch) -> tuple[ActionDistribution, Tensor]:
-        """The policy, and the value [B, signals]."""
-        memory = batch.memory_of(self.actor)
-        features, _ = self.actor.body.forward(batch.observations, memory)
-        value = self.value_head(features) if self.critic is None else self.value(batch)
-        return self.actor.distribution(features, batch.action_mask), value
+    def features(self, batch: Minibatch) -> Tensor:
+        return self.actor.body.forward(batch.observations, batch.memory_of(self.actor))[0]
 
     def value(self, batch: Minibatch) -> Tensor:
+        """[B, signals]."""
         if self.critic is None:
-            return self.forward(batch)[1]
-        memory = batch.memory_after(self.actor)
-        return self.critic.forward(batch.observations, memory)
+            return self.value_head.forward(self.features(batch))
+        return self.critic.forward(batch.observations, batch.memory_after(self.actor))

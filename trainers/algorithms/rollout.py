@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -57,6 +57,18 @@ class Buffer:
         return Rollout(Experience.concatenate(parts), self._length, device)
 
 
+class Pick(NamedTuple):
+    """Which rows make a minibatch."""
+
+    rows: Tensor
+    real: Tensor | None  # see `Minibatch`
+
+    def played(self) -> Array:
+        """The rows that are not padding."""
+        rows = self.rows if self.real is None else self.rows[self.real[:, 0] > 0]
+        return rows.numpy(force=True)
+
+
 class Minibatch(NamedTuple):
     """B rows, which are sequences one after another if there is memory."""
 
@@ -80,11 +92,6 @@ class Minibatch(NamedTuple):
         """Of [B] or [B, K], over the rows that are not padding."""
         return (terms if self.real is None else terms.reshape(len(terms), -1) * self.real).mean()
 
-    def played(self) -> Array:
-        """The rows that are not padding."""
-        rows = self.rows if self.real is None else self.rows[self.real[:, 0] > 0]
-        return rows.numpy(force=True)
-
 
 class Rollout:
     """A full buffer, with its columns as tensors."""
@@ -105,18 +112,22 @@ class Rollout:
     def tensor(self, column: Array) -> Tensor:
         return as_tensor(column, self.device)
 
-    def minibatches(self, batch_size: int, epochs: int) -> Iterator[Minibatch]:
-        """Shuffled passes over the transitions. A partial last batch is skipped."""
+    def shuffled(self, batch_size: int, epochs: int) -> list[Pick]:
+        """Passes over the transitions. A partial last batch is skipped."""
         sequences, real = as_tensors(padded_sequences(self.experience, self._length), self.device)
         size = min(max(batch_size // self._length, 1), len(sequences))
+        picks: list[Pick] = []
         for _ in range(epochs):
             order = torch.randperm(len(sequences), device="cpu")[: len(sequences) // size * size]
             order = order.to(self.device)
             batches = sequences[order].view(-1, size * self._length)
             weights = real[order].view(len(batches), -1, 1)
             weights = weights / weights.mean(dim=1, keepdim=True)
-            for index, rows in enumerate(batches):
-                yield self._select(rows, self._length, weights[index] if self._length > 1 else None)
+            picks += map(Pick, batches, weights if self._length > 1 else [None] * len(batches))
+        return picks
+
+    def minibatch(self, pick: Pick) -> Minibatch:
+        return self._select(pick.rows, self._length, pick.real)
 
     def evaluate(self, function: Callable[[Minibatch], Tensor], batch_size: int) -> Array:
         """`function` of every row, each from the memory that it had when it was played."""

@@ -120,6 +120,9 @@ class SAC(nn.Module):
         """[parts, 1]: what each part's entropy is worth."""
         return self.log_alpha.detach().exp() * self.shares
 
+    def routine(self) -> int:
+        return 0
+
     def set_learning_rate(self, rate: float) -> None:
         self.optimizer.learning_rate = rate
 

@@ -108,6 +108,9 @@ class TD3(nn.Module):
         self.target_critics.blend(self.hyper.tau)
         return Update(error, {"Losses/Policy Loss": policy_loss})
 
+    def routine(self) -> int | None:
+        return min(self.updates % self.hyper.policy_delay, 1)
+
     def set_learning_rate(self, rate: float) -> None:
         self.actor_optimizer.learning_rate = self.critic_optimizer.learning_rate = rate
 

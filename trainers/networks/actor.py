@@ -50,6 +50,12 @@ class Actor(nn.Module):
     def device(self) -> torch.device:
         return self.log_std.device
 
+    @property
+    def is_traceable(self) -> bool:
+        """Whether one pass can be recorded and repeated. Both ways to do so are for the CPU, and a
+        user's network may branch on data or draw random numbers."""
+        return self.device.type == "cpu" and not self.settings.custom_network
+
     def forward(
         self,
         observations: Sequence[Tensor],

@@ -8,6 +8,8 @@ from typing import TypeAlias
 import torch
 from torch import Tensor, nn
 
+from trainers.networks.tape import before_each
+
 Tensors: TypeAlias = list[Tensor]
 
 _BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8
@@ -41,6 +43,8 @@ class Adam(nn.Module):
             for row in self.moments
         )
         self._apply_step = _best_step(self.step.device)
+        self._rate = torch.zeros((), dtype=torch.float64, device="cpu")  # a tape reads it anew
+        self._rate_was = 0.0
         self._calls = 0
 
     def minimize(self, loss: Tensor) -> None:
@@ -50,11 +54,15 @@ class Adam(nn.Module):
             torch.zeros_like(weight) if gradient is None else gradient.contiguous()
             for weight, gradient in zip(self._weights, found, strict=True)
         ]
+        before_each(self._prepare)
         with torch.no_grad():
             step = self.step.add_(1)
-            self._apply_step(
-                self._weights, gradients, self._first, self._second, step, self.learning_rate
-            )
+            self._apply_step(self._weights, gradients, self._first, self._second, step, self._rate)
+
+    def _prepare(self) -> None:
+        if self._rate_was != self.learning_rate:
+            self._rate_was = self.learning_rate
+            self._rate.fill_(self.learning_rate)
         self._calls += 1
         if self._calls % _FLUSH_PERIOD == 0:
             # The moments of an idle weight decay into denormals, which CPUs are slow at.
@@ -62,17 +70,27 @@ class Adam(nn.Module):
 
 
 def _plain_step(
-    weights: Tensors, gradients: Tensors, first: Tensors, second: Tensors, step: Tensor, rate: float
+    weights: Tensors,
+    gradients: Tensors,
+    first: Tensors,
+    second: Tensors,
+    step: Tensor,
+    rate: Tensor,
 ) -> None:
     bias1, bias2 = 1 - _BETA1 ** float(step), 1 - _BETA2 ** float(step)
     for weight, gradient, m, v in zip(weights, gradients, first, second, strict=True):
         m.lerp_(gradient, 1 - _BETA1)
         v.lerp_(gradient.square(), 1 - _BETA2)
-        weight.addcdiv_(m, (v / bias2).sqrt() + _EPSILON, value=-rate / bias1)
+        weight.addcdiv_(m, (v / bias2).sqrt() + _EPSILON, value=-float(rate) / bias1)
 
 
 def _fused_step(
-    weights: Tensors, gradients: Tensors, first: Tensors, second: Tensors, step: Tensor, rate: float
+    weights: Tensors,
+    gradients: Tensors,
+    first: Tensors,
+    second: Tensors,
+    step: Tensor,
+    rate: Tensor,
 ) -> None:
     """The kernel behind `torch.optim.Adam(fused=True)`. That class takes over a second to import,
     and on a small network its Python costs more than the step."""
@@ -91,8 +109,9 @@ def _fused_step(
 def _best_step(device: torch.device) -> Callable[..., None]:
     """The kernel is private, and some devices lack it, so it is tried before it is trusted."""
     weight, gradient, first, second = ([torch.ones(1, device=device)] for _ in range(4))
+    step, rate = torch.ones((), device=device), torch.ones((), dtype=torch.float64, device="cpu")
     try:
-        _fused_step(weight, gradient, first, second, torch.ones((), device=device), 0.1)
+        _fused_step(weight, gradient, first, second, step, rate)
     except (AttributeError, RuntimeError, TypeError):
         return _plain_step
     return _fused_step

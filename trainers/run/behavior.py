@@ -17,11 +17,11 @@ from bridge.specs import BehaviorSpec
 from bridge.steps import Policy
 from trainers.config import BehaviorSettings
 from trainers.learner import KeepsFiles, Learner
+from trainers.networks.tensors import torch_threads
 from trainers.run.checkpoints import Checkpoint, load_exactly
 from trainers.run.guard import Guard
 from trainers.run.metrics import Metrics
 from trainers.run.overlap import Overlap
-from trainers.run.threads import torch_threads
 
 if TYPE_CHECKING:
     from trainers.algorithms.anchor import Anchor

@@ -17,6 +17,7 @@ from bridge.errors import InputError, PlaybridgeError
 from bridge.experience import recorder
 from bridge.experience.intake import Intake
 from trainers.config import RunConfig
+from trainers.networks.tensors import torch_threads
 from trainers.run.behavior import Behavior
 from trainers.run.callbacks import Callback
 from trainers.run.checkpoints import Checkpoint
@@ -25,7 +26,6 @@ from trainers.run.interrupts import Interrupts
 from trainers.run.learners import Learners
 from trainers.run.saving import Saver
 from trainers.run.source import Source
-from trainers.run.threads import torch_threads
 
 logger = logging.getLogger(__name__)
 

@@ -3,13 +3,10 @@ spin on the cores that the games need."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import torch
 
 from bridge.system import available_cores
-from trainers.config import BehaviorSettings
+from trainers.config import BehaviorSettings, PPOSettings
 from trainers.networks.actor import Actor
 
 _MOST = 8
@@ -30,19 +27,10 @@ class Threads:
             return self._chosen
         weights = sum(each.numel() for each in actor.parameters())
         small = weights * getattr(settings.hyperparameters, "batch_size", 1) < _WORTH_SHARING
-        if small and not any(sensor.is_image for sensor in actor.spec.sensors):
-            return 1
-        return max(self._cores - settings.threaded, 1)
-
-
-@contextmanager
-def torch_threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    if count == before:
-        yield
-        return
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
+        free = max(self._cores - settings.threaded, 1)
+        if not small or any(sensor.is_image for sensor in actor.spec.sensors):
+            return free
+        # Too small to split a kernel, but a critic of its own can learn beside the actor.
+        hyper = settings.hyperparameters
+        apart = isinstance(hyper, PPOSettings) and not hyper.shared_critic and actor.is_traceable
+        return min(free, 2) if apart else 1

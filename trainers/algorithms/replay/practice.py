@@ -23,6 +23,7 @@ from trainers.config import BehaviorSettings
 from trainers.config.off_policy import ReplaySettings
 from trainers.learner import Context
 from trainers.networks.policy import ActorPolicy
+from trainers.networks.tape import Taped
 from trainers.rewards.signals import RewardSignals
 
 logger = logging.getLogger(__name__)
@@ -46,6 +47,9 @@ class Algorithm(Protocol):
         """See `batches.Future`."""
 
     def update(self, batch: Batch, /) -> Update: ...
+
+    def routine(self) -> int | None:
+        """Updates with the same number call the same kernels, so they can share a tape."""
 
     def set_learning_rate(self, rate: float, /) -> None: ...
 
@@ -96,6 +100,7 @@ class Practice:
         self._earned = np.zeros(len(settings.reward_signals))
         self._episodes = self._reported_at = 0
         self._found_empty = False
+        self._tapes: dict[int, Taped[Batch, Update]] = {}
 
     def fit_batches(self, row_bytes: int) -> None:
         """Shrinks rounds, and if need be batches, for rows that take this much in flight."""
@@ -184,7 +189,7 @@ class Practice:
         latest: dict[str, Tensor] = {}
         for batch in draw.batches(targets, count):
             algorithm.updates += 1
-            error, noted = algorithm.update(batch)
+            error, noted = self._update(algorithm, batch)
             errors.append(error)
             latest |= noted
             weight = batch.weight
@@ -201,6 +206,13 @@ class Practice:
                 "Losses/Value Loss": sum(losses) / len(losses),
                 **{f"Policy/{n.title()} Value": v for n, v in zip(names, values, strict=True)},
             }
+
+    def _update(self, algorithm: Algorithm, batch: Batch) -> Update:
+        if (routine := algorithm.routine()) is None or not algorithm.policy.actor.is_traceable:
+            return algorithm.update(batch)
+        if routine not in self._tapes:
+            self._tapes[routine] = Taped(algorithm.update)
+        return self._tapes[routine](batch)
 
     def _update_signals(self, signals: RewardSignals) -> dict[str, float]:
         metrics: dict[str, float] = {}

@@ -1,0 +1,94 @@
+"""A list of torch's kernels, each with its tensors, as one call that runs without Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any, NamedTuple, TypeAlias
+
+import torch
+from torch import Tensor
+
+from trainers.networks.tensors import leaves
+
+Program: TypeAlias = Callable[..., list[Tensor]]
+
+core: Any = torch._C  # TorchScript's interpreter. It is private, so a tape tries what it gets
+_MEMORY_FORMATS = torch.contiguous_format, torch.preserve_format, torch.channels_last  # by number
+
+
+class Kernel(NamedTuple):
+    """One call of an operator below autograd, such as `aten.mul.Tensor`."""
+
+    op: Any
+    arguments: dict[str, Any]  # all that its schema names
+    results: Any  # the new tensors that it fills; None if it works in place
+
+    @property
+    def written(self) -> list[Tensor]:
+        """The arguments that it changes."""
+        named = (each for each in self.op._schema.arguments if each.alias_info)
+        return leaves([self.arguments[each.name] for each in named if each.alias_info.is_write])
+
+
+def assemble(kernels: Sequence[Kernel], inputs: list[Tensor], outputs: list[Tensor]) -> Program:
+    """A function that copies its arguments into `inputs`, runs the kernels on their very tensors,
+    and gives copies of `outputs`. All that while, other threads have the interpreter lock."""
+    graph, aten = core.Graph(), torch.ops.aten
+    for place in inputs:
+        _call(graph, aten.copy_.default, {"self": place, "src": graph.addInput()})
+    for op, arguments, results in kernels:
+        if results is None:
+            _call(graph, op, arguments)
+        elif isinstance(results, Tensor) and (twin := _writing_twin(op)):
+            _call(graph, twin, arguments | {twin._schema.arguments[-1].name: results})
+        else:
+            places = [results] if isinstance(results, Tensor) else results
+            for place, value in zip(places, _call(graph, op, arguments), strict=True):
+                if place is not None:
+                    _call(graph, aten.copy_.default, {"self": place, "src": value})
+    copies = [_call(graph, aten.clone.default, {"self": each})[0] for each in outputs]
+    graph.registerOutput(_value(graph, copies, core.ListType.ofTensors()))
+    return partial(_run, core._create_function_from_graph("tape", graph))
+
+
+def _run(function: Program, *inputs: Tensor) -> list[Tensor]:
+    # The optimizer would take the tensors for constants.
+    with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
+        return function(*inputs)
+
+
+@cache
+def _writing_twin(op: Any) -> Any:
+    """The overload that takes the same arguments and then a tensor to write to, if there is one."""
+    wanted = [(each.name, each.type) for each in op._schema.arguments]
+    for name in op.overloadpacket.overloads():
+        twin = getattr(op.overloadpacket, name)
+        *inputs, last = twin._schema.arguments
+        if last.is_out and [(each.name, each.type) for each in inputs] == wanted:
+            return twin
+    return None
+
+
+def _call(graph: Any, op: Any, arguments: dict[str, Any]) -> list[Any]:
+    schema, values = op._schema, []
+    for each in schema.arguments:
+        given = arguments.get(each.name, each.default_value)
+        if isinstance(given, int | float) and isinstance(each.type, core.TensorType):
+            dtype = torch.result_type(leaves(arguments)[0], given)
+            given = torch.tensor(given, dtype=dtype, device="cpu")
+        values.append(_value(graph, given, each.type))
+    node = graph.insertNode(graph.create(schema.name, values, len(schema.returns)))
+    return list(node.outputs())
+
+
+def _value(graph: Any, given: Any, kind: Any) -> Any:
+    if isinstance(given, core.Value):
+        return given
+    if isinstance(given, torch.memory_format):
+        return graph.insertConstant(_MEMORY_FORMATS.index(given))
+    if not isinstance(given, list | tuple):
+        return graph.insertConstant(given)
+    kind = kind.getElementType() if isinstance(kind, core.OptionalType) else kind
+    items = [_value(graph, each, None) for each in given]
+    return graph.insertNode(graph.create("prim::ListConstruct", items, 1)).output().setType(kind)
