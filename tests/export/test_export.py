@@ -114,17 +114,18 @@ def test_export_leaves_the_actor_and_the_generator_alone():
     np.testing.assert_equal(ActorPolicy(actor).weights(), before)
 
 
-def test_playing_needs_no_torch_and_training_no_compiler():
+def test_playing_needs_no_torch():
+    script = "import sys, trainers.export.runtime; assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_run_that_tapes_and_exports_loads_nothing_that_is_slow_to_import(tmp_path):
     script = """
 import sys
-import trainers.export.runtime
-assert "torch" not in sys.modules
-from tests.networks.samples import make_actor
-from trainers.export.onnx import export_onnx
-from trainers.networks.optimizer import Adam
-actor = make_actor("everything")
-Adam(actor.parameters(), 0.1).minimize(actor.log_std.sum())
-export_onnx(actor)
-assert not {"torch._dynamo", "torch.onnx", "sympy"} & set(sys.modules)
+from tests.scenes import Identity
+from tests.training import small, train_on
+config = small(max_steps=600, hyperparameters={"batch_size": 32})
+assert train_on(Identity(branches=(2,), image=True), config, sys.argv[1]).models
+assert not {"onnx", "torch._dynamo", "torch.onnx", "sympy"} & set(sys.modules)
 """
-    subprocess.run([sys.executable, "-c", script], check=True)
+    subprocess.run([sys.executable, "-c", script, tmp_path], check=True)

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from tests.networks.samples import KINDS, NETWORKS, make_actor, make_steps
+from trainers.export.acting import SessionActor
 from trainers.networks.body import Body
 from trainers.networks.inference import NumpyActor, torch_heads
 from trainers.networks.normalizer import update_normalizers
@@ -31,11 +32,19 @@ def test_n_decisions_get_n_actions_with_independent_noise(network, kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("network", ["vector", "normalized", "empty sensor"])
-def test_numpy_and_torch_agree_as_the_weights_change(network, kind):
+@pytest.mark.parametrize(
+    ("network", "rows", "way"),
+    [
+        *((each, 9, NumpyActor) for each in ("vector", "normalized", "empty sensor")),
+        ("normalized", 2000, SessionActor),
+        *((each, 9, SessionActor) for each in ("table", "simple", "resnet", "entities")),
+        ("goals, one layer", 1, SessionActor),
+    ],
+)
+def test_the_quick_ways_agree_with_torch_as_the_weights_change(network, rows, way, kind):
     actor = make_actor(network, kind)
-    assert NumpyActor.suits(actor)
-    policy, steps = ActorPolicy(actor), make_steps(actor.spec, 9)
+    policy, steps = ActorPolicy(actor), make_steps(actor.spec, rows)
+    assert type(policy._live_actor(rows)) is way
     steps.observations[0][0] *= 100
     changes = [
         lambda: None,

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import GraphProto, ValueInfoProto, helper, numpy_helper
 
 from bridge.errors import InputError
 from bridge.steps import Array
+from trainers.export import model_pb2 as pb
+from trainers.export import writing
 
 
 class ExportError(InputError):
@@ -99,16 +100,15 @@ class Graph:
                     "constants broadcast."
                 )
 
-    def to_proto(self, inputs: list[ValueInfoProto], outputs: list[ValueInfoProto]) -> GraphProto:
-        """Leaves out whatever the outputs don't need."""
+    def to_bytes(self, inputs: list[pb.Port], outputs: list[pb.Port]) -> bytes:
+        """A whole model. It leaves out whatever the outputs don't need."""
         needed, nodes = {output.name for output in outputs}, []
         for operator, sources, results, attributes, _ in reversed(self.nodes):
             if not needed.isdisjoint(results):
                 needed.update(sources)
-                nodes.append(helper.make_node(operator, sources, results, results[0], **attributes))
-        constants = [
-            numpy_helper.from_array(array, name)
-            for name, array in self.constants.items()
-            if name in needed
-        ]
-        return helper.make_graph(nodes[::-1], "policy", inputs, outputs, constants)
+                nodes.append(writing.node(operator, sources, results, attributes))
+        constants = [writing.constant(k, v) for k, v in self.constants.items() if k in needed]
+        graph = pb.Graph(
+            nodes=nodes[::-1], name="policy", constants=constants, inputs=inputs, outputs=outputs
+        )
+        return writing.model(graph)

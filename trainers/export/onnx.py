@@ -10,15 +10,17 @@ import copy
 
 import numpy as np
 import torch
-from onnx import TensorProto, ValueInfoProto, checker, helper, shape_inference
 from torch import Tensor
 
+from trainers.export import model_pb2 as pb
 from trainers.export.graph import ExportError, Graph
+from trainers.export.sessions import open_session
 from trainers.export.tracing import Trace
+from trainers.export.writing import port
 from trainers.networks.actor import Actor
 from trainers.networks.distributions import MASKED, ActionDistribution
 
-_MODEL_VERSION, _OPSET, _IR_VERSION = 3, 9, 4
+_MODEL_VERSION = 3
 
 
 def export_onnx(actor: Actor) -> bytes:
@@ -27,16 +29,10 @@ def export_onnx(actor: Actor) -> bytes:
         frozen = copy.deepcopy(actor).cpu().eval()
         model, twin = _Model(frozen, batch=2), _Model(frozen, batch=3)
     model.graph.free_batch_axis(twin.graph)
-    proto = helper.make_model(
-        model.graph.to_proto(model.inputs, model.outputs),
-        ir_version=_IR_VERSION,
-        opset_imports=[helper.make_opsetid("", _OPSET)],
-        producer_name="playbridge",
-    )
-    serialized: bytes = proto.SerializeToString()
+    serialized = model.graph.to_bytes(model.inputs, model.outputs)
     try:
-        checker.check_model(serialized, full_check=True)
-    except (checker.ValidationError, shape_inference.InferenceError) as error:
+        open_session(serialized, to_run=False)
+    except Exception as error:  # onnxruntime's errors have no base class of their own
         raise ExportError(f"The network can't be exported as valid ONNX: {error}") from error
     return serialized
 
@@ -46,8 +42,8 @@ class _Model:
 
     def __init__(self, actor: Actor, batch: int) -> None:
         self.graph = Graph()
-        self.inputs: list[ValueInfoProto] = []
-        self.outputs: list[ValueInfoProto] = []
+        self.inputs: list[pb.Port] = []
+        self.outputs: list[pb.Port] = []
         self._trace, self._batch = Trace(self.graph), batch
         spec, size = actor.spec, actor.memory_size
         self._constant("version_number", [_MODEL_VERSION])
@@ -69,7 +65,7 @@ class _Model:
         name, mean = self._trace.name, distribution.mean
         best = drawn = name(distribution.mode())
         if distribution.kind != "deterministic":
-            source = self.graph.add("RandomNormalLike", name(mean), dtype=TensorProto.FLOAT)
+            source = self.graph.add("RandomNormalLike", name(mean), dtype=pb.FLOAT)
             noise = self._trace.bind(torch.zeros_like(mean), source)
             drawn = name(distribution.to_engine(mean + noise * distribution.log_std.exp()))
         self._output("continuous_actions", drawn, [mean.shape[1]])
@@ -77,7 +73,7 @@ class _Model:
         self._output("deterministic_continuous_actions", best, [mean.shape[1]])
 
     def _discrete(self, distribution: ActionDistribution, masks: tuple[Tensor, ...]) -> None:
-        add, whole = self.graph.add, TensorProto.INT64
+        add, whole = self.graph.add, pb.INT64
         branches = [
             self._trace.name(logits * mask + (1 - mask) * MASKED)
             for logits, mask in zip(distribution.logits, masks, strict=True)
@@ -90,18 +86,16 @@ class _Model:
         self._constant("discrete_action_output_shape", [[mask.shape[1] for mask in masks]])
 
     def _input(self, name: str, *shape: int) -> Tensor:
-        self.inputs.append(
-            helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *shape])
-        )
+        self.inputs.append(port(name, ["batch", *shape]))
         return self._trace.bind(torch.zeros(self._batch, *shape, device="cpu"), name)
 
     def _output(
-        self, name: str, source: str, shape: list[int], dtype: int = TensorProto.FLOAT
+        self, name: str, source: str, shape: list[int], dtype: pb.Element = pb.FLOAT
     ) -> None:
         self.graph.output(name, source)
-        self.outputs.append(helper.make_tensor_value_info(name, dtype, ["batch", *shape]))
+        self.outputs.append(port(name, ["batch", *shape], dtype))
 
     def _constant(self, name: str, values: list[int] | list[list[int]]) -> None:
         array = np.array(values, np.float32)
         self.graph.output(name, self.graph.constant(array))
-        self.outputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, array.shape))
+        self.outputs.append(port(name, array.shape))

@@ -12,8 +12,8 @@ from itertools import accumulate, pairwise
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
-from onnx import TensorProto
 
+from trainers.export import model_pb2 as pb
 from trainers.export.graph import Graph, Value
 
 Rule: TypeAlias = Callable[..., str | list[str]]
@@ -38,7 +38,7 @@ def rule(*calls: str) -> Callable[[_R], _R]:
 
 
 def _float(g: Graph, x: Operand) -> Operand | str:
-    return g.add("Cast", x, to=TensorProto.FLOAT) if isinstance(x, Value) and x.is_bool else x
+    return g.add("Cast", x, to=pb.FLOAT) if isinstance(x, Value) and x.is_bool else x
 
 
 def _sizes(value: Sizes, count: int) -> list[int]:
@@ -130,7 +130,7 @@ def _clamp(
     "float", "to", "type_as", "contiguous", "clone", "detach", "dropout", "dropout1d", "dropout2d"
 )
 def _same_values(g: Graph, out: Value, x: Value, *_: Any, **__: Any) -> str:
-    to = TensorProto.BOOL if out.is_bool else TensorProto.FLOAT
+    to = pb.BOOL if out.is_bool else pb.FLOAT
     return x.name if x.is_bool == out.is_bool else g.add("Cast", x, to=to)
 
 
@@ -230,7 +230,10 @@ RULES |= {"softmax": _softmax("Softmax"), "log_softmax": _softmax("LogSoftmax")}
 def _linear(g: Graph, out: Value, x: Value, weight: Value, bias: Value | None = None) -> str:
     if len(x.shape) == 2 and bias is not None:
         return g.add("Gemm", x, weight, bias, alpha=1.0, beta=1.0, transB=1)
-    product = g.add("MatMul", x, g.constant(_fixed(g, weight).T))
+    if weight.name in g.constants:
+        product = g.add("MatMul", x, g.constant(g.constants[weight.name].T))
+    else:
+        product = g.add("MatMul", x, g.add("Transpose", weight, perm=[1, 0]))
     return product if bias is None else g.add("Add", product, bias)
 
 

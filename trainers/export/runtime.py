@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-import onnxruntime
 from onnx import ModelProto, NodeProto, helper
 
 from bridge.errors import InputError, PolicyError
@@ -13,6 +12,7 @@ from bridge.specs import BehaviorSpec
 from bridge.steps import Actions, Array, Policy, Steps
 from trainers.export.loader_checks import check_model, describe_model
 from trainers.export.model_file import find_all, parse_model
+from trainers.export.sessions import open_session
 
 _LEGACY_INPUTS = {"epsilon", "prev_action", "sequence_length"}
 
@@ -96,13 +96,7 @@ def _seeded(proto: ModelProto, seed: int | np.random.Generator) -> ModelProto:
 
 
 def _open_session(proto: ModelProto) -> Any:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1  # more would spin between calls, on the players' cores
-    options.log_severity_level = 4  # ML-Agents declares a wrong shape for recurrent_out
-    onnxruntime.disable_telemetry_events()
     try:
-        return onnxruntime.InferenceSession(
-            proto.SerializeToString(), options, providers=["CPUExecutionProvider"]
-        )
+        return open_session(proto.SerializeToString())
     except Exception as error:
         raise InputError(f"The model is damaged: {error}\nExport or copy it again.") from error

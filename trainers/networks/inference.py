@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import numpy as np
@@ -49,13 +50,31 @@ def torch_heads(actor: Actor, critic: Body | None, steps: Steps) -> Heads:
         )
 
 
-class NumpyActor:
-    """The same for a plain network on vectors, where torch's cost per call would dominate.
-
-    It reads the actor's weights through views, so it follows whatever changes them in place.
-    """
+class LiveActor(ABC):
+    """A quicker way to run an actor without memory. It reads the weights through views, so it
+    follows whatever changes them in place."""
 
     def __init__(self, actor: Actor) -> None:
+        self.fixed_log_std = actor.log_std.detach().numpy()
+        self._addresses = [(each, each.data_ptr()) for each in actor.parameters()]
+
+    @staticmethod
+    def suits(actor: Actor) -> bool:
+        return type(actor) is Actor and actor.is_traceable and not actor.memory_size
+
+    def is_stale(self) -> bool:
+        """Whether the weights have moved from under the views, as with `actor.to(device)`."""
+        return any(weight.data_ptr() != address for weight, address in self._addresses)
+
+    @abstractmethod
+    def heads(self, observations: list[Array]) -> Heads: ...
+
+
+class NumpyActor(LiveActor):
+    """For a plain network on a few rows of vectors."""
+
+    def __init__(self, actor: Actor) -> None:
+        super().__init__(actor)
         body = actor.body
         self._normalizers = {
             index: (stage.get_buffer("mean").numpy(), stage.get_buffer("scale").numpy())
@@ -66,28 +85,18 @@ class NumpyActor:
             None if head is None else _views(head)
             for head in (actor.mean_head, actor.log_std_head, actor.logits_head)
         )
-        self._fixed_log_std = actor.log_std.detach().numpy()
-        self._addresses = [(each, each.data_ptr()) for each in actor.parameters()]
-        self.most_rows = _SMALL_PRODUCT // max(weight.size for weight, _ in self._hidden)
 
     @staticmethod
-    def suits(actor: Actor) -> bool:
-        body = actor.body
-        return (
-            type(actor) is Actor
-            and actor.device.type == "cpu"
-            and all(len(each.shape) == 1 for each in actor.spec.sensors)
-            and all(
-                part is None for part in (body.encoder.custom, body.goal_layer, body.recurrence)
-            )
-        )
-
-    def is_stale(self) -> bool:
-        """Whether the weights have moved from under the views, as with `actor.to(device)`."""
-        return any(weight.data_ptr() != address for weight, address in self._addresses)
+    def most_rows(actor: Actor) -> int:
+        """0 for an actor that it can't run."""
+        if not LiveActor.suits(actor) or actor.body.goal_layer is not None:
+            return 0
+        if any(len(each.shape) != 1 for each in actor.spec.sensors):
+            return 0
+        return _SMALL_PRODUCT // max(each.weight.numel() for each in actor.body.hidden.linears)
 
     def heads(self, observations: list[Array]) -> Heads:
-        parts = [x / np.float32(255) if x.dtype == np.uint8 else x for x in observations]
+        parts = list(map(scaled, observations))
         for index, (mean, scale) in self._normalizers.items():
             parts[index] = np.minimum(np.maximum((parts[index] - mean) * scale, -LIMIT), LIMIT)
         x = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
@@ -98,10 +107,17 @@ class NumpyActor:
             x = np.tanh(half)
             x *= half
             x += half
-        log_std = self._fixed_log_std
+        log_std = self.fixed_log_std
         if self._log_std is not None:
             log_std = _affine(x, self._log_std).clip(*LOG_STD_RANGE)
         return Heads(_affine(x, self._mean), log_std, _affine(x, self._logits))
+
+
+def scaled(observation: Array) -> Array:
+    """As float32, and bytes in 0..1."""
+    if observation.dtype == np.uint8:
+        return observation / np.float32(255)
+    return observation.astype(np.float32, copy=False)
 
 
 def _views(layer: nn.Linear) -> tuple[Array, Array]:

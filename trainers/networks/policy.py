@@ -11,10 +11,11 @@ import numpy as np
 from torch import nn
 
 from bridge.steps import Actions, Array, Policy, Steps
+from trainers.export.acting import SessionActor
 from trainers.networks.actor import Actor
 from trainers.networks.body import Body
 from trainers.networks.distributions import CLIP, HALF_LOG_2PI, MASKED
-from trainers.networks.inference import Heads, NumpyActor, torch_heads
+from trainers.networks.inference import Heads, LiveActor, NumpyActor, torch_heads
 from trainers.networks.tensors import as_tensor
 
 
@@ -37,8 +38,8 @@ class ActorPolicy(Policy):
         self.memory_size = actor.memory_size + (critic.memory_size if critic is not None else 0)
         edges = accumulate(actor.spec.discrete_branches, initial=0)
         self.branches = [slice(start, stop) for start, stop in pairwise(edges)]  # in the logits
-        self._numpy: NumpyActor | None = None
-        self._plain = self.critic is None and NumpyActor.suits(actor)
+        self._few_rows = NumpyActor.most_rows(actor)
+        self._live: dict[bool, LiveActor] = {}  # by whether it is for few rows
 
     def act(self, steps: Steps) -> Actions:
         heads = self.heads(steps)
@@ -48,11 +49,8 @@ class ActorPolicy(Policy):
 
     def heads(self, steps: Steps) -> Heads:
         """Runs the network."""
-        if self._plain and (self._numpy is None or self._numpy.is_stale()):
-            self._plain = NumpyActor.suits(self.actor)
-            self._numpy = NumpyActor(self.actor) if self._plain else None
-        if self._numpy is not None and len(steps) <= self._numpy.most_rows:
-            return self._numpy.heads(steps.observations)
+        if live := self._live_actor(len(steps)):
+            return live.heads(steps.observations)
         if not self.actor.settings.custom_network:
             return torch_heads(self.actor, self.critic, steps)
         # A user's layers may include dropout or batch normalization.
@@ -112,9 +110,17 @@ class ActorPolicy(Policy):
         state = {name: as_tensor(value, "cpu") for name, value in weights.items()}
         self._networks().load_state_dict(state)
 
+    def _live_actor(self, rows: int) -> LiveActor | None:
+        if self.memory_size or not rows or not LiveActor.suits(self.actor):
+            return None
+        few = rows <= self._few_rows
+        if few not in self._live or self._live[few].is_stale():
+            self._live[few] = (NumpyActor if few else SessionActor)(self.actor)
+        return self._live[few]
+
     def _networks(self) -> nn.Module:
         critic = {} if self.critic is None else {"critic": self.critic}
         return nn.ModuleDict({"actor": self.actor, **critic})
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_numpy": None}  # a copied view would no longer follow the weights
+        return {**self.__dict__, "_live": {}}  # a copied view would no longer follow the weights
