@@ -30,7 +30,7 @@ def with_and_without_tapes(module, monkeypatch, train):
 
 
 def scene_for(network):
-    sensors = NETWORKS[network][0]
+    sensors = [each for each in NETWORKS[network][0] if each.name != "bytes"]
     return SpecScene(BehaviorSpec("A", tuple(sensors), 2, (2, 3)), 4, group_size=2, masks=True)
 
 

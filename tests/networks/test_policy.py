@@ -61,6 +61,13 @@ def test_the_quick_ways_agree_with_torch_as_the_weights_change(network, rows, wa
             np.testing.assert_allclose(got, wanted, atol=1e-4, rtol=1e-4, strict=True)
 
 
+def test_an_actor_with_a_layer_that_has_no_translation_acts_in_torch():
+    actor = make_actor("simple")
+    actor.body.encoder.stages[0].append(torch.nn.Mish())
+    steps = make_steps(actor.spec, 3)
+    np.testing.assert_equal(ActorPolicy(actor).heads(steps), torch_heads(actor, None, steps))
+
+
 @pytest.mark.parametrize("deterministic", [False, True])
 @pytest.mark.parametrize(("continuous", "branches"), [(2, ()), (0, (4,)), (1, (2, 3))])
 def test_recorded_log_probabilities_are_the_learners(continuous, branches, deterministic):

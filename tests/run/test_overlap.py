@@ -167,13 +167,24 @@ def test_a_failure_in_the_worker_ends_the_run_after_a_save(monkeypatch, tmp_path
 
 
 @pytest.mark.parametrize(
-    ("units", "flags", "expected"), [(32, {}, 1), (512, {}, 3), (32, {"torch_threads": 2}, 2)]
+    ("units", "shared", "flags", "expected"),
+    [
+        (32, True, {}, 1),
+        (32, False, {}, 2),
+        (512, False, {}, 3),
+        (32, True, {"torch_threads": 2}, 2),
+    ],
 )
-def test_only_a_large_network_learns_on_every_core(units, flags, expected, monkeypatch, tmp_path):
+def test_only_a_large_network_learns_on_every_core(
+    units, shared, flags, expected, monkeypatch, tmp_path
+):
     seen, before = [], torch.get_num_threads()
     monkeypatch.setattr("trainers.run.threads.available_cores", lambda: 3)
     monkeypatch.setattr(PPO, "update", lambda *_: seen.append(torch.get_num_threads()) or {})
-    config = small(max_steps=600, network_settings={"hidden_units": units, "num_layers": 2})
+    network = {"hidden_units": units, "num_layers": 2}
+    config = small(
+        max_steps=600, network_settings=network, hyperparameters={"shared_critic": shared}
+    )
     torch.set_num_threads(4)
     try:
         train_on(Identity(continuous=1), config, tmp_path, **flags)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import logging
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -15,6 +16,8 @@ from trainers.networks.body import Body
 from trainers.networks.distributions import LOG_STD_RANGE
 from trainers.networks.normalizer import LIMIT
 from trainers.networks.tensors import as_floats, as_tensor, as_tensors
+
+logger = logging.getLogger(__name__)
 
 # Multiplications in one layer. Past this, numpy's BLAS may start threads that fight with torch's.
 _SMALL_PRODUCT = 2**18
@@ -58,9 +61,16 @@ class LiveActor(ABC):
         self.fixed_log_std = actor.log_std.detach().numpy()
         self._addresses = [(each, each.data_ptr()) for each in actor.parameters()]
 
-    @staticmethod
-    def suits(actor: Actor) -> bool:
-        return type(actor) is Actor and actor.is_traceable and not actor.memory_size
+    @classmethod
+    def of(cls, actor: Actor) -> Self | None:
+        """None for an actor that only torch can run."""
+        if type(actor) is not Actor or not actor.is_traceable or actor.memory_size:
+            return None
+        try:
+            return cls(actor)
+        except Exception as error:  # a user's learner may have put any layer into its actor
+            logger.debug("%r acts in torch: %s", actor.spec.name, error)
+            return None
 
     def is_stale(self) -> bool:
         """Whether the weights have moved from under the views, as with `actor.to(device)`."""
@@ -89,7 +99,7 @@ class NumpyActor(LiveActor):
     @staticmethod
     def most_rows(actor: Actor) -> int:
         """0 for an actor that it can't run."""
-        if not LiveActor.suits(actor) or actor.body.goal_layer is not None:
+        if type(actor) is not Actor or actor.body.goal_layer is not None:
             return 0
         if any(len(each.shape) != 1 for each in actor.spec.sensors):
             return 0

@@ -39,7 +39,7 @@ class ActorPolicy(Policy):
         edges = accumulate(actor.spec.discrete_branches, initial=0)
         self.branches = [slice(start, stop) for start, stop in pairwise(edges)]  # in the logits
         self._few_rows = NumpyActor.most_rows(actor)
-        self._live: dict[bool, LiveActor] = {}  # by whether it is for few rows
+        self._live: dict[type[LiveActor], LiveActor | None] = {}
 
     def act(self, steps: Steps) -> Actions:
         heads = self.heads(steps)
@@ -111,12 +111,14 @@ class ActorPolicy(Policy):
         self._networks().load_state_dict(state)
 
     def _live_actor(self, rows: int) -> LiveActor | None:
-        if self.memory_size or not rows or not LiveActor.suits(self.actor):
+        """None where it takes torch."""
+        if self.memory_size or not rows:
             return None
-        few = rows <= self._few_rows
-        if few not in self._live or self._live[few].is_stale():
-            self._live[few] = (NumpyActor if few else SessionActor)(self.actor)
-        return self._live[few]
+        way = NumpyActor if rows <= self._few_rows else SessionActor
+        live = self._live.get(way)
+        if way not in self._live or (live and live.is_stale()):
+            self._live[way] = live = way.of(self.actor)
+        return live
 
     def _networks(self) -> nn.Module:
         critic = {} if self.critic is None else {"critic": self.critic}
