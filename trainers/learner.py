@@ -54,6 +54,16 @@ class Learner(Protocol):
 
 
 @runtime_checkable
+class Lingers(Protocol):
+    """A learner whose update may go on in the background, on weights that acting doesn't use."""
+
+    lingering: object  # None while nothing does
+
+    def settle(self) -> Mapping[str, float]:
+        """Waits for it, and gives its metrics."""
+
+
+@runtime_checkable
 class KeepsFiles(Protocol):
     """A learner with state that is too large for a checkpoint, such as replay."""
 

@@ -1,6 +1,7 @@
 """Tapes and threads change how long an update takes, and nothing else."""
 
 import threading
+import time
 
 import pytest
 import torch
@@ -11,10 +12,9 @@ from tests.off_policy.harness import Run, settings_for
 from tests.scenes import SpecScene
 from tests.training import small, train_on
 from trainers.algorithms import descent
-from trainers.algorithms.descent import descend
+from trainers.algorithms.descent import Background
 from trainers.algorithms.replay import practice
 from trainers.networks.tape import Taped
-from trainers.networks.tensors import torch_threads
 
 HYPER = {"batch_size": 8, "buffer_size": 96, "num_epoch": 3, "learning_rate_schedule": "linear"}
 
@@ -70,33 +70,28 @@ def test_a_users_network_is_never_taped(monkeypatch, tmp_path):
     assert train_on(scene_for("custom"), config, tmp_path).behaviors["A"]["updates"] >= 32
 
 
-@pytest.mark.parametrize(
-    ("threads", "plain", "apart"), [(2, False, True), (1, False, False), (2, True, False)]
-)
-def test_steps_run_side_by_side_only_with_threads_to_share(threads, plain, apart):
-    seen = {}
+def test_a_background_descent_has_its_own_threads_and_gives_every_loss():
+    def step(batch):
+        return {"loss": batch * 2, "threads": torch.tensor(torch.get_num_threads())}
 
-    def step(name):
-        def take(batch):
-            seen[name] = threading.get_ident(), torch.get_num_threads()
-            return {name: batch * 2}
-
-        return take
-
-    with torch_threads(threads):
-        losses = descend([step("a"), step("b")], list(torch.arange(2)), plain=plain)
-        assert torch.get_num_threads() == threads
-    assert {name: each.tolist() for name, each in losses.items()} == {"a": [0, 2], "b": [0, 2]}
-    assert (seen["a"][0] != seen["b"][0]) == apart
-    assert seen["a"][1] == seen["b"][1] == (1 if apart else threads)
+    before = threading.active_count(), torch.get_num_threads()
+    losses = Background(step, list(torch.arange(2)), threads=3).result()
+    assert {tag: each.tolist() for tag, each in losses.items()} == {
+        "loss": [0, 2],
+        "threads": [3, 3],
+    }
+    assert (threading.active_count(), torch.get_num_threads()) == before
 
 
-@pytest.mark.parametrize("first", [False, True])
-def test_a_step_that_fails_is_reported_and_leaves_no_thread(first):
-    def broken(batch):
-        raise ArithmeticError
+def test_a_background_descent_that_is_given_up_ends_after_the_present_step():
+    began, taken = threading.Event(), []
 
-    steps, before = [lambda batch: {"a": batch}, broken], threading.active_count()
-    with torch_threads(2), pytest.raises(ArithmeticError):
-        descend(steps[::-1] if first else steps, list(torch.arange(3)), plain=False)
-    assert threading.active_count() == before
+    def step(batch):
+        began.set()
+        time.sleep(0.2)
+        return taken.append(batch) or {}
+
+    fit = Background(step, list(torch.arange(30)), threads=1)
+    began.wait()
+    fit.give_up()
+    assert 1 <= len(taken) < 30

@@ -1,4 +1,4 @@
-"""Running an update's gradient steps quickly: from tapes, and side by side."""
+"""Taking one gradient step on batch after batch: from a tape, and in the background."""
 
 from __future__ import annotations
 
@@ -20,37 +20,51 @@ _WORTH_TAPING = 32  # batches
 
 
 def descend(
-    steps: Sequence[Callable[[Batch], Losses]], batches: Sequence[Batch], *, plain: bool
+    step: Callable[[Batch], Losses],
+    batches: Sequence[Batch],
+    *,
+    traceable: bool,
+    given_up: threading.Event | None = None,
 ) -> Losses:
-    """Takes each step on each batch. Gives every loss, as [batches].
+    """Gives every loss, as [batches]."""
+    take = Taped(step) if traceable and len(batches) >= _WORTH_TAPING else step
+    losses = []
+    for batch in batches:
+        if given_up and given_up.is_set():
+            return {}
+        losses.append(map_leaves(_detached, take(batch)))
+    return {tag: torch.stack([each[tag] for each in losses]) for tag in losses[0]}
 
-    The steps share no weights, so the order between them is of no account. If torch has threads
-    enough, each step gets its own share: that wastes far less than splitting each small kernel.
-    `plain` leaves out both tricks, for steps that may branch on data or draw random numbers.
+
+class Background:
+    """The same, begun at once in a thread of its own, whose kernels get so many `threads`.
+
+    The step must be traceable, which also means that it draws no random numbers.
     """
-    given_up = threading.Event()
-    share = torch.get_num_threads() // len(steps)
 
-    def repeat(step: Callable[[Batch], Losses]) -> Losses:
-        taped = not plain and len(batches) >= _WORTH_TAPING
-        take, losses = Taped(step) if taped else step, []
-        for batch in batches:
-            if given_up.is_set():
-                return {}
-            losses.append(map_leaves(_detached, take(batch)))
-        return {tag: torch.stack([each[tag] for each in losses]) for tag in losses[0]}
+    def __init__(
+        self, step: Callable[[Batch], Losses], batches: Sequence[Batch], threads: int
+    ) -> None:
+        def work() -> Losses:
+            with torch_threads(threads):
+                return descend(step, batches, traceable=True, given_up=self._given_up)
 
-    if plain or not share or len(steps) == 1:
-        results = [repeat(step) for step in steps]
-    else:
-        beside = ThreadPoolExecutor(len(steps), "playbridge-step", torch.set_num_threads, (share,))
-        with torch_threads(share), beside:
-            try:
-                others = beside.map(repeat, steps[1:])
-                results = [repeat(steps[0]), *others]
-            finally:
-                given_up.set()
-    return {tag: loss for result in results for tag, loss in result.items()}
+        self._given_up = threading.Event()
+        self._worker = ThreadPoolExecutor(1, "playbridge-critic")
+        self._job = self._worker.submit(work)
+        self._worker.shutdown(wait=False)
+
+    def result(self) -> Losses:
+        """Waits for the losses. A Ctrl-C meanwhile gives up the rest."""
+        try:
+            return self._job.result()
+        finally:
+            self.give_up()
+
+    def give_up(self) -> None:
+        """Ends it after the present step."""
+        self._given_up.set()
+        self._worker.shutdown()
 
 
 def _detached(loss: Tensor) -> Tensor:

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, TypeAlias, cast
 
-import numpy as np
+import torch
 from torch import Tensor, nn
 
-from bridge.experience.table import Ending, Experience
+from bridge.experience.table import Experience
 from bridge.steps import Array
 from trainers.algorithms.anchor import Anchor
-from trainers.algorithms.descent import Losses, descend
+from trainers.algorithms.descent import Background, Losses, descend
 from trainers.algorithms.rollout import Buffer, Minibatch, Pick, Rollout
 from trainers.algorithms.schedules import scheduled
+from trainers.algorithms.signal_metrics import SignalMetrics
 from trainers.config import BehaviorSettings, PPOSettings
 from trainers.learner import Context
 from trainers.networks.actor import Actor
@@ -23,6 +25,7 @@ from trainers.networks.body import Body, update_normalizers
 from trainers.networks.distributions import ActionDistribution
 from trainers.networks.optimizer import Adam
 from trainers.networks.policy import ActorPolicy
+from trainers.networks.tensors import torch_threads
 from trainers.rewards.signals import RewardSignals
 
 POLICY_LOSS, VALUE_LOSS, ENTROPY = "Losses/Policy Loss", "Losses/Value Loss", "Policy/Entropy"
@@ -31,7 +34,11 @@ Step: TypeAlias = Callable[[Minibatch], Losses]
 
 
 class OnPolicy(nn.Module, ABC):
-    """Fills a buffer, and gives it to `update`. An algorithm builds its networks, then `equip`s."""
+    """Fills a buffer, and gives it to `update`. An algorithm builds its networks, then `equip`s.
+
+    A critic with its own weights isn't needed until the next buffer is full. So it is fitted in the
+    background, beside the actor's steps or while the game plays on. No number changes by that.
+    """
 
     actor: Actor
 
@@ -40,6 +47,9 @@ class OnPolicy(nn.Module, ABC):
         self.settings = settings
         self.hyper = cast(PPOSettings, settings.hyperparameters)
         self.updates = 0
+        self.lingering: Background | None = None  # the critic's fit, if it outlasts the update
+        self.register_state_dict_pre_hook(_wait_for_critic)  # type: ignore[no-untyped-call]
+        self.register_load_state_dict_pre_hook(_wait_for_critic)  # type: ignore[no-untyped-call]
 
     def equip(self, context: Context, critic: nn.Module | None, recall: Body | None) -> None:
         """A `critic` has an optimizer to itself. If `recall` is recurrent, acting advances it."""
@@ -54,19 +64,31 @@ class OnPolicy(nn.Module, ABC):
         self.policy = ActorPolicy(self.actor, context.seed, network.deterministic, recall)
         self.buffer = Buffer(self.hyper.buffer_size, network.memory)
         self.anchor = Anchor(self.actor, self.hyper)
+        self._off_stage = [critic] if critic and not network.memory else []  # no part of acting
 
     def demand(self) -> int:
         return self.buffer.demand()
 
     def learn(self, experience: Experience, step: int) -> dict[str, float]:
-        update_normalizers(self, experience.observations, experience.transitions)
+        for network in self.children():
+            if network not in self._off_stage:
+                update_normalizers(network, experience.observations, experience.transitions)
         if self.settings.network_settings.normalize:
             self.policy.version += 1
         self.buffer.add(experience)
-        rollout = self.buffer.take_if_full(self.actor.device)
-        if rollout and self.settings.threaded:
+        if not (rollout := self.buffer.take_if_full(self.actor.device)):
+            return {}
+        metrics, table = self.settle(), rollout.experience
+        for network in self._off_stage:
+            update_normalizers(network, table.observations, table.transitions)
+        if self.settings.threaded:
             rollout.drift = self._drift(rollout)
-        return self.update(rollout, step) if rollout else {}
+        return metrics | self.update(rollout, step)
+
+    def settle(self) -> dict[str, float]:
+        """Waits for a lingering fit of the critic, and gives its metrics."""
+        fit, self.lingering = self.lingering, None
+        return _means(fit.result()) if fit else {}
 
     def _drift(self, rollout: Rollout) -> Tensor:
         """How far the policy has already moved from the older one that played."""
@@ -83,26 +105,57 @@ class OnPolicy(nn.Module, ABC):
         """Learns from a full buffer, and returns metrics."""
 
     def train_on(
-        self, rollout: Rollout, steps: Sequence[Step], now: Schedule, extrinsic: Array
+        self, rollout: Rollout, actor: Step, critic: Step | None, now: Schedule, extrinsic: Array
     ) -> dict[str, float]:
-        """Takes each step, and one for the reward signals, on each minibatch of every epoch."""
+        """Takes both steps, and the reward signals', on each minibatch of every epoch."""
         for optimizer in self.children():
             if isinstance(optimizer, Adam):
                 optimizer.learning_rate = now.learning_rate
 
-        def take(step: Step, pick: Pick) -> Losses:
-            return step(rollout.minibatch(pick))
+        def on_picks(step: Step) -> Callable[[Pick], Losses]:
+            return lambda pick: step(rollout.minibatch(pick))
 
         picks = rollout.shuffled(self.hyper.batch_size, self.hyper.num_epoch)
-        plain = not self.actor.is_traceable
-        losses = descend([partial(take, step) for step in steps], picks, plain=plain)
-        losses[POLICY_LOSS] = losses[POLICY_LOSS].abs()  # it hovers around 0
-        metrics = now.metrics() | {tag: float(loss.mean()) for tag, loss in losses.items()}
+        metrics = now.metrics()
         for pick in picks if self.signals.learns else ():
             metrics |= self.signals.update(rollout.transitions(pick.played(), extrinsic))
+        losses = self._descend(on_picks(actor), critic and on_picks(critic), picks)
+        losses[POLICY_LOSS] = losses[POLICY_LOSS].abs()  # it hovers around 0
         self.updates += len(picks)
         self.policy.version += 1
-        return metrics
+        return metrics | _means(losses)
+
+    def _descend(
+        self,
+        actor: Callable[[Pick], Losses],
+        critic: Callable[[Pick], Losses] | None,
+        picks: list[Pick],
+    ) -> Losses:
+        threads, traceable = torch.get_num_threads(), self.actor.is_traceable
+        here = partial(descend, batches=picks, traceable=traceable)
+        if critic is None or threads == 1 or not traceable:
+            return here(actor) | (here(critic) if critic else {})
+        large = self.actor.is_large(self.hyper.batch_size)
+        if large and self._off_stage and not self.settings.threaded:
+            losses = here(actor)
+            self.lingering = Background(critic, picks, threads - 1)  # one is for the game
+            return losses
+        with torch_threads(threads // 2):
+            fit = Background(critic, picks, threads // 2)
+            try:
+                return here(actor) | fit.result()
+            finally:
+                fit.give_up()
+
+
+def _wait_for_critic(learner: OnPolicy, *_: object) -> None:
+    if learner.lingering:
+        with suppress(Exception):  # `settle` reports it
+            learner.lingering.result()
+
+
+def _means(losses: Losses) -> dict[str, float]:
+    return {tag: float(loss.mean()) for tag, loss in losses.items()}
 
 
 class Schedule(NamedTuple):
@@ -154,34 +207,3 @@ def standardized(advantage: Array, rows: Array) -> Array:
     mean = advantage.mean(axis=1, keepdims=True)
     scaled: Array = (mean - mean[rows].mean()) / (mean[rows].std() + 1e-10)
     return scaled
-
-
-class SignalMetrics:
-    """Each signal's reward per episode, and its mean estimates.
-
-    An episode can span many buffers, so rewards add up until `period` steps hold an ending.
-    """
-
-    def __init__(self, names: Sequence[str], period: int) -> None:
-        self._names, self._period = [name.title() for name in names], period
-        self._earned = np.zeros(len(names))
-        self._episodes = self._steps = 0
-
-    def of(
-        self, table: Experience, reward: Array, estimates: Mapping[str, Array]
-    ) -> dict[str, float]:
-        """`reward` and the `estimates` are [N, S]."""
-        rows = table.transitions
-        metrics = {
-            f"Policy/{name} {kind} Estimate": float(estimate[rows, column].mean())
-            for column, name in enumerate(self._names)
-            for kind, estimate in estimates.items()
-        }
-        self._earned += np.nan_to_num(reward, posinf=0, neginf=0).sum(axis=0, dtype=np.float64)
-        self._episodes += int(np.count_nonzero(table.ending != Ending.OPEN))
-        self._steps += len(rows)
-        if self._episodes and self._steps >= self._period:
-            for name, earned in zip(self._names, self._earned.tolist(), strict=True):
-                metrics[f"Policy/{name} Reward"] = earned / self._episodes
-            self._earned[:], self._episodes, self._steps = 0, 0, 0
-        return metrics

@@ -141,7 +141,7 @@ class POCA(OnPolicy):
             self.critic_optimizer.minimize(0.5 * (value_loss + 0.5 * baseline_loss))
             return {VALUE_LOSS: value_loss, "Losses/Baseline Loss": baseline_loss}
 
-        metrics = self.train_on(rollout, [improve_policy, fit_critic], now, extrinsic)
+        metrics = self.train_on(rollout, improve_policy, fit_critic, now, extrinsic)
         estimates = {"Value": value, "Baseline": baseline}
         return metrics | self.signal_metrics.of(table, reward, estimates)
 

@@ -71,8 +71,8 @@ class PPO(OnPolicy):
         def squared_error(estimate: Tensor, batch: Minibatch) -> Tensor:
             return batch.mean((estimate - batch.of(returns)).square())
 
-        steps = [improve_policy] if hyper.shared_critic else [improve_policy, fit_value]
-        metrics = self.train_on(rollout, steps, now, extrinsic)
+        critic_step = None if hyper.shared_critic else fit_value
+        metrics = self.train_on(rollout, improve_policy, critic_step, now, extrinsic)
         return metrics | self.signal_metrics.of(table, reward, {"Value": value})
 
     def features(self, batch: Minibatch) -> Tensor:

@@ -18,6 +18,8 @@ from trainers.networks.layers import linear
 if TYPE_CHECKING:
     from trainers.config import NetworkSettings
 
+_LARGE = 2**23  # multiplications
+
 
 class Actor(nn.Module):
     """A body, with a head for the continuous actions and one for all discrete branches."""
@@ -55,6 +57,11 @@ class Actor(nn.Module):
         """Whether one pass can be recorded and repeated. Both ways to do so are for the CPU, and a
         user's network may branch on data or draw random numbers."""
         return self.device.type == "cpu" and not self.settings.custom_network
+
+    def is_large(self, batch_size: int) -> bool:
+        """Whether a pass over so many rows has kernels that are worth splitting among threads."""
+        products = batch_size * sum(each.numel() for each in self.parameters())
+        return products >= _LARGE or any(sensor.is_image for sensor in self.spec.sensors)
 
     def forward(
         self,

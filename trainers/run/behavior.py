@@ -16,7 +16,7 @@ from bridge.experience.table import Experience
 from bridge.specs import BehaviorSpec
 from bridge.steps import Policy
 from trainers.config import BehaviorSettings
-from trainers.learner import KeepsFiles, Learner
+from trainers.learner import KeepsFiles, Learner, Lingers
 from trainers.networks.tensors import torch_threads
 from trainers.run.checkpoints import Checkpoint, load_exactly
 from trainers.run.guard import Guard
@@ -56,6 +56,8 @@ class Behavior:
         self.history: list[dict[str, Any]] = []
         self._threads = threads
         self._guard: Guard | None = None
+        self._lingers = learner if isinstance(learner, Lingers) else None
+        self._seconds = 0.0  # that the last update took
         self._overlap: Overlap | None = None
 
     @property
@@ -85,11 +87,20 @@ class Behavior:
         """Ends whatever learning is under way or waiting, and plays with the result."""
         if self._overlap:
             self._note(self._overlap.finish())
+        self.rest()
 
     def rest(self) -> None:
         """Waits until nothing changes the learner."""
         if self._overlap:
             self._overlap.wait()
+        self.settle()
+
+    def settle(self) -> None:
+        """Waits for the part of an update that lingers in the background, if there is one."""
+        if self._guard and self._lingers and self._lingers.lingering:
+            metrics = self._lingers.settle()
+            if self._guard.accept(metrics, self._seconds):
+                self._note([metrics])
 
     def _note(self, results: Iterable[Mapping[str, float]]) -> None:
         for metrics in results:
@@ -98,14 +109,18 @@ class Behavior:
     def _learn(self, experience: Experience, step: int) -> Mapping[str, float]:
         assert self.learner
         self._guard = self._guard or Guard(self.name, self.learner)
+        if self._lingers and self.learner.demand() <= len(experience):
+            self.settle()  # so that the guard sees this update whole before the next begins
         before, began = self.learner.updates, time.perf_counter()
         with torch_threads(self._threads):
             metrics = dict(self.learner.learn(experience, step))
             if self.cloning and (made := self.learner.updates - before):
                 metrics |= self.cloning.follow(self.learner.policy, made, step)
-        seconds = time.perf_counter() - began
-        stands = self.learner.updates == before or self._guard.accept(metrics, seconds)
-        return metrics if stands else {}
+        if self.learner.updates == before:
+            return metrics
+        self._seconds = time.perf_counter() - began
+        whole = not (self._lingers and self._lingers.lingering)
+        return metrics if self._guard.accept(metrics, self._seconds, whole) else {}
 
     def report(self) -> dict[str, Any]:
         """Its entry in summary.json."""

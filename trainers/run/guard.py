@@ -37,12 +37,13 @@ class Guard:
         # Such as an attention mask of -inf, in a user's network.
         self._constants = {name for name, value in self._state.items() if not _finite([value])}
 
-    def accept(self, metrics: Mapping[str, float], seconds: float) -> bool:
-        """Whether the updates that gave `metrics`, in so many seconds, stand."""
+    def accept(self, metrics: Mapping[str, float], seconds: float, whole: bool = True) -> bool:
+        """Whether the updates that gave `metrics`, in so many seconds, stand. Unless they are
+        `whole`, only the actor is looked at, and the rest at a later call."""
         self._credit = min(self._credit, 0.0) + seconds * _COPY_SHARE
         if not (all(map(math.isfinite, metrics.values())) and _finite(self._actor)):
             self._roll_back()
-        elif self._credit < 0 or self.verify():
+        elif not whole or self._credit < 0 or self.verify():
             return True
         if self._failures >= _MOST_IN_A_ROW:
             raise PlaybridgeError(

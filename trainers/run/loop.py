@@ -5,9 +5,9 @@ from __future__ import annotations
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -88,7 +88,8 @@ class Run:
 
     def finish(self, behavior: Behavior, reason: str) -> None:
         """Ends one behavior's learning. It plays on until the others have finished too."""
-        behavior.catch_up()
+        with self._timed("learning"):
+            behavior.catch_up()
         behavior.finished = reason
         self.assign(behavior)
         self._say_who_is_left(behavior)
@@ -111,18 +112,23 @@ class Run:
 
     def save(self, numbered: Sequence[Behavior] = ()) -> None:
         """Saves all behaviors together, so that they resume from the same moment."""
-        began = self._saved_at = time.monotonic()
-        self._unsaved = False
-        self._rest()  # all of them first: a learner may write to its mates' replay
-        for behavior in () if self.inference else self.behaviors.values():
-            self._saver.save(behavior, self._parts(behavior), behavior in numbered)
+        self._saved_at, self._unsaved = time.monotonic(), False
+        with self._timed("learning"):
+            self._rest()  # all of them first: a learner may write to its mates' replay
+        with self._timed("saving"):
+            for behavior in () if self.inference else self.behaviors.values():
+                self._saver.save(behavior, self._parts(behavior), behavior in numbered)
         self._numbered |= {behavior.name: behavior.step for behavior in numbered}
-        self.seconds["saving"] += time.monotonic() - began
 
     def save_best(self, behavior: Behavior) -> None:
-        began = time.monotonic()
-        self._saver.save_best(behavior, self._parts(behavior))
-        self.seconds["saving"] += time.monotonic() - began
+        with self._timed("saving"):
+            self._saver.save_best(behavior, self._parts(behavior))
+
+    @contextmanager
+    def _timed(self, part: str) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        self.seconds[part] += time.perf_counter() - began
 
     def _advance(self, harvest: Harvest) -> None:
         for arrival in harvest.arrivals:
@@ -136,9 +142,8 @@ class Run:
                 self._summarize(behavior, full=True)
             if self._trains(behavior):
                 if name in harvest.experience and behavior.step <= settings.max_steps:
-                    began = time.perf_counter()
-                    behavior.learn(harvest.experience[name])
-                    self.seconds["learning"] += time.perf_counter() - began
+                    with self._timed("learning"):
+                        behavior.learn(harvest.experience[name])
                 if behavior.step >= settings.max_steps:
                     self.finish(behavior, "max_steps")
             if behavior.step >= _next_multiple(self._numbered[name], settings.checkpoint_interval):
@@ -167,6 +172,8 @@ class Run:
 
     def _summarize(self, behavior: Behavior, full: bool) -> None:
         self._summarized[behavior.name] = behavior.step
+        with self._timed("learning"):
+            behavior.settle()  # its losses belong to this period
         summary = behavior.metrics.summarize(behavior.step, full)
         for callback in self._callbacks:
             callback.on_summary(self, behavior, summary)

@@ -10,7 +10,6 @@ from trainers.config import BehaviorSettings, PPOSettings
 from trainers.networks.actor import Actor
 
 _MOST = 8
-_WORTH_SHARING = 2**23  # multiplications in an actor's pass over one minibatch
 
 
 class Threads:
@@ -25,12 +24,9 @@ class Threads:
     def learning(self, actor: Actor, settings: BehaviorSettings) -> int:
         if self._chosen:
             return self._chosen
-        weights = sum(each.numel() for each in actor.parameters())
-        small = weights * getattr(settings.hyperparameters, "batch_size", 1) < _WORTH_SHARING
-        free = max(self._cores - settings.threaded, 1)
-        if not small or any(sensor.is_image for sensor in actor.spec.sensors):
+        hyper, free = settings.hyperparameters, max(self._cores - settings.threaded, 1)
+        if actor.is_large(getattr(hyper, "batch_size", 1)):
             return free
         # Too small to split a kernel, but a critic of its own can learn beside the actor.
-        hyper = settings.hyperparameters
         apart = isinstance(hyper, PPOSettings) and not hyper.shared_critic and actor.is_traceable
         return min(free, 2) if apart else 1
