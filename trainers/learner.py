@@ -25,6 +25,7 @@ class Context:
     memory_budget: int = 2_000_000_000  # this behavior's share, in bytes
     folder: Path | None = None  # this behavior's own, for what doesn't fit in memory
     peers: Mapping[str, Learner] = field(default_factory=dict)  # all learners, as they appear
+    lags: bool = False  # whether an older policy plays while it learns: `threaded`, or a cluster
 
 
 class Learner(Protocol):

@@ -19,6 +19,7 @@ from tests.features.test_curriculum import School, lessons
 from tests.scenes import Identity, SpecScene
 from tests.training import read_json, small
 from trainers import Callback, train
+from trainers.algorithms.ppo import PPO
 from trainers.cluster import worker
 from trainers.cluster.messages import pack_policy, unpack_policy
 from trainers.config import NetworkSettings
@@ -63,6 +64,18 @@ def test_ppo_learns_and_the_summary_lists_each_actor(run, threaded):
     assert sum(steps) == entry["steps"]
     assert entry["live_agents"] == entry["peak_live_agents"] == 32
     assert "policy_lag" in entry
+
+
+def test_ppo_clips_around_its_own_policy_and_not_the_older_one_that_played(run, monkeypatch):
+    drifts, update = [], PPO.update
+
+    def watched(learner, rollout, step):
+        drifts.append(rollout.drift[rollout.experience.transitions].log().abs().mean())
+        return update(learner, rollout, step)
+
+    monkeypatch.setattr(PPO, "update", watched)
+    run(lambda: Identity(0, (3,)), small())
+    assert drifts[0] < 1e-5 < 0.01 < drifts[1]
 
 
 @pytest.mark.parametrize("trainer", ["poca", "sac", "td3", "ddpg", "maddpg", "recurrent ppo"])

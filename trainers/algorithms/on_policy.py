@@ -64,6 +64,7 @@ class OnPolicy(nn.Module, ABC):
         self.policy = ActorPolicy(self.actor, context.seed, network.deterministic, recall)
         self.buffer = Buffer(self.hyper.buffer_size, network.memory)
         self.anchor = Anchor(self.actor, self.hyper)
+        self._lags = context.lags
         self._off_stage = [critic] if critic and not network.memory else []  # no part of acting
 
     def demand(self) -> int:
@@ -81,7 +82,7 @@ class OnPolicy(nn.Module, ABC):
         metrics, table = self.settle(), rollout.experience
         for network in self._off_stage:
             update_normalizers(network, table.observations, table.transitions)
-        if self.settings.threaded:
+        if self._lags:
             rollout.drift = self._drift(rollout)
         return metrics | self.update(rollout, step)
 
@@ -136,7 +137,7 @@ class OnPolicy(nn.Module, ABC):
         if critic is None or threads == 1 or not traceable:
             return here(actor) | (here(critic) if critic else {})
         large = self.actor.is_large(self.hyper.batch_size)
-        if large and self._off_stage and not self.settings.threaded:
+        if large and self._off_stage and not self._lags:
             losses = here(actor)
             self.lingering = Background(critic, picks, threads - 1)  # one is for the game
             return losses

@@ -52,7 +52,9 @@ class Learners:
         budget = self._share
         if spec.name not in self._config.behaviors:
             budget = self._spare = self._spare // 2
-        context = Context(seed, self._device, budget, self._folder.make(spec.name), self._peers)
+        lags = settings.threaded or bool(self._config.ray_settings.address)
+        folder = self._folder.make(spec.name)
+        context = Context(seed, self._device, budget, folder, self._peers, lags)
         torch.manual_seed(seed)
         learner: Learner = import_object(settings.trainer.learner)(spec, settings, context)
         if settings.behavioral_cloning:
