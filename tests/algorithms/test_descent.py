@@ -1,5 +1,7 @@
 """Tapes and threads change how long an update takes, and nothing else."""
 
+import copy
+import pickle
 import threading
 import time
 
@@ -13,7 +15,10 @@ from tests.scenes import SpecScene
 from tests.training import small, train_on
 from trainers.algorithms import descent
 from trainers.algorithms.descent import Background
+from trainers.algorithms.ppo import PPO
 from trainers.algorithms.replay import practice
+from trainers.algorithms.sac import SAC
+from trainers.config import BehaviorSettings
 from trainers.networks.tape import Taped
 
 HYPER = {"batch_size": 8, "buffer_size": 96, "num_epoch": 3, "learning_rate_schedule": "linear"}
@@ -68,6 +73,41 @@ def test_a_users_network_is_never_taped(monkeypatch, tmp_path):
     monkeypatch.delattr(descent, "Taped")
     config = small(hyperparameters=HYPER, network_settings=NETWORKS["custom"][1], max_steps=260)
     assert train_on(scene_for("custom"), config, tmp_path).behaviors["A"]["updates"] >= 32
+
+
+class CountingSAC(SAC):
+    calls = 0
+
+    def update(self, batch):
+        self.calls += 1
+        return super().update(batch)
+
+
+class CountingPPO(PPO):
+    calls = 0
+
+    def value(self, batch):
+        self.calls += torch.is_grad_enabled()
+        return super().value(batch)
+
+
+@pytest.mark.parametrize(("trainer", "subclass"), [("sac", CountingSAC), ("ppo", CountingPPO)])
+def test_a_subclass_runs_its_python_at_every_step(trainer, subclass, monkeypatch):
+    base = subclass.__base__
+    monkeypatch.setattr(f"{base.__module__}.{base.__name__}", subclass)
+    on_policy = BehaviorSettings.model_validate({"hyperparameters": HYPER})
+    settings = settings_for(trainer, batch_size=8) if trainer == "sac" else on_policy
+    learner = Run(scene_for("vector"), settings).train(300).learner
+    assert learner.calls == learner.updates >= 32
+
+
+def test_a_copy_of_a_taped_learner_trains_its_own_weights():
+    run = Run(scene_for("vector"), settings_for("sac", batch_size=8)).train(200)
+    original, before = run.learner, copy.deepcopy(run.learner.state_dict())
+    twin = run.learners["A"] = pickle.loads(pickle.dumps(copy.deepcopy(original)))
+    run.train(100)
+    torch.testing.assert_close(original.state_dict(), before, rtol=0, atol=0)
+    assert twin.optimizer.step == twin.updates > original.updates
 
 
 def test_a_background_descent_has_its_own_threads_and_gives_every_loss():

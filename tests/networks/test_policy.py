@@ -1,4 +1,5 @@
 import pickle
+from types import NoneType
 
 import numpy as np
 import pytest
@@ -44,7 +45,8 @@ def test_n_decisions_get_n_actions_with_independent_noise(network, kind):
 def test_the_quick_ways_agree_with_torch_as_the_weights_change(network, rows, way, kind):
     actor = make_actor(network, kind)
     policy, steps = ActorPolicy(actor), make_steps(actor.spec, rows)
-    assert type(policy._live_actor(rows)) is way
+    off_policy_images = kind != "clipped" and any(each.is_image for each in actor.spec.sensors)
+    assert isinstance(policy._live_actor(rows), NoneType if off_policy_images else way)
     steps.observations[0][0] *= 100
     changes = [
         lambda: None,

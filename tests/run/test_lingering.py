@@ -1,5 +1,7 @@
 """A critic that is fitted beside the actor, or while the game plays on."""
 
+import copy
+import itertools
 import math
 import threading
 import time
@@ -11,8 +13,9 @@ from bridge.errors import PlaybridgeError
 from tests.run.helpers import Hooks, latest, same
 from tests.run.test_trouble import all_saved_are_finite, warnings
 from tests.training import small
-from trainers.algorithms import on_policy
+from trainers.algorithms import on_policy, ppo
 from trainers.algorithms.descent import Background, descend
+from trainers.algorithms.returns import gae
 from trainers.networks.actor import Actor
 
 NORMALIZED = {"network_settings": {"normalize": True}, "max_steps": 3000, "summary_freq": 1500}
@@ -113,6 +116,29 @@ def test_a_lingering_nan_is_rolled_back_and_never_saved(
             run(config, torch_threads=2, callbacks=keeping(learners))
     assert len(warnings(caplog)) == min(len(spoilt), 5)
     assert all_saved_are_finite(tmp_path / "run")
+
+
+def test_an_update_that_spoils_both_networks_is_rolled_back_once(run, large, monkeypatch, caplog):
+    calls = itertools.count(1)
+    monkeypatch.setattr(
+        ppo, "gae", lambda *given: gae(*given) * [1, math.nan][2 <= next(calls) <= 5]
+    )
+    assert run(small(max_steps=5000), torch_threads=2).status == "finished"
+    assert len(warnings(caplog)) == 4
+
+
+def test_a_copy_waits_for_the_critic(run, large, meddle):
+    copies = []
+
+    def take_a_copy(run, harvest):
+        for behavior in run.behaviors.values():
+            if behavior.learner.lingering:
+                copies.append(copy.deepcopy(behavior.learner))
+
+    meddle(lambda _: time.sleep(0.01))
+    run(torch_threads=2, callbacks=[Hooks(on_harvest=take_a_copy)])
+    assert copies
+    assert all(each.critic_optimizer.step == each.updates for each in copies)
 
 
 @pytest.mark.parametrize("lingers", [False, True])

@@ -10,6 +10,7 @@ from typing import TypeAlias, TypeVar
 import torch
 from torch import Tensor
 
+from trainers.networks.actor import Actor
 from trainers.networks.tape import Taped
 from trainers.networks.tensors import map_leaves, torch_threads
 
@@ -17,6 +18,11 @@ Batch = TypeVar("Batch")
 Losses: TypeAlias = dict[str, Tensor]  # by TensorBoard tag
 
 _WORTH_TAPING = 32  # batches
+
+
+def may_tape(learner: object, actor: Actor) -> bool:
+    """Not a user's subclass: its steps may do more than call kernels."""
+    return type(learner).__module__.startswith("trainers.algorithms.") and actor.is_traceable
 
 
 def descend(

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from bridge.experience.table import Experience
 from bridge.steps import Array
 from trainers.algorithms.anchor import Anchor
-from trainers.algorithms.descent import Background, Losses, descend
+from trainers.algorithms.descent import Background, Losses, descend, may_tape
 from trainers.algorithms.rollout import Buffer, Minibatch, Pick, Rollout
 from trainers.algorithms.schedules import scheduled
 from trainers.algorithms.signal_metrics import SignalMetrics
@@ -49,7 +49,7 @@ class OnPolicy(nn.Module, ABC):
         self.updates = 0
         self.lingering: Background | None = None  # the critic's fit, if it outlasts the update
         self.register_state_dict_pre_hook(_wait_for_critic)  # type: ignore[no-untyped-call]
-        self.register_load_state_dict_pre_hook(_wait_for_critic)  # type: ignore[no-untyped-call]
+        self.register_load_state_dict_pre_hook(_give_up_critic)  # type: ignore[no-untyped-call]
 
     def equip(self, context: Context, critic: nn.Module | None, recall: Body | None) -> None:
         """A `critic` has an optimizer to itself. If `recall` is recurrent, acting advances it."""
@@ -65,7 +65,8 @@ class OnPolicy(nn.Module, ABC):
         self.buffer = Buffer(self.hyper.buffer_size, network.memory)
         self.anchor = Anchor(self.actor, self.hyper)
         self._lags = context.lags
-        self._off_stage = [critic] if critic and not network.memory else []  # no part of acting
+        # What only an update uses, and so may be busy between updates.
+        self._off_stage = [critic] if critic and not network.memory else []
 
     def demand(self) -> int:
         return self.buffer.demand()
@@ -90,6 +91,10 @@ class OnPolicy(nn.Module, ABC):
         """Waits for a lingering fit of the critic, and gives its metrics."""
         fit, self.lingering = self.lingering, None
         return _means(fit.result()) if fit else {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        _wait_for_critic(self)
+        return {**self.__dict__, "lingering": None}
 
     def _drift(self, rollout: Rollout) -> Tensor:
         """How far the policy has already moved from the older one that played."""
@@ -132,27 +137,37 @@ class OnPolicy(nn.Module, ABC):
         critic: Callable[[Pick], Losses] | None,
         picks: list[Pick],
     ) -> Losses:
-        threads, traceable = torch.get_num_threads(), self.actor.is_traceable
-        here = partial(descend, batches=picks, traceable=traceable)
-        if critic is None or threads == 1 or not traceable:
-            return here(actor) | (here(critic) if critic else {})
-        large = self.actor.is_large(self.hyper.batch_size)
-        if large and self._off_stage and not self._lags:
-            losses = here(actor)
-            self.lingering = Background(critic, picks, threads - 1)  # one is for the game
+        threads, traceable = torch.get_num_threads(), may_tape(self, self.actor)
+        in_turn = partial(descend, batches=picks, traceable=traceable)
+        if critic is None:
+            return in_turn(actor)
+        if threads == 1 or not traceable:
+            return in_turn(actor) | in_turn(critic)
+        if self.actor.is_large(self.hyper.batch_size) and self._off_stage and not self._lags:
+            # The actor takes every thread. Then the game goes on, and the critic leaves it one.
+            losses = in_turn(actor)
+            self.lingering = Background(critic, picks, threads - 1)
             return losses
-        with torch_threads(threads // 2):
+        with torch_threads(threads // 2):  # side by side
             fit = Background(critic, picks, threads // 2)
             try:
-                return here(actor) | fit.result()
+                return in_turn(actor) | fit.result()
             finally:
                 fit.give_up()
 
 
 def _wait_for_critic(learner: OnPolicy, *_: object) -> None:
+    """Before the state is read. The fit's metrics, or its error, are left for `settle`."""
     if learner.lingering:
-        with suppress(Exception):  # `settle` reports it
+        with suppress(Exception):
             learner.lingering.result()
+
+
+def _give_up_critic(learner: OnPolicy, *_: object) -> None:
+    """Before the state is replaced, as by a rollback."""
+    if learner.lingering:
+        learner.lingering.give_up()
+        learner.lingering = None
 
 
 def _means(losses: Losses) -> dict[str, float]:

@@ -121,6 +121,7 @@ class SAC(nn.Module):
         return self.log_alpha.detach().exp() * self.shares
 
     def routine(self) -> int:
+        """One tape serves every update."""
         return 0
 
     def set_learning_rate(self, rate: float) -> None:

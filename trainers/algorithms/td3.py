@@ -109,6 +109,7 @@ class TD3(nn.Module):
         return Update(error, {"Losses/Policy Loss": policy_loss})
 
     def routine(self) -> int | None:
+        """A tape with the actor's step, and one without."""
         return min(self.updates % self.hyper.policy_delay, 1)
 
     def set_learning_rate(self, rate: float) -> None:

@@ -26,11 +26,14 @@ class SessionActor(LiveActor):
     def __init__(self, actor: Actor) -> None:
         super().__init__(actor)
         convolutions = [each for each in actor.modules() if isinstance(each, nn.Conv2d)]
+        if convolutions and actor.kind != "clipped":
+            raise ValueError("off-policy weights change too often to be built in")
         fixed = {weight for each in convolutions for weight in each.parameters()}
         self._fixed = [(view, view.tobytes()) for view in (w.detach().numpy() for w in fixed)]
         named = *actor.named_parameters(), *actor.named_buffers()
         weights = {name: weight for name, weight in named if weight not in fixed}
-        (graph, self._heads), (twin, _) = (_trace(actor, weights, batch) for batch in (2, 3))
+        graph, self._heads = _trace(actor, weights, batch=2)
+        twin, _ = _trace(actor, weights, batch=3)
         graph.free_batch_axis(twin)
         used = {name for node in graph.nodes for name in node.inputs}
         self._weights = {k: v.detach().numpy() for k, v in weights.items() if k in used}

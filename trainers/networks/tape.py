@@ -40,8 +40,9 @@ class Taped(Generic[Input, Output]):
     """Calls `step`, or plays its tape. Input and output are tensors, in tuples, lists and dicts.
 
     Whatever else `step` reads is fixed as it was at the first call, but for the contents of
-    tensors. So its Python must have no effects: see `before_each`. An input of another shape gets
-    a new tape. A step that can't be recorded, as one that branches on data, is simply called.
+    tensors. So its Python must have no effects: see `before_each`. Nor may it read a tensor by
+    `tolist` or `numpy`, which no recorder sees. An input of another shape gets a new tape. A step
+    that can't be recorded, as one with an `if` on a tensor, is simply called.
     """
 
     def __init__(self, step: Callable[[Input], Output]) -> None:
@@ -60,6 +61,9 @@ class Taped(Generic[Input, Output]):
         results = iter(tape.program(*tensors))
         output: Output = map_leaves(lambda _: next(results), tape.output)
         return output
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_tape": None}  # it points at the original's tensors
 
     def _record(self, given: Input) -> Output:
         recorder, self._tape = _Recorder(), None
@@ -159,9 +163,8 @@ class _Recorder(TorchDispatchMode):
         return program
 
 
-def _needed(kernels: list[Kernel], outputs: list[Tensor]) -> list[Kernel]:
-    """Without the kernels that give constants, such as the loss's own gradient, and those whose
-    results nobody reads, such as the sum of the losses."""
+def _constants(kernels: list[Kernel]) -> set[int]:
+    """The storages that come out the same every time, such as the loss's own gradient."""
     changing, constants = _storages([each.written for each in kernels]), set[int]()
     for kernel in kernels:
         name, made = kernel.op.overloadpacket.__name__, _storages(kernel.results)
@@ -169,7 +172,12 @@ def _needed(kernels: list[Kernel], outputs: list[Tensor]) -> list[Kernel]:
         fixed = only_shapes or _storages(kernel.arguments) <= constants
         if fixed and changing.isdisjoint(made) and not _is_random(kernel):
             constants |= made
-    wanted, needed = _storages(outputs), []
+    return constants
+
+
+def _needed(kernels: list[Kernel], outputs: list[Tensor]) -> list[Kernel]:
+    """Without those that give constants, or results that nobody reads, such as the summed loss."""
+    constants, wanted, needed = _constants(kernels), _storages(outputs), []
     for kernel in reversed(kernels):
         has_effects = kernel.results is None or _is_random(kernel)
         if has_effects or (_storages(kernel.results) & wanted) - constants:

@@ -40,10 +40,11 @@ class Guard:
     def accept(self, metrics: Mapping[str, float], seconds: float, whole: bool = True) -> bool:
         """Whether the updates that gave `metrics`, in so many seconds, stand. Unless they are
         `whole`, only the actor is looked at, and the rest at a later call."""
-        self._credit = min(self._credit, 0.0) + seconds * _COPY_SHARE
+        if whole:
+            self._credit = min(self._credit, 0.0) + seconds * _COPY_SHARE
         if not (all(map(math.isfinite, metrics.values())) and _finite(self._actor)):
             self._roll_back()
-        elif not whole or self._credit < 0 or self.verify():
+        elif not whole or self._credit < 0 or self.verify():  # which rolls back if it must
             return True
         if self._failures >= _MOST_IN_A_ROW:
             raise PlaybridgeError(

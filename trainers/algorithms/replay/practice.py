@@ -14,6 +14,7 @@ from torch import Tensor
 from bridge.experience.table import Experience
 from bridge.specs import BehaviorSpec
 from bridge.text import format_bytes
+from trainers.algorithms.descent import may_tape
 from trainers.algorithms.replay.batches import Batch, Draw, Rows, arrived, transitions
 from trainers.algorithms.replay.budget import ROUND_BYTES, ROUND_UPDATES, flight_bytes, plan_replay
 from trainers.algorithms.replay.buffer import Replay, replay_layout
@@ -208,7 +209,8 @@ class Practice:
             }
 
     def _update(self, algorithm: Algorithm, batch: Batch) -> Update:
-        if (routine := algorithm.routine()) is None or not algorithm.policy.actor.is_traceable:
+        routine = algorithm.routine()
+        if routine is None or not may_tape(algorithm, algorithm.policy.actor):
             return algorithm.update(batch)
         if routine not in self._tapes:
             self._tapes[routine] = Taped(algorithm.update)
