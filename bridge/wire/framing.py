@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -14,7 +15,7 @@ from bridge.errors import ProtocolError
 SMALL_MESSAGE_BYTES = 4 << 20
 MAX_FIELDS = 2_000_000
 
-_VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
+VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 
 M = TypeVar("M", bound=Message)
 
@@ -44,7 +45,7 @@ def read_varint(data: bytes, at: int) -> tuple[int, int]:
 @lru_cache(maxsize=1024)  # replies come in a few sizes, again and again
 def field_head(number: int, size: int) -> bytes:
     """What goes before `size` bytes to make them a string, a packed list or a nested message."""
-    return varint(number << 3 | _DELIMITED) + varint(size)
+    return varint(number << 3 | DELIMITED) + varint(size)
 
 
 def parse(kind: type[M], data: bytes) -> M:
@@ -57,28 +58,32 @@ def parse(kind: type[M], data: bytes) -> M:
         raise ProtocolError(f"{len(data):,} bytes aren't a well-formed message") from None
 
 
-def _spend_fields(descriptor: Any, data: bytes, at: int, end: int, budget: int) -> int:
-    """What is left of `budget` after one for each field and list item in a message."""
+def walk(descriptor: Any, data: bytes, at: int, end: int) -> Iterator[tuple[Any, int, int, int]]:
+    """Each field of a message: its descriptor if it is known, its kind, and its payload's span."""
     fields = descriptor.fields_by_number
     while at < end:
         tag, at = read_varint(data, at)
         kind, size = tag & 7, 0
-        if kind == _VARINT:
+        if kind == VARINT:
             _, at = read_varint(data, at)
-        elif kind == _DELIMITED:
+        elif kind == DELIMITED:
             size, at = read_varint(data, at)
         else:
-            size = {_FIXED32: 4, _FIXED64: 8}.get(kind, end)
+            size = {FIXED32: 4, FIXED64: 8}.get(kind, end)
         if at + size > end:
             raise ProtocolError(f"the message is malformed at byte {at:,}")
+        yield fields.get(tag >> 3) if tag < 1 << 31 else None, kind, at, at + size
+        at += size
+
+
+def _spend_fields(descriptor: Any, data: bytes, at: int, end: int, budget: int) -> int:
+    """What is left of `budget` after one for each field and list item in a message."""
+    for field, kind, start, stop in walk(descriptor, data, at, end):
         budget -= 1
-        if kind == _DELIMITED and tag < 1 << 31:
-            field = fields.get(tag >> 3)
-            if field and field.message_type:
-                budget = _spend_fields(field.message_type, data, at, at + size, budget)
-            elif field and field.type == field.TYPE_INT32:
-                budget -= size
+        if field and kind == DELIMITED and field.message_type:
+            budget = _spend_fields(field.message_type, data, start, stop, budget)
+        elif field and kind == DELIMITED and field.type == field.TYPE_INT32:
+            budget -= stop - start
         if budget < 0:
             raise ProtocolError(f"the message has more than {MAX_FIELDS:,} fields")
-        at += size
     return budget

@@ -10,7 +10,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from contextlib import suppress
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -22,9 +23,11 @@ from bridge.wire import unity_pb2 as pb
 from bridge.wire.actions import ActionEncoder, ActionSizes, read_action_sizes, reply_too_large
 from bridge.wire.behaviors import MAX_NAME_LENGTH, BehaviorDecoder, split_key
 from bridge.wire.framing import SMALL_MESSAGE_BYTES, field_head, parse
+from bridge.wire.stencil import MAX_STENCIL_BYTES, Stencil
 
 MAX_BEHAVIORS = 1024  # per connection; each team counts
 MAX_AGENTS = 200_000  # per message
+STENCIL_PATIENCE = 100  # messages
 _MAX_HELLO_BYTES = 1 << 16
 
 CLOSE: bytes = pb.Message(header=pb.Header(status=400)).SerializeToString()
@@ -80,6 +83,14 @@ class _Behavior:
         self.decoder: BehaviorDecoder | None = None
 
 
+class _Cut(NamedTuple):
+    """A stencil, and what else is the same in every message that it fits."""
+
+    stencil: Stencil
+    waiting: list[tuple[ActionEncoder, int]]
+    side_channel: bytes
+
+
 class Session:
     """The trainer's side of one connection. After a ProtocolError it is of no more use."""
 
@@ -92,8 +103,31 @@ class Session:
         self._raw_chw = self._channels_first = False
         self._behaviors: dict[str, _Behavior] = {}
         self._waiting: list[tuple[ActionEncoder, int]] = []  # for each list, its decisions
+        self._cut: _Cut | None = None
+        self._misses = self._last_size = 0  # messages that it didn't fit, less those that it did
 
     def receive(self, request: bytes) -> Hello | Ready | Stepped | Goodbye:
+        if self._cut and (lists := self._cut.stencil.read(request)):
+            self._waiting, self._misses = self._cut.waiting, max(self._misses - 1, 0)
+            return Stepped(lists, self._cut.side_channel)
+        event = self._parse(request)
+        self._misses += 1
+        if isinstance(event, Stepped) and len(request) == self._last_size:
+            self._consider_stencil(request, event)
+        self._last_size = len(request)
+        return event
+
+    def _consider_stencil(self, request: bytes, event: Stepped) -> None:
+        """Cutting one costs several readings, so it waits until many have been needed."""
+        if self._misses < STENCIL_PATIENCE or len(request) > MAX_STENCIL_BYTES:
+            return
+        self._misses = 0
+        if all(each.dtype == "float32" for spec, _, _ in event.lists for each in spec.sensors):
+            with suppress(ProtocolError):  # the parser skips some fields that `walk` refuses
+                cut = Stencil(request, lambda probe: cast(Stepped, self._parse(probe)).lists)
+                self._cut = _Cut(cut, self._waiting, event.side_channel)
+
+    def _parse(self, request: bytes) -> Hello | Ready | Stepped | Goodbye:
         message = parse(pb.Message, request)
         status, output = message.header.status, message.output
         if status == 400:

@@ -14,7 +14,8 @@ from bridge.wire import unity_pb2 as pb
 from bridge.wire.behaviors import BehaviorDecoder
 from bridge.wire.framing import parse
 from bridge.wire.sensors import SensorDecoder
-from tests.wire.messages import agent, brain, compressed, connected, png, raw, step
+from bridge.wire.session import STENCIL_PATIENCE
+from tests.wire.messages import KEY, agent, brain, compressed, connected, png, raw, step
 
 SHAPES = st.lists(st.lists(st.integers(0, 3), min_size=1, max_size=3), max_size=3)
 EDITS = st.lists(st.tuples(st.integers(0, 10_000), st.binary(min_size=1, max_size=1)), max_size=3)
@@ -63,6 +64,52 @@ def test_columns_change_nothing_but_the_speed(shapes, rows, raw_chw, edits):
         for entry, columns in zip(entries, merged, strict=True):
             plain = outcome(decoder, entry.value.infos, None)
             assert outcome(decoder, entry.value.infos, columns.value.infos) == plain
+
+
+def received(session, data):
+    """All that a session makes of a message, and its reply."""
+    try:
+        lists, mail = session.receive(data)
+    except (ProtocolError, TypeError, ValueError) as error:  # the others: it isn't a step
+        return str(error)
+    columns = [[*steps.observations, *astuple(steps)[1:9]] for _, _, steps in lists]
+    # A signalling NaN comes out of the parser as a quiet one.
+    arrays = [(a.dtype, a.shape, repr(a.tolist())) for each in columns for a in each]
+    return [each[:2] for each in lists], arrays, mail, session.step([Actions()] * len(lists))
+
+
+@settings(max_examples=300)
+@given(SHAPES, st.lists(FIELDS, min_size=1, max_size=4), st.binary(max_size=3), EDITS, EDITS)
+def test_a_stencil_changes_nothing_but_the_speed(shapes, rows, mail, odd, edits):
+    def message(seed, *brains):
+        rng = np.random.default_rng(seed)
+        infos = [agent(*(raw(rng.random(shape)) for shape in shapes), **it) for it in rows]
+        return step({KEY: infos, "Other": infos[:1]}, *brains, side_channel=mail)
+
+    plain, quick = connected(), connected()
+    first, usual = message(0, brain(branches=[2]), brain("Other", 0, [2])), edited(message(1), odd)
+    for data in first, usual, usual, edited(message(2), odd), edited(usual, edits), usual:
+        plain._misses, quick._misses = 0, STENCIL_PATIENCE
+        assert received(quick, data) == received(plain, data)
+
+
+def test_a_steady_scene_is_soon_read_by_stencil_into_arrays_of_its_own(monkeypatch):
+    def message(value, *brains):
+        return step([agent(raw([value, n]), id=n, reward=value * n) for n in range(3)], *brains)
+
+    session = connected()
+    session.receive(message(1, brain()))
+    for value in range(STENCIL_PATIENCE):
+        session.receive(message(value + 1))
+    monkeypatch.delattr(BehaviorDecoder, "decode")
+    for value in 5, 7:
+        ((_, _, steps),) = session.receive(message(value)).lists
+        assert steps.observations[0].tolist() == [[value, 0], [value, 1], [value, 2]]
+        assert (steps.reward.tolist(), steps.agent_id.tolist()) == (
+            [0, value, 2 * value],
+            [0, 1, 2],
+        )
+        steps.agent_id[:] = steps.observations[0][:] = 9
 
 
 def test_a_crowd_takes_the_fast_way(monkeypatch):
