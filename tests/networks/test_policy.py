@@ -1,5 +1,4 @@
 import pickle
-from types import NoneType
 
 import numpy as np
 import pytest
@@ -42,25 +41,28 @@ def test_n_decisions_get_n_actions_with_independent_noise(network, kind):
         ("goals, one layer", 1, SessionActor),
     ],
 )
-def test_the_quick_ways_agree_with_torch_as_the_weights_change(network, rows, way, kind):
+def test_the_quick_ways_agree_with_torch_as_the_weights_change(
+    network, rows, way, kind, monkeypatch
+):
+    monkeypatch.setattr("trainers.export.acting.PATIENCE", 2)  # so both graphs serve after a change
     actor = make_actor(network, kind)
     policy, steps = ActorPolicy(actor), make_steps(actor.spec, rows)
-    off_policy_images = kind != "clipped" and any(each.is_image for each in actor.spec.sensors)
-    assert isinstance(policy._live_actor(rows), NoneType if off_policy_images else way)
+    assert type(policy._live_actor(rows)) is way
     steps.observations[0][0] *= 100
     changes = [
         lambda: None,
         lambda: Adam(actor.parameters(), 0.1).minimize(sum(w.sum() for w in actor.parameters())),
         lambda: update_normalizers(actor, steps.observations),
         lambda: actor.load_state_dict(make_actor(network, kind).state_dict()),
+        lambda: actor.mean_head.weight.detach()[0, 1].add_(1),
         lambda: actor.half().float(),
     ]
     for change in changes:
         change()
-        for got, wanted in zip(
-            policy.heads(steps)[:3], torch_heads(actor, None, steps), strict=False
-        ):
-            np.testing.assert_allclose(got, wanted, atol=1e-4, rtol=1e-4, strict=True)
+        wanted = torch_heads(actor, None, steps)
+        for heads in policy.heads(steps), policy.heads(steps):
+            for ours, theirs in zip(heads[:3], wanted, strict=False):
+                np.testing.assert_allclose(ours, theirs, atol=1e-4, rtol=1e-4, strict=True)
 
 
 def test_an_actor_with_a_layer_that_has_no_translation_acts_in_torch():

@@ -1,15 +1,13 @@
 """An actor's forward pass for acting, in onnxruntime.
 
-On a few rows, torch spends several times longer on entering its kernels than in them. The graph
-here takes the weights as inputs, so it follows whatever changes them in place. Only convolutions'
-are built in, since onnxruntime is then twice as fast at them: when they change, it is stale.
+On a few rows, torch spends several times longer on entering its kernels than in them.
 """
 
 from __future__ import annotations
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from bridge.steps import Array
 from trainers.export.graph import Graph
@@ -19,19 +17,47 @@ from trainers.export.writing import port
 from trainers.networks.actor import Actor
 from trainers.networks.inference import Heads, LiveActor, scaled
 
+PATIENCE = 32  # calls with the same weights, which together cost about as much as building them in
+_SAMPLE = 16  # numbers from each tensor; any gradient step or load changes some of them
+
 
 class SessionActor(LiveActor):
-    """For any built-in network on the CPU that has no memory."""
+    """For any built-in network on the CPU that has no memory.
+
+    One graph takes the weights as inputs, and so follows them. Another has them built in, which is
+    up to twice as fast, and serves once they have stood still for a while.
+    """
 
     def __init__(self, actor: Actor) -> None:
         super().__init__(actor)
-        convolutions = [each for each in actor.modules() if isinstance(each, nn.Conv2d)]
-        if convolutions and actor.kind != "clipped":
-            raise ValueError("off-policy weights change too often to be built in")
-        fixed = {weight for each in convolutions for weight in each.parameters()}
-        self._fixed = [(view, view.tobytes()) for view in (w.detach().numpy() for w in fixed)]
-        named = *actor.named_parameters(), *actor.named_buffers()
-        weights = {name: weight for name, weight in named if weight not in fixed}
+        self._actor = actor
+        self._following = _Pass(actor, dict([*actor.named_parameters(), *actor.named_buffers()]))
+        self._built_in: _Pass | None = None
+        flat = [(each, each.detach().numpy().ravel()) for each in actor.parameters()]
+        self._samples = [(each, view[:: view.size // _SAMPLE + 1]) for each, view in flat]
+        self._seen: object = None
+        self._age = 0
+
+    def heads(self, observations: list[Array]) -> Heads:
+        seen = [(each._version, sample.tobytes()) for each, sample in self._samples]
+        if seen != self._seen:
+            self._seen, self._age, self._built_in = seen, 0, None
+        self._age += 1
+        if self._age == PATIENCE:  # the normalizers move all the time, so they stay inputs
+            self._built_in = _Pass(self._actor, dict(self._actor.named_buffers()))
+        found = (self._built_in or self._following).run(observations)
+        nothing = np.empty((len(observations[0]), 0), np.float32)
+        return Heads(
+            found.get("mean", nothing),
+            found.get("spread", self.fixed_log_std),
+            found.get("logits", nothing),
+        )
+
+
+class _Pass:
+    """The actor as a session that reads `weights` anew at each run, and has copies of the rest."""
+
+    def __init__(self, actor: Actor, weights: dict[str, Tensor]) -> None:
         graph, self._heads = _trace(actor, weights, batch=2)
         twin, _ = _trace(actor, weights, batch=3)
         graph.free_batch_axis(twin)
@@ -44,18 +70,9 @@ class SessionActor(LiveActor):
         outputs = [port(name, ["batch", f"{name}_size"]) for name in self._heads]
         self._session = open_session(graph.to_bytes(inputs, outputs), torch.get_num_threads())
 
-    def is_stale(self) -> bool:
-        return super().is_stale() or any(view.tobytes() != then for view, then in self._fixed)
-
-    def heads(self, observations: list[Array]) -> Heads:
+    def run(self, observations: list[Array]) -> dict[str, Array]:
         feed = self._weights | dict(zip(self._sensors, map(scaled, observations), strict=True))
-        found = dict(zip(self._heads, self._session.run(self._heads, feed), strict=True))
-        nothing = np.empty((len(observations[0]), 0), np.float32)
-        return Heads(
-            found.get("mean", nothing),
-            found.get("spread", self.fixed_log_std),
-            found.get("logits", nothing),
-        )
+        return dict(zip(self._heads, self._session.run(self._heads, feed), strict=True))
 
 
 def _trace(actor: Actor, weights: dict[str, Tensor], batch: int) -> tuple[Graph, list[str]]:
