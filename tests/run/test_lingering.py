@@ -17,6 +17,7 @@ from trainers.algorithms import on_policy, ppo
 from trainers.algorithms.descent import Background, descend
 from trainers.algorithms.returns import gae
 from trainers.networks.actor import Actor
+from trainers.run.checkpoints import Checkpoint
 
 NORMALIZED = {"network_settings": {"normalize": True}, "max_steps": 3000, "summary_freq": 1500}
 
@@ -70,6 +71,9 @@ def test_it_changes_no_number_however_late_the_critic_is(trainer, run, large, me
     saved = latest(late.folder).learner
     assert same(saved, latest(prompt.folder).learner)
     assert saved["critic_optimizer.step"] == late.behaviors["Identity"]["updates"] > 0
+    best = [Checkpoint.read(each.folder / "Identity/Identity-best.pt") for each in (late, prompt)]
+    assert same(best[0].learner, best[1].learner)
+    assert best[0].learner["critic_optimizer.step"] == best[0].updates - 12
     assert losses[: len(losses) // 2] == losses[len(losses) // 2 :]
 
 

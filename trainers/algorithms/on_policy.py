@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias, cast
 
@@ -48,7 +47,8 @@ class OnPolicy(nn.Module, ABC):
         self.hyper = cast(PPOSettings, settings.hyperparameters)
         self.updates = 0
         self.lingering: Background | None = None  # the critic's fit, if it outlasts the update
-        self.register_state_dict_pre_hook(_wait_for_critic)  # type: ignore[no-untyped-call]
+        self._before_fit: dict[str, Tensor] = {}  # the state that it is changing
+        self.register_state_dict_post_hook(_hide_fit)  # type: ignore[no-untyped-call]
         self.register_load_state_dict_pre_hook(_give_up_critic)  # type: ignore[no-untyped-call]
 
     def equip(self, context: Context, critic: nn.Module | None, recall: Body | None) -> None:
@@ -93,7 +93,8 @@ class OnPolicy(nn.Module, ABC):
         return _means(fit.result()) if fit else {}
 
     def __getstate__(self) -> dict[str, Any]:
-        _wait_for_critic(self)
+        if self.lingering:
+            self.lingering.result()
         return {**self.__dict__, "lingering": None}
 
     def _drift(self, rollout: Rollout) -> Tensor:
@@ -131,6 +132,11 @@ class OnPolicy(nn.Module, ABC):
         self.policy.version += 1
         return metrics | _means(losses)
 
+    def _critic_state(self) -> dict[str, Tensor]:
+        busy = *self._off_stage, self.critic_optimizer
+        names = tuple(f"{name}." for name, child in self.named_children() if child in busy)
+        return {k: v.clone() for k, v in self.state_dict().items() if k.startswith(names)}
+
     def _descend(
         self,
         actor: Callable[[Pick], Losses],
@@ -146,6 +152,7 @@ class OnPolicy(nn.Module, ABC):
         if self.actor.is_large(self.hyper.batch_size) and self._off_stage and not self._lags:
             # The actor takes every thread. Then the game goes on, and the critic leaves it one.
             losses = in_turn(actor)
+            self._before_fit = self._critic_state()
             self.lingering = Background(critic, picks, threads - 1)
             return losses
         with torch_threads(threads // 2):  # side by side
@@ -156,11 +163,10 @@ class OnPolicy(nn.Module, ABC):
                 fit.give_up()
 
 
-def _wait_for_critic(learner: OnPolicy, *_: object) -> None:
-    """Before the state is read. The fit's metrics, or its error, are left for `settle`."""
+def _hide_fit(learner: OnPolicy, state: dict[str, Any], prefix: str, _: object) -> None:
+    """Until a fit is settled, the learner's state has the critic as it was before."""
     if learner.lingering:
-        with suppress(Exception):
-            learner.lingering.result()
+        state.update({prefix + name: value for name, value in learner._before_fit.items()})
 
 
 def _give_up_critic(learner: OnPolicy, *_: object) -> None:

@@ -93,14 +93,19 @@ class Behavior:
         """Waits until nothing changes the learner."""
         if self._overlap:
             self._overlap.wait()
-        self.settle()
+        self._settle()
 
-    def settle(self) -> None:
+    def _settle(self) -> None:
         """Waits for the part of an update that lingers in the background, if there is one."""
         if self._guard and self._lingers and self._lingers.lingering:
             metrics = self._lingers.settle()
             if self._guard.accept(metrics, self._seconds):
                 self._note([metrics])
+
+    @property
+    def _is_whole(self) -> bool:
+        """Whether no part of the last update lingers."""
+        return not (self._lingers and self._lingers.lingering)
 
     def _note(self, results: Iterable[Mapping[str, float]]) -> None:
         for metrics in results:
@@ -110,7 +115,7 @@ class Behavior:
         assert self.learner
         self._guard = self._guard or Guard(self.name, self.learner)
         if self._lingers and self.learner.demand() <= len(experience):
-            self.settle()  # so that the guard sees this update whole before the next begins
+            self._settle()  # so that the guard sees this update whole before the next begins
         before, began = self.learner.updates, time.perf_counter()
         with torch_threads(self._threads):
             metrics = dict(self.learner.learn(experience, step))
@@ -119,8 +124,7 @@ class Behavior:
         if self.learner.updates == before:
             return metrics
         self._seconds = time.perf_counter() - began
-        whole = not (self._lingers and self._lingers.lingering)
-        return metrics if self._guard.accept(metrics, self._seconds, whole) else {}
+        return metrics if self._guard.accept(metrics, self._seconds, self._is_whole) else {}
 
     def report(self) -> dict[str, Any]:
         """Its entry in summary.json."""
@@ -133,9 +137,11 @@ class Behavior:
         }
 
     def checkpoint(self, parts: dict[str, Any]) -> Checkpoint:
-        self.rest()
+        """Unless it has had a `rest`, a lingering critic is saved as it was before its fit."""
+        if self._overlap:
+            self._overlap.wait()
         if self._guard:
-            self._guard.verify()
+            self._guard.verify(self._is_whole)
         learner = self.learner
         return Checkpoint(
             spec=self.spec,

@@ -54,12 +54,14 @@ class Guard:
             )
         return False
 
-    def verify(self) -> bool:
-        """Checks all of the state, and rolls back unless it is finite."""
+    def verify(self, whole: bool = True) -> bool:
+        """Checks all of the state, and rolls back unless it is finite. Keeps it if it is `whole`."""
         began, state = time.perf_counter(), self._learner.state_dict()
         if not _finite(state[name] for name in state.keys() - self._constants):
             self._roll_back()
             return False
+        if not whole:
+            return True
         if self._learner.updates != self._updates:
             self._failures = 0
         self._keep()

@@ -172,8 +172,6 @@ class Run:
 
     def _summarize(self, behavior: Behavior, full: bool) -> None:
         self._summarized[behavior.name] = behavior.step
-        with self._timed("learning"):
-            behavior.settle()  # its losses belong to this period
         summary = behavior.metrics.summarize(behavior.step, full)
         for callback in self._callbacks:
             callback.on_summary(self, behavior, summary)
