@@ -55,7 +55,7 @@ class Guard:
         return False
 
     def verify(self, whole: bool = True) -> bool:
-        """Checks all of the state, and rolls back unless it is finite. Keeps it if it is `whole`."""
+        """Checks all of the state, and rolls back unless it is finite. A `whole` one is kept."""
         began, state = time.perf_counter(), self._learner.state_dict()
         if not _finite(state[name] for name in state.keys() - self._constants):
             self._roll_back()
