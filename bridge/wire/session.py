@@ -112,7 +112,7 @@ class Session:
             return Stepped(lists, self._cut.side_channel)
         event = self._parse(request)
         self._misses += 1
-        if isinstance(event, Stepped) and len(request) == self._last_size:
+        if isinstance(event, Stepped) and event.lists and len(request) == self._last_size:
             self._consider_stencil(request, event)
         self._last_size = len(request)
         return event

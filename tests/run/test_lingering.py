@@ -147,13 +147,18 @@ def test_a_copy_waits_for_the_critic(run, large, meddle):
 
 @pytest.mark.parametrize("lingers", [False, True])
 def test_a_critic_that_fails_ends_the_run_with_a_save(lingers, run, meddle, monkeypatch, tmp_path):
+    steps = itertools.count(1)
+
     def fail(number):
-        if number == 3:
+        if number == 3 and next(steps) == 5:
             raise MemoryError
 
     monkeypatch.setattr(Actor, "is_large", lambda *_: lingers)
     meddle(fail)
     with pytest.raises(MemoryError):
         run(small(max_steps=5000), torch_threads=2)
-    assert latest(tmp_path / "run").step > 1500
+    saved = latest(tmp_path / "run")
+    assert saved.step > 1500
+    if lingers:
+        assert (saved.updates, saved.learner["critic_optimizer.step"]) == (36, 24)
     assert not any("critic" in each.name for each in threading.enumerate())

@@ -36,7 +36,7 @@ class OnPolicy(nn.Module, ABC):
     """Fills a buffer, and gives it to `update`. An algorithm builds its networks, then `equip`s.
 
     A critic with its own weights isn't needed until the next buffer is full. So it is fitted in the
-    background, beside the actor's steps or while the game plays on. No number changes by that.
+    background, beside the actor's steps or while the game plays on. No weight changes by that.
     """
 
     actor: Actor
@@ -88,9 +88,14 @@ class OnPolicy(nn.Module, ABC):
         return metrics | self.update(rollout, step)
 
     def settle(self) -> dict[str, float]:
-        """Waits for a lingering fit of the critic, and gives its metrics."""
-        fit, self.lingering = self.lingering, None
-        return _means(fit.result()) if fit else {}
+        """Waits for a lingering fit, and gives its metrics. Undoes a broken one."""
+        try:
+            metrics = _means(self.lingering.result()) if self.lingering else {}
+        except BaseException:
+            self.load_state_dict(self._before_fit, strict=False)
+            raise
+        self.lingering, self._before_fit = None, {}
+        return metrics
 
     def __getstate__(self) -> dict[str, Any]:
         if self.lingering:
@@ -173,7 +178,7 @@ def _give_up_critic(learner: OnPolicy, *_: object) -> None:
     """Before the state is replaced, as by a rollback."""
     if learner.lingering:
         learner.lingering.give_up()
-        learner.lingering = None
+        learner.lingering, learner._before_fit = None, {}
 
 
 def _means(losses: Losses) -> dict[str, float]:

@@ -17,7 +17,7 @@ from trainers.export.writing import port
 from trainers.networks.actor import Actor
 from trainers.networks.inference import Heads, LiveActor, scaled
 
-PATIENCE = 32  # calls with the same weights, which together cost about as much as building them in
+PATIENCE = 32  # calls on the same weights. Building them in takes 5 to 30 ms: less than an update
 _SAMPLE = 16  # numbers from each tensor; any gradient step or load changes some of them
 
 
@@ -25,7 +25,8 @@ class SessionActor(LiveActor):
     """For any built-in network on the CPU that has no memory.
 
     One graph takes the weights as inputs, and so follows them. Another has them built in, which is
-    up to twice as fast, and serves once they have stood still for a while.
+    up to twice as fast, and serves once they have stood still for a while. It doesn't notice a
+    change to a few of them through `.data` or numpy.
     """
 
     def __init__(self, actor: Actor) -> None:

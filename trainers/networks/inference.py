@@ -55,7 +55,7 @@ def torch_heads(actor: Actor, critic: Body | None, steps: Steps) -> Heads:
 
 class LiveActor(ABC):
     """A quicker way to run an actor without memory. It reads the weights through views, so it
-    follows whatever changes them in place."""
+    follows gradient steps and loads."""
 
     def __init__(self, actor: Actor) -> None:
         self.fixed_log_std = actor.log_std.detach().numpy()
