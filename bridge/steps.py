@@ -12,6 +12,13 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 
 
+def scaled(observation: Array) -> Array:
+    """As float32, and bytes in 0..1."""
+    if observation.dtype == np.uint8:
+        return observation / np.float32(255)
+    return observation.astype(np.float32, copy=False)
+
+
 @dataclass(slots=True)
 class Steps:
     """One row per reporting agent, in wire order. Treat the arrays as read-only.

@@ -8,7 +8,7 @@ from bridge.adapters import base_env
 from bridge.adapters.base_env import DecisionSteps, ObservationType, TerminalSteps
 from bridge.adapters.base_env import DimensionProperty as Axis
 from bridge.specs import BehaviorSpec, SensorSpec
-from bridge.steps import Array, Steps
+from bridge.steps import Array, Steps, scaled
 
 _PIXELS = Axis.TRANSLATIONAL_EQUIVARIANCE
 
@@ -55,10 +55,7 @@ def to_stock_steps(spec: BehaviorSpec, steps: Steps) -> tuple[DecisionSteps, Ter
 
 
 def _floats(steps: Steps) -> list[Array]:
-    return [
-        sensor / np.float32(255) if sensor.dtype == np.uint8 else sensor
-        for sensor in steps.observations
-    ]
+    return [scaled(sensor) for sensor in steps.observations]
 
 
 def from_stock_spec(name: str, spec: base_env.BehaviorSpec) -> BehaviorSpec:

@@ -9,7 +9,7 @@ import numpy as np
 from bridge.errors import ProtocolError
 from bridge.players import AgentList
 from bridge.specs import BehaviorSpec
-from bridge.steps import Array
+from bridge.steps import Array, scaled
 
 
 class KnownBehaviors:
@@ -43,6 +43,6 @@ def _as_dtype(values: Array, dtype: str) -> Array:
     if values.dtype == dtype:
         return values
     if dtype == "float32":
-        return values / np.float32(255)
+        return scaled(values)
     levels: Array = np.rint(np.nan_to_num(values).clip(0, 1) * 255)
     return levels.astype(np.uint8)

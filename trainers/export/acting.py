@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bridge.steps import Array
+from bridge.steps import Array, scaled
 from trainers.export.graph import Graph
 from trainers.export.sessions import open_session
 from trainers.export.tracing import Trace
 from trainers.export.writing import port
 from trainers.networks.actor import Actor
-from trainers.networks.inference import Heads, LiveActor, scaled
+from trainers.networks.inference import Heads, LiveActor
 
 PATIENCE = 32  # calls on the same weights. Building them in takes 5 to 30 ms: less than an update
 _SAMPLE = 16  # numbers from each tensor; any gradient step or load changes some of them

@@ -9,7 +9,7 @@ from onnx import ModelProto, NodeProto, helper
 
 from bridge.errors import InputError, PolicyError
 from bridge.specs import BehaviorSpec
-from bridge.steps import Actions, Array, Policy, Steps
+from bridge.steps import Actions, Array, Policy, Steps, scaled
 from trainers.export.loader_checks import check_model, describe_model
 from trainers.export.model_file import find_all, parse_model
 from trainers.export.sessions import open_session
@@ -67,10 +67,7 @@ class OnnxPolicy(Policy):
         return Actions(**columns)
 
     def _feed(self, steps: Steps) -> dict[str, Array]:
-        feed = {
-            f"obs_{index}": rows / np.float32(255) if rows.dtype == np.uint8 else rows
-            for index, rows in enumerate(steps.observations)
-        }
+        feed = {f"obs_{index}": scaled(rows) for index, rows in enumerate(steps.observations)}
         if "action_masks" in self._inputs:
             feed["action_masks"] = steps.action_mask.astype(np.float32)
         if self.memory_size:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from bridge.steps import Array, Steps
+from bridge.steps import Array, Steps, scaled
 from trainers.networks.actor import Actor
 from trainers.networks.body import Body
 from trainers.networks.distributions import LOG_STD_RANGE
@@ -121,13 +121,6 @@ class NumpyActor(LiveActor):
         if self._log_std is not None:
             log_std = _affine(x, self._log_std).clip(*LOG_STD_RANGE)
         return Heads(_affine(x, self._mean), log_std, _affine(x, self._logits))
-
-
-def scaled(observation: Array) -> Array:
-    """As float32, and bytes in 0..1."""
-    if observation.dtype == np.uint8:
-        return observation / np.float32(255)
-    return observation.astype(np.float32, copy=False)
 
 
 def _views(layer: nn.Linear) -> tuple[Array, Array]:
