@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 
 from bridge.collector import Collector
-from bridge.experience.recorder import INTAKE, Recorder
 from bridge.link.pool import PlayerPool
 from bridge.link.settings import PlayerSettings
+from bridge.recordings.recorder import INTAKE, Recorder
 from bridge.steps import Actions, Policy, Steps
 from trainers import Callback, train
 

@@ -16,8 +16,8 @@ import numpy as np
 import psutil
 import torch
 
-from bridge.experience.recorder import Recorder
 from bridge.experience.table import Ending, Experience, chain
+from bridge.recordings.recorder import Recorder
 from bridge.specs import BehaviorSpec, SensorSpec
 from bridge.steps import Array
 

@@ -13,8 +13,8 @@ import psutil
 import pyarrow.parquet as pq
 
 from bridge.collector import Collector
-from bridge.experience.dataset import open_dataset
-from bridge.experience.recorder import Recorder
+from bridge.recordings.dataset import open_dataset
+from bridge.recordings.recorder import Recorder
 from bridge.sim.local import LocalPlayers
 from bridge.sim.scenes.balance import Balance
 from bridge.steps import Actions, Policy, Steps

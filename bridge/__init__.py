@@ -13,14 +13,14 @@ if TYPE_CHECKING:
     from bridge.adapters.unity_environment import UnityEnvironment
     from bridge.collector import Collector, Harvest
     from bridge.errors import InputError, PlaybridgeError, PlayerError, PolicyError, ProtocolError
-    from bridge.experience.dataset import open_dataset
     from bridge.experience.intake import Intake, QueueLimits
     from bridge.experience.queues import TrajectoryQueues
-    from bridge.experience.recorder import Recorder
     from bridge.experience.table import Ending, Experience
     from bridge.link.pool import PlayerPool
     from bridge.link.settings import PlayerSettings
     from bridge.players import AgentList, Break, Players, Report, Sampler, Stat
+    from bridge.recordings.dataset import open_dataset
+    from bridge.recordings.recorder import Recorder
     from bridge.specs import BehaviorSpec, SensorSpec
     from bridge.steps import Actions, Policy, Steps
     from bridge.wire.channels import (
@@ -62,8 +62,8 @@ else:
                 "PolicyError",
                 "ProtocolError",
             ],
-            "experience.dataset": ["open_dataset"],
-            "experience.recorder": ["Recorder"],
+            "recordings.dataset": ["open_dataset"],
+            "recordings.recorder": ["Recorder"],
             "experience.intake": ["Intake", "QueueLimits"],
             "experience.queues": ["TrajectoryQueues"],
             "experience.table": ["Ending", "Experience"],

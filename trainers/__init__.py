@@ -6,15 +6,15 @@ from bridge.lazy import lazy_names
 
 if TYPE_CHECKING:
     from trainers.config import BehaviorSettings, RunConfig, load_config
+    from trainers.jobs.train import Result, train
     from trainers.learner import Context, Learner
     from trainers.networks.actor import Actor
-    from trainers.networks.optimizer import Adam
-    from trainers.networks.policy import ActorPolicy
+    from trainers.optim import Adam
+    from trainers.policy.actor_policy import ActorPolicy
+    from trainers.results.metrics import Summary
     from trainers.run.behavior import Behavior
     from trainers.run.callbacks import Callback
     from trainers.run.loop import Run
-    from trainers.run.metrics import Summary
-    from trainers.run.start import Result, train
 else:
     __getattr__ = lazy_names(
         __name__,
@@ -22,13 +22,13 @@ else:
             "config": ["BehaviorSettings", "RunConfig", "load_config"],
             "learner": ["Context", "Learner"],
             "networks.actor": ["Actor"],
-            "networks.optimizer": ["Adam"],
-            "networks.policy": ["ActorPolicy"],
+            "optim": ["Adam"],
+            "policy.actor_policy": ["ActorPolicy"],
             "run.behavior": ["Behavior"],
             "run.loop": ["Run"],
-            "run.metrics": ["Summary"],
+            "results.metrics": ["Summary"],
             "run.callbacks": ["Callback"],
-            "run.start": ["Result", "train"],
+            "jobs.train": ["Result", "train"],
         },
     )
 

@@ -13,7 +13,7 @@ from bridge.experience.intake import Intake
 from bridge.experience.table import Experience
 
 if TYPE_CHECKING:
-    from trainers.networks.policy import ActorPolicy
+    from trainers.policy.actor_policy import ActorPolicy
 
 
 @dataclass(frozen=True)

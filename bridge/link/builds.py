@@ -21,7 +21,7 @@ TAIL_BYTES = 4000
 
 def find_program(env: str) -> list[str]:
     """The command that starts `env`, be it a build or a Python simulator."""
-    from bridge.sim.catalog import command  # the editor has no need of it
+    from bridge.catalog import command  # the editor has no need of it
 
     return command(env) or [str(find_executable(env))]
 

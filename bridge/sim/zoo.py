@@ -13,9 +13,9 @@ from importlib.util import find_spec
 from pkgutil import iter_modules
 from typing import Any
 
+from bridge.catalog import is_module
 from bridge.errors import InputError
 from bridge.files import safe_name
-from bridge.sim.catalog import is_module
 from bridge.sim.copies import Copy, Entry, as_reward
 from bridge.sim.spaces import Translator
 

@@ -13,13 +13,13 @@ from tests.networks.samples import NETWORKS
 from tests.off_policy.harness import Run, settings_for
 from tests.scenes import SpecScene
 from tests.training import small, train_on
+from trainers.accel.tape import Taped
 from trainers.algorithms import descent
 from trainers.algorithms.descent import Background
 from trainers.algorithms.ppo import PPO
-from trainers.algorithms.replay import practice
 from trainers.algorithms.sac import SAC
+from trainers.buffers.replay import practice
 from trainers.config import BehaviorSettings
-from trainers.networks.tape import Taped
 
 HYPER = {"batch_size": 8, "buffer_size": 96, "num_epoch": 3, "learning_rate_schedule": "linear"}
 

@@ -9,7 +9,7 @@ from bridge.sim.scene import agent_list
 from tests.scenes import SpecScene
 from tests.training import small, train_on
 from trainers.algorithms.poca import POCA, Group, shared_reward
-from trainers.algorithms.returns import gae
+from trainers.learning.returns import gae
 from trainers.play.simple import ZeroPolicy
 
 

@@ -12,8 +12,8 @@ from tests.scenes import Identity, SpecScene
 from tests.training import small, train_on
 from trainers import Callback
 from trainers.algorithms.on_policy import clipped_surrogate_loss
-from trainers.algorithms.returns import gae
-from trainers.algorithms.rollout import Minibatch
+from trainers.buffers.rollout import Minibatch
+from trainers.learning.returns import gae
 
 MEMORY = {"network_settings": {"memory": {"sequence_length": 4, "memory_size": 32}}}
 

@@ -17,7 +17,6 @@ from bridge.specs import BehaviorSpec, SensorSpec
 from bridge.steps import Actions, Policy
 from tests.cluster.threads import Nodes, ThreadActor
 from tests.scenes import SpecScene
-from trainers.algorithms.exploration import NoisyPolicy
 from trainers.cluster import source
 from trainers.cluster.source import MOST_LAG, Cluster
 from trainers.cluster.worker import Worker
@@ -26,8 +25,9 @@ from trainers.config.off_policy import TD3Settings
 from trainers.export.onnx import export_onnx
 from trainers.export.runtime import OnnxPolicy
 from trainers.networks.actor import Actor
-from trainers.networks.policy import ActorPolicy
 from trainers.play.simple import RandomPolicy
+from trainers.policy.actor_policy import ActorPolicy
+from trainers.policy.exploration import NoisyPolicy
 
 SPEC = BehaviorSpec("Crowd", (SensorSpec("x", (3,)),), 2)
 NETWORK = NetworkSettings(hidden_units=8, num_layers=1)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from bridge.errors import InputError
-from bridge.experience.dataset import open_dataset
+from bridge.recordings.dataset import open_dataset
 from bridge.sim.local import LocalPlayers
 from bridge.specs import BehaviorSpec, SensorSpec
 from tests.cluster.threads import Nodes, PromptActor
@@ -23,9 +23,10 @@ from trainers.algorithms.ppo import PPO
 from trainers.cluster import worker
 from trainers.cluster.messages import pack_policy, unpack_policy
 from trainers.config import NetworkSettings
+from trainers.jobs import train as start
 from trainers.networks.actor import Actor
-from trainers.networks.policy import ActorPolicy
-from trainers.run import loop, start
+from trainers.policy.actor_policy import ActorPolicy
+from trainers.run import loop
 
 SPEC = BehaviorSpec("Crowd", (SensorSpec("x", (3,)),), 1, (2,))
 OFF_POLICY = {"batch_size": 32, "buffer_init_steps": 100, "steps_per_update": 50}

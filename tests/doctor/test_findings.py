@@ -16,9 +16,9 @@ from tests.doctor.sick import SENSORS, SPEC, Sick, sets
 from tests.scenes import Identity, SpecScene
 from tests.training import read_json
 from trainers.config import load_config
-from trainers.doctor import notes
-from trainers.doctor.examination import examine
-from trainers.doctor.watch import Length
+from trainers.jobs.doctor import notes
+from trainers.jobs.doctor.examination import examine
+from trainers.jobs.doctor.watch import Length
 from trainers.play.cast import Cast
 
 BRIEF = "doctor --steps 400 --seconds 600 --seed 1 --compare-time-scale 0 --json -"

@@ -11,7 +11,7 @@ from tests.networks.samples import ENTITIES, KINDS, NETWORKS, make_actor, make_s
 from trainers.export.loader_checks import check_model, describe_model
 from trainers.export.onnx import export_onnx
 from trainers.export.runtime import OnnxPolicy
-from trainers.networks.policy import ActorPolicy
+from trainers.policy.actor_policy import ActorPolicy
 
 # What Unity's own example models use, and the three more that pooling and tanh need.
 PROVEN = {"Add", "ArgMax", "Cast", "Clip", "Concat", "Constant", "Conv", "Div", "Exp", "Gemm"}

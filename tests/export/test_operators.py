@@ -15,7 +15,7 @@ from trainers.export.loader_checks import check_model
 from trainers.export.onnx import export_onnx
 from trainers.export.operators import RULES
 from trainers.export.runtime import OnnxPolicy
-from trainers.networks.policy import ActorPolicy
+from trainers.policy.actor_policy import ActorPolicy
 
 GRID = SensorSpec("grid", (2, 4, 6))
 WEIGHTS = torch.linspace(-1, 1, 48)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bridge import BehaviorSpec, Collector, SensorSpec
-from bridge.experience.recorder import Recorder
+from bridge.recordings.recorder import Recorder
 from bridge.sim.local import LocalPlayers
 from bridge.sim.scene import agent_list, with_restarts
 from trainers import Callback

@@ -11,7 +11,7 @@ from bridge import BehaviorSpec, SensorSpec
 from tests.features.scenes import Together, record
 from tests.scenes import SpecScene
 from tests.training import train_on
-from trainers.run.checkpoints import Checkpoint
+from trainers.results.checkpoints import Checkpoint
 
 CONFIGS = Path(os.environ.get("PLAYBRIDGE_UNITY_SAMPLES", "unset")) / "configs"
 

@@ -15,8 +15,8 @@ from tests.features.scenes import Duel, StopWhen
 from tests.scenes import Identity
 from tests.training import small, train_on
 from trainers import Callback
-from trainers.run.checkpoints import Checkpoint
-from trainers.run.self_play import game_results
+from trainers.results.checkpoints import Checkpoint
+from trainers.run.callbacks.self_play import game_results
 
 SELF_PLAY = {"save_steps": 500, "swap_steps": 200, "team_change": 2000, "window": 4}
 ONE_BEHAVIOR, TWO_BEHAVIORS = ("Duel", "Duel"), ("Left", "Right")

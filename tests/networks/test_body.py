@@ -22,8 +22,8 @@ from trainers.config import NetworkSettings
 from trainers.networks.body import Body
 from trainers.networks.distributions import one_hot
 from trainers.networks.normalizer import Normalizer
-from trainers.networks.optimizer import Adam
 from trainers.networks.tensors import as_tensor, as_tensors
+from trainers.optim import Adam
 
 
 def observe(actor, count, device="cpu"):

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from trainers.networks.optimizer import Adam
+from trainers.optim import Adam
 
 
 @pytest.mark.parametrize("kernel", [True, False])

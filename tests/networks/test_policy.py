@@ -5,13 +5,13 @@ import pytest
 import torch
 
 from tests.networks.samples import KINDS, NETWORKS, make_actor, make_steps
-from trainers.export.acting import SessionActor
+from trainers.accel.acting import NumpyActor, torch_heads
+from trainers.accel.session_actor import SessionActor
 from trainers.networks.body import Body
-from trainers.networks.inference import NumpyActor, torch_heads
 from trainers.networks.normalizer import update_normalizers
-from trainers.networks.optimizer import Adam
-from trainers.networks.policy import ActorPolicy
 from trainers.networks.tensors import as_tensors
+from trainers.optim import Adam
+from trainers.policy.actor_policy import ActorPolicy
 
 
 @pytest.mark.parametrize("kind", ["clipped", "squashed"])
@@ -44,7 +44,9 @@ def test_n_decisions_get_n_actions_with_independent_noise(network, kind):
 def test_the_quick_ways_agree_with_torch_as_the_weights_change(
     network, rows, way, kind, monkeypatch
 ):
-    monkeypatch.setattr("trainers.export.acting.PATIENCE", 2)  # so both graphs serve after a change
+    monkeypatch.setattr(
+        "trainers.accel.session_actor.PATIENCE", 2
+    )  # so both graphs serve after a change
     actor = make_actor(network, kind)
     policy, steps = ActorPolicy(actor), make_steps(actor.spec, rows)
     assert type(policy._live_actor(rows)) is way

@@ -2,9 +2,10 @@ import pytest
 import torch
 from torch import nn
 
-from trainers.networks import kernels, tape
-from trainers.networks.optimizer import Adam
-from trainers.networks.tape import Taped, before_each
+from trainers.accel import program as kernels
+from trainers.accel import tape
+from trainers.accel.tape import Taped, before_each
+from trainers.optim import Adam
 
 
 def assert_same(ours, theirs):

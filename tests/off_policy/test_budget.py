@@ -9,7 +9,7 @@ from bridge.errors import InputError
 from bridge.specs import BehaviorSpec, SensorSpec
 from tests.off_policy.harness import SPEC, Run, build, segments, settings_for
 from tests.scenes import SpecScene
-from trainers.algorithms.replay.buffer import Replay
+from trainers.buffers.replay.buffer import Replay
 
 PICTURES = BehaviorSpec("Pictures", (SensorSpec("eye", (3, 36, 36), "uint8"),), 1)
 PICTURE_BYTES = 3 * 36 * 36

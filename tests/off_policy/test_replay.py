@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from bridge.specs import BehaviorSpec, SensorSpec
 from tests.off_policy.harness import SPEC, held, segments
-from trainers.algorithms.replay.buffer import Replay
-from trainers.algorithms.replay.priorities import Priorities
+from trainers.buffers.replay.buffer import Replay
+from trainers.buffers.replay.priorities import Priorities
 
 
 def paths(replay, count=400, length=1):

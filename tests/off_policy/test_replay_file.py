@@ -9,9 +9,9 @@ from bridge.errors import InputError, PlaybridgeError
 from bridge.experience.table import Ending
 from bridge.specs import BehaviorSpec, SensorSpec
 from tests.off_policy.harness import SPEC, held, segments
-from trainers.algorithms.replay import file as replay_file
-from trainers.algorithms.replay.buffer import Replay
-from trainers.algorithms.replay.file import load_replay, save_replay
+from trainers.buffers.replay import file as replay_file
+from trainers.buffers.replay.buffer import Replay
+from trainers.buffers.replay.file import load_replay, save_replay
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "replay-v1.zip"
 

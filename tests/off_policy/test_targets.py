@@ -6,8 +6,8 @@ import torch
 
 from bridge.experience.table import Ending
 from tests.off_policy.harness import SPEC, segments
-from trainers.algorithms.replay.batches import Draw
-from trainers.algorithms.replay.buffer import Replay, Stretches
+from trainers.buffers.replay.batches import Draw
+from trainers.buffers.replay.buffer import Replay, Stretches
 
 # Two signals, both the game's reward. The second goes on past a terminal, as curiosity does.
 SIGNALS = SimpleNamespace(

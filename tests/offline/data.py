@@ -4,8 +4,8 @@ import numpy as np
 
 from bridge.collector import Collector
 from bridge.experience.intake import Intake
-from bridge.experience.recorder import Recorder
 from bridge.experience.table import Ending, Experience
+from bridge.recordings.recorder import Recorder
 from bridge.sim.local import LocalPlayers
 from bridge.specs import BehaviorSpec, SensorSpec
 from bridge.steps import Actions, Policy

@@ -9,13 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bridge.errors import InputError
-from bridge.experience import dataset as dataset_module
-from bridge.experience import recording
-from bridge.experience.dataset import open_dataset
-from bridge.experience.recorder import Recorder
-from bridge.experience.recording import open_shard, read_shard, row_bytes
-from bridge.experience.relink import relink
 from bridge.experience.table import Ending, Experience
+from bridge.recordings import dataset as dataset_module
+from bridge.recordings import shards as recording
+from bridge.recordings.dataset import open_dataset
+from bridge.recordings.recorder import Recorder
+from bridge.recordings.relink import relink
+from bridge.recordings.shards import open_shard, read_shard, row_bytes
 from bridge.specs import BehaviorSpec, SensorSpec
 from tests.offline.data import (
     EVERYTHING,

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bridge.errors import InputError
-from bridge.experience import demo
-from bridge.experience.dataset import open_dataset
 from bridge.experience.table import Ending, Experience
+from bridge.recordings import demo
+from bridge.recordings.dataset import open_dataset
 from tests.offline.data import check_segments, demo_file, demo_records, floats, unique_rows
 
 LAYOUTS = ["current", "early", "earliest"]

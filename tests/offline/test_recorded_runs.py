@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 from bridge.errors import PlaybridgeError
-from bridge.experience.dataset import open_dataset
-from bridge.experience.recording import open_shard
+from bridge.recordings.dataset import open_dataset
+from bridge.recordings.shards import open_shard
 from tests.offline.data import VECTOR, check_segments, unique_rows
 from tests.scenes import SpecScene
 from tests.training import small, start, train_on, wait_until

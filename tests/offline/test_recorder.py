@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from bridge.errors import InputError, PlaybridgeError
-from bridge.experience.dataset import open_dataset
-from bridge.experience.recorder import Recorder
-from bridge.experience.recording import open_shard
+from bridge.recordings.dataset import open_dataset
+from bridge.recordings.recorder import Recorder
+from bridge.recordings.shards import open_shard
 from bridge.sim.local import LocalPlayers
 from tests.offline.data import EVERYTHING, VECTOR, check_segments, play, record, unique_rows
 from tests.scenes import SpecScene
@@ -210,7 +210,7 @@ def test_a_folder_that_cannot_be_made_is_refused_at_once(tmp_path):
 
 def test_pyarrow_waits_until_it_is_needed():
     script = (
-        "import sys, bridge.experience.dataset, bridge.experience.recorder\n"
+        "import sys, bridge.recordings.dataset, bridge.recordings.recorder\n"
         "sys.exit('pyarrow' in sys.modules or 'torch' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(__file__).parents[2])

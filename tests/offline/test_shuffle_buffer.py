@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from bridge.experience.table import Ending, Experience, chain
 from tests.offline.data import VECTOR
-from trainers.algorithms.shuffle_buffer import ShuffleBuffer
+from trainers.buffers.shuffle_buffer import ShuffleBuffer
 
 GAMMA = 0.9
 ENDINGS = [Ending.TERMINAL, Ending.INTERRUPTED, Ending.ABANDONED]

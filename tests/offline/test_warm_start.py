@@ -14,7 +14,7 @@ from tests.offline.data import Scripted, play, record
 from tests.scenes import Identity
 from tests.training import small, train_on
 from trainers import Callback, train
-from trainers.run.checkpoints import Checkpoint
+from trainers.results.checkpoints import Checkpoint
 
 ANCHORED = Path(__file__).parents[1] / "fixtures" / "checkpoint-v1-anchor.pt"
 NETWORK = {"normalize": True, "hidden_units": 64, "num_layers": 2}

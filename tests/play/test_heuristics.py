@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import pytest
 
-from bridge.experience.dataset import open_dataset
+from bridge.recordings.dataset import open_dataset
 from bridge.sim.scenes.churn import Churn
 from bridge.specs import BehaviorSpec, SensorSpec
 from tests.docs import code_blocks

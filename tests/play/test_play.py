@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from bridge.experience.dataset import open_dataset
+from bridge.recordings.dataset import open_dataset
 from bridge.sim.scenes.balance import Balance
 from bridge.specs import BehaviorSpec, SensorSpec
 from tests.play.harness import heuristic

@@ -5,7 +5,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from bridge.sim.scene import agent_list
 from bridge.specs import BehaviorSpec, SensorSpec
 from trainers import Callback
-from trainers.run.checkpoints import Checkpoint
+from trainers.results.checkpoints import Checkpoint
 
 
 class Hooks(Callback):

@@ -7,7 +7,7 @@ import pytest
 from tests.run.helpers import Paid, latest, same
 from tests.training import small
 from trainers.export.onnx import export_onnx
-from trainers.run.checkpoints import Checkpoint
+from trainers.results.checkpoints import Checkpoint
 
 
 def best(result):

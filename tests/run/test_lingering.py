@@ -15,9 +15,9 @@ from tests.run.test_trouble import all_saved_are_finite, warnings
 from tests.training import small
 from trainers.algorithms import on_policy, ppo
 from trainers.algorithms.descent import Background, descend
-from trainers.algorithms.returns import gae
+from trainers.learning.returns import gae
 from trainers.networks.actor import Actor
-from trainers.run.checkpoints import Checkpoint
+from trainers.results.checkpoints import Checkpoint
 
 NORMALIZED = {"network_settings": {"normalize": True}, "max_steps": 3000, "summary_freq": 1500}
 

@@ -13,7 +13,7 @@ from tests.run.helpers import Hooks, contents, latest, likeliest, same
 from tests.scenes import Identity
 from tests.training import read_json, small
 from trainers import ActorPolicy
-from trainers.run.checkpoints import Checkpoint
+from trainers.results.checkpoints import Checkpoint
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "checkpoint-v1.pt"
 NORMALIZED = small(network_settings={"normalize": True})

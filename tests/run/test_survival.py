@@ -23,7 +23,7 @@ from tests.run.commands import (
 from tests.run.helpers import Hooks, latest
 from tests.training import read_json, small, wait_until
 from trainers import train
-from trainers.run.checkpoints import Checkpoint
+from trainers.results.checkpoints import Checkpoint
 
 pytestmark = posix_only
 ENDLESS = "train", "small.yaml", "--max-steps", 10**9

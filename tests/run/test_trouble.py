@@ -15,7 +15,7 @@ from tests.run.commands import posix_only
 from tests.run.helpers import Hooks, Paid, board, contents, latest, same
 from tests.scenes import Identity
 from tests.training import read_json, small
-from trainers.run.checkpoints import Checkpoint
+from trainers.results.checkpoints import Checkpoint
 
 LONG = small(max_steps=6000, checkpoint_interval=500, keep_checkpoints=0)
 
@@ -144,7 +144,7 @@ def fill_disk():
     import resource
     import signal
 
-    from trainers.run.best import BestModel
+    from trainers.run.callbacks.best import BestModel
 
     def on_summary(self, run, behavior, summary):
         if summary.step >= 2000:

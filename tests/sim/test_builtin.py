@@ -4,8 +4,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from bridge import catalog
 from bridge.errors import InputError
-from bridge.sim import LocalPlayers, catalog, load
+from bridge.sim import LocalPlayers, load
 from bridge.sim.load import load_scene
 from bridge.sim.scenes import pixels
 from bridge.steps import Actions

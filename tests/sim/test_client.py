@@ -13,11 +13,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from bridge import catalog
 from bridge.errors import InputError, PlayerError
 from bridge.link.pool import PlayerPool
 from bridge.link.settings import PlayerSettings
 from bridge.players import Aggregation, Break, Sampler, Stat
-from bridge.sim import Engine, LocalPlayers, agent_list, catalog
+from bridge.sim import Engine, LocalPlayers, agent_list
 from bridge.sim.client import dial
 from bridge.sim.load import load_scene
 from bridge.sim.messages import Encoder
@@ -186,5 +187,5 @@ def test_a_players_mistake_reaches_the_trainers_screen():
 
 
 def test_the_catalog_loads_nothing_heavy():
-    code = "import sys, bridge.sim.catalog; sys.exit(bool({'grpc', 'numpy'} & set(sys.modules)))"
+    code = "import sys, bridge.catalog; sys.exit(bool({'grpc', 'numpy'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], timeout=60).returncode == 0

@@ -10,8 +10,8 @@ from typing import TypeAlias, TypeVar
 import torch
 from torch import Tensor
 
+from trainers.accel.tape import Taped
 from trainers.networks.actor import Actor
-from trainers.networks.tape import Taped
 from trainers.networks.tensors import map_leaves, torch_threads
 
 Batch = TypeVar("Batch")

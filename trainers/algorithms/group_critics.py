@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from bridge.specs import BehaviorSpec
-from trainers.algorithms.q_networks import Critics
 from trainers.config import NetworkSettings
 from trainers.networks.encoders import Encoder, join
 from trainers.networks.layers import mlp
+from trainers.networks.q_networks import Critics
 
 # The other behaviors that mates can have, by name. Each is encoded as its own settings say.
 Others: TypeAlias = Mapping[str, tuple[BehaviorSpec, NetworkSettings]]

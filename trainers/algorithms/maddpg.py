@@ -19,17 +19,17 @@ from bridge.experience.table import Experience
 from bridge.specs import BehaviorSpec
 from bridge.steps import Array
 from trainers.algorithms.group_critics import GroupCritics, MateRows, Others
-from trainers.algorithms.q_networks import Target, show_normalizers
-from trainers.algorithms.replay.batches import Rows, gather
-from trainers.algorithms.replay.budget import flight_bytes
-from trainers.algorithms.replay.ring import NO_LINK
 from trainers.algorithms.td3 import TD3
+from trainers.buffers.replay.batches import Rows, gather
+from trainers.buffers.replay.budget import flight_bytes
+from trainers.buffers.replay.ring import NO_LINK
 from trainers.config import BehaviorSettings, NetworkSettings
 from trainers.config.off_policy import MADDPGSettings
 from trainers.learner import Context
 from trainers.networks.encoders import join
-from trainers.networks.optimizer import Adam
+from trainers.networks.q_networks import Target, show_normalizers
 from trainers.networks.tensors import as_tensor
+from trainers.optim import Adam
 
 logger = logging.getLogger(__name__)
 

@@ -23,18 +23,18 @@ from bridge.experience.table import Experience
 from bridge.specs import BehaviorSpec
 from bridge.steps import Array
 from bridge.text import format_bytes
-from trainers.algorithms.schedules import scheduled
-from trainers.algorithms.shuffle_buffer import Sequences, ShuffleBuffer
+from trainers.buffers.shuffle_buffer import Sequences, ShuffleBuffer
 from trainers.config import BehaviorSettings
 from trainers.config.offline import MARWILSettings
 from trainers.learner import Context
+from trainers.learning.schedules import scheduled
 from trainers.networks.actor import Actor
 from trainers.networks.critic import Critic
 from trainers.networks.distributions import CLIP, one_hot
 from trainers.networks.normalizer import Normalizer
-from trainers.networks.optimizer import Adam
-from trainers.networks.policy import ActorPolicy
 from trainers.networks.tensors import as_floats, as_tensor
+from trainers.optim import Adam
+from trainers.policy.actor_policy import ActorPolicy
 
 logger = logging.getLogger(__name__)
 

@@ -12,19 +12,19 @@ from torch import Tensor, nn
 
 from bridge.experience.table import Experience
 from bridge.steps import Array
-from trainers.algorithms.anchor import Anchor
 from trainers.algorithms.descent import Background, Losses, descend, may_tape
-from trainers.algorithms.rollout import Buffer, Minibatch, Pick, Rollout
-from trainers.algorithms.schedules import scheduled
-from trainers.algorithms.signal_metrics import SignalMetrics
+from trainers.buffers.rollout import Buffer, Minibatch, Pick, Rollout
 from trainers.config import BehaviorSettings, PPOSettings
 from trainers.learner import Context
+from trainers.learning.anchor import Anchor
+from trainers.learning.schedules import scheduled
 from trainers.networks.actor import Actor
 from trainers.networks.body import Body, update_normalizers
 from trainers.networks.distributions import ActionDistribution
-from trainers.networks.optimizer import Adam
-from trainers.networks.policy import ActorPolicy
 from trainers.networks.tensors import torch_threads
+from trainers.optim import Adam
+from trainers.policy.actor_policy import ActorPolicy
+from trainers.rewards.signal_metrics import SignalMetrics
 from trainers.rewards.signals import RewardSignals
 
 POLICY_LOSS, VALUE_LOSS, ENTROPY = "Losses/Policy Loss", "Losses/Value Loss", "Policy/Entropy"

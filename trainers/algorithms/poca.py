@@ -26,10 +26,10 @@ from trainers.algorithms.on_policy import (
     clipped_surrogate_loss,
     standardized,
 )
-from trainers.algorithms.returns import gae
-from trainers.algorithms.rollout import Minibatch, Rollout
+from trainers.buffers.rollout import Minibatch, Rollout
 from trainers.config import BehaviorSettings, NetworkSettings
 from trainers.learner import Context
+from trainers.learning.returns import gae
 from trainers.networks.actor import Actor
 from trainers.networks.attention import SelfAttention, embedding
 from trainers.networks.body import Body

@@ -16,10 +16,10 @@ from trainers.algorithms.on_policy import (
     clipped_surrogate_loss,
     standardized,
 )
-from trainers.algorithms.returns import gae
-from trainers.algorithms.rollout import Minibatch, Rollout
+from trainers.buffers.rollout import Minibatch, Rollout
 from trainers.config import BehaviorSettings
 from trainers.learner import Context
+from trainers.learning.returns import gae
 from trainers.networks.actor import Actor
 from trainers.networks.critic import Critic
 from trainers.networks.layers import value_head

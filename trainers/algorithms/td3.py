@@ -15,16 +15,16 @@ from torch import Tensor, nn
 from bridge.experience.intake import Intake
 from bridge.experience.table import Experience
 from bridge.specs import BehaviorSpec
-from trainers.algorithms.exploration import NoisyPolicy
-from trainers.algorithms.q_networks import Critics, Target, show_normalizers
-from trainers.algorithms.replay.batches import Batch, Rows
-from trainers.algorithms.replay.practice import Practice, Update
+from trainers.buffers.replay.batches import Batch, Rows
+from trainers.buffers.replay.practice import Practice, Update
 from trainers.config import BehaviorSettings
 from trainers.config.off_policy import TD3Settings
 from trainers.learner import Context
 from trainers.networks.actor import Actor
 from trainers.networks.encoders import join
-from trainers.networks.optimizer import Adam
+from trainers.networks.q_networks import Critics, Target, show_normalizers
+from trainers.optim import Adam
+from trainers.policy.exploration import NoisyPolicy
 from trainers.rewards.signals import RewardSignals
 
 

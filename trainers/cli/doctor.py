@@ -16,7 +16,7 @@ from trainers.cli.play import add_policy_flags, count, read_cast
 
 if TYPE_CHECKING:
     from trainers.config import RunConfig
-    from trainers.doctor.examination import Examination
+    from trainers.jobs.doctor.examination import Examination
 
 logger = logging.getLogger(__name__)
 
@@ -42,10 +42,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from bridge.sim.catalog import default_config
-    from trainers.doctor.report import HTML_START, html_report
-    from trainers.doctor.starter import starter_config
-    from trainers.play.outputs import JSON_START, Output
+    from bridge.catalog import default_config
+    from trainers.jobs.doctor.report import HTML_START, html_report
+    from trainers.jobs.doctor.starter import starter_config
+    from trainers.results.outputs import JSON_START, Output
 
     config = read_config(args, args.config or default_config(args.env))
     wanted = (args.report, HTML_START), (args.write_config, None), (args.json, JSON_START)
@@ -75,8 +75,8 @@ def run(args: Namespace) -> int:
 def _examine(args: Namespace, config: RunConfig) -> tuple[int, Examination]:
     from bridge.link.pool import PlayerPool
     from bridge.wire.channels import EngineConfigurationChannel
-    from trainers.doctor.examination import examine
-    from trainers.doctor.watch import Length
+    from trainers.jobs.doctor.examination import examine
+    from trainers.jobs.doctor.watch import Length
     from trainers.run.interrupts import catch_interrupts
 
     seed, cast = read_cast(args, config)

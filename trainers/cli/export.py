@@ -20,14 +20,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from trainers.run.folder import find_checkpoints
+    from trainers.results.folder import find_checkpoints
 
     paths = find_checkpoints(args.run, args.results_dir, best=args.best)
     output = Path(args.output).expanduser() if args.output else None
     single = output is not None and output.suffix.lower() == ".onnx"
 
     from trainers.export.onnx import export_onnx
-    from trainers.run.checkpoints import Checkpoint
+    from trainers.results.checkpoints import Checkpoint
 
     every = {path: Checkpoint.read(path) for path in paths}
     trained = {path: each for path, each in every.items() if each.kind is not None} or every
@@ -50,7 +50,7 @@ def run(args: Namespace) -> int:
 
 def _model_path(checkpoint: Path, behavior: str) -> Path:
     """Where training puts this checkpoint's model. A copy kept elsewhere gets it beside itself."""
-    from trainers.run.folder import LATEST
+    from trainers.results.folder import LATEST
 
     home, name = checkpoint.parent.resolve(), safe_name(behavior)
     if checkpoint.name != LATEST:

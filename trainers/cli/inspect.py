@@ -17,8 +17,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from trainers.inspect.paths import compare, inspect_path
-    from trainers.play.outputs import Output
+    from trainers.jobs.inspect.paths import compare, inspect_path
+    from trainers.results.outputs import Output
 
     found = inspect_path(args.path, args.results_dir)
     if args.against:

@@ -35,9 +35,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     from bridge.link.pool import PlayerPool
-    from trainers.play.outputs import JSON_START, Output
     from trainers.play.session import Session
     from trainers.play.stepper import Stepper
+    from trainers.results.outputs import JSON_START, Output
     from trainers.run.interrupts import catch_interrupts
 
     config = read_config(args)
@@ -49,7 +49,7 @@ def run(args: Namespace) -> int:
         interrupts = stack.enter_context(catch_interrupts())
         recorder, data = None, config.data_settings
         if data.record:
-            from bridge.experience.recorder import Recorder
+            from bridge.recordings.recorder import Recorder
 
             limits = data.record_max_rows, data.record_max_bytes
             recorder = stack.enter_context(Recorder(Path(data.record).expanduser(), *limits))

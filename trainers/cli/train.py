@@ -15,8 +15,8 @@ def run(args: Namespace) -> int:
     from trainers.cli.process import tuned_process
 
     with tuned_process() as tuning:
-        from bridge.sim.catalog import default_config
-        from trainers.run.start import launch
+        from bridge.catalog import default_config
+        from trainers.jobs.train import launch
 
         config = read_config(args, args.config or default_config(args.env))
         launch(config, callbacks=[tuning], live_display=True)

@@ -9,7 +9,7 @@ from bridge.errors import InputError
 from bridge.files import safe_name
 from bridge.lfs import refuse_lfs_pointer
 from bridge.text import format_bytes
-from trainers.run.folder import LATEST, RunFolder
+from trainers.results.folder import LATEST, RunFolder
 
 _MAX_BYTES = 2**31  # protobuf's limit
 

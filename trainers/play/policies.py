@@ -12,7 +12,7 @@ from trainers.play.heuristic import HeuristicPolicy
 from trainers.play.models import behaviors_in, policy_file, read_model
 from trainers.play.script import Script, compile_file
 from trainers.play.simple import RandomPolicy, ZeroPolicy
-from trainers.run.folder import LATEST
+from trainers.results.folder import LATEST
 
 _SIMPLE = "random", "zero"
 _FORMS = "A policy is random, zero, FILE.py:NAME, a run's folder, a checkpoint or an .onnx file."
@@ -101,7 +101,7 @@ def _find(text: str, results_dir: str) -> Path:
 def _check_file(path: Path) -> None:
     """So that a damaged one is refused before anybody has pressed Play."""
     if path.is_file() and path.suffix.lower() == ".pt":
-        from trainers.run.checkpoints import Checkpoint
+        from trainers.results.checkpoints import Checkpoint
 
         refuse_lfs_pointer(path)
         Checkpoint.read(path)
@@ -112,8 +112,8 @@ def _check_file(path: Path) -> None:
 def _from_checkpoint(
     file: Path, spec: BehaviorSpec, deterministic: bool, seed: int, trust_code: bool
 ) -> Policy:
-    from trainers.networks.policy import ActorPolicy
-    from trainers.run.checkpoints import Checkpoint
+    from trainers.policy.actor_policy import ActorPolicy
+    from trainers.results.checkpoints import Checkpoint
 
     checkpoint = Checkpoint.read(file)
     if differences := spec.differences(checkpoint.spec):

@@ -11,9 +11,9 @@ from typing import Any
 
 from bridge.collector import Collector, Harvest
 from bridge.experience.intake import QueueLimits
-from bridge.experience.recorder import INTAKE
 from bridge.experience.table import Experience
 from bridge.players import Players
+from bridge.recordings.recorder import INTAKE
 from trainers.play.cast import Cast
 from trainers.play.relay import Gate
 from trainers.play.scores import Score

@@ -8,16 +8,16 @@ import torch
 from torch import Tensor, nn
 
 from bridge.steps import Array
-from trainers.algorithms.schedules import scheduled
 from trainers.config import BehaviorSettings, PPOSettings
 from trainers.learner import Context
+from trainers.learning.schedules import scheduled
 from trainers.networks.actor import Actor
-from trainers.networks.optimizer import Adam
 from trainers.networks.tensors import as_tensor
+from trainers.optim import Adam
 from trainers.rewards.demonstrations import Demonstrations
 
 if TYPE_CHECKING:
-    from trainers.networks.policy import ActorPolicy
+    from trainers.policy.actor_policy import ActorPolicy
 
 
 class Cloning(nn.Module):

@@ -12,7 +12,7 @@ from bridge.specs import BehaviorSpec
 from trainers.config import CuriositySettings
 from trainers.learner import Context
 from trainers.networks.layers import linear, mlp
-from trainers.networks.optimizer import Adam
+from trainers.optim import Adam
 from trainers.rewards.inputs import flat_actions, signal_body
 from trainers.rewards.signals import Transitions
 

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 
 from bridge.errors import InputError
-from bridge.experience.dataset import open_dataset
 from bridge.experience.table import Ending, Experience
+from bridge.recordings.dataset import open_dataset
 from bridge.specs import BehaviorSpec
 from bridge.steps import Array
-from trainers.algorithms.rollout import padded_sequences
+from trainers.buffers.rollout import padded_sequences
 from trainers.learner import Context
 from trainers.networks.tensors import as_floats, as_tensor, as_tensors
 from trainers.rewards.signals import Transitions

@@ -12,8 +12,8 @@ from bridge.specs import BehaviorSpec
 from trainers.config import GAILSettings
 from trainers.learner import Context
 from trainers.networks.layers import linear
-from trainers.networks.optimizer import Adam
 from trainers.networks.tensors import as_floats
+from trainers.optim import Adam
 from trainers.rewards.demonstrations import Demonstrations
 from trainers.rewards.inputs import flat_actions, signal_body
 from trainers.rewards.signals import Transitions

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from bridge.specs import BehaviorSpec
 from trainers.config import RNDSettings
 from trainers.learner import Context
-from trainers.networks.optimizer import Adam
+from trainers.optim import Adam
 from trainers.rewards.inputs import signal_body
 from trainers.rewards.signals import Transitions
 

@@ -18,13 +18,13 @@ from bridge.steps import Policy
 from trainers.config import BehaviorSettings
 from trainers.learner import KeepsFiles, Learner, Lingers
 from trainers.networks.tensors import torch_threads
-from trainers.run.checkpoints import Checkpoint, load_exactly
+from trainers.results.checkpoints import Checkpoint, load_exactly
+from trainers.results.metrics import Metrics
 from trainers.run.guard import Guard
-from trainers.run.metrics import Metrics
 from trainers.run.overlap import Overlap
 
 if TYPE_CHECKING:
-    from trainers.algorithms.anchor import Anchor
+    from trainers.learning.anchor import Anchor
     from trainers.rewards.cloning import Cloning
 
 

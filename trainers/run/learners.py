@@ -13,9 +13,9 @@ from bridge.system import memory_limit
 from trainers.config import RunConfig
 from trainers.config.imports import import_object
 from trainers.learner import Context, Learner
+from trainers.results.checkpoints import Checkpoint, load_what_fits
+from trainers.results.folder import RunFolder, initial_checkpoint
 from trainers.run.behavior import Behavior
-from trainers.run.checkpoints import Checkpoint, load_what_fits
-from trainers.run.folder import RunFolder, initial_checkpoint
 from trainers.run.threads import Threads
 
 

@@ -14,14 +14,14 @@ import numpy as np
 
 from bridge.collector import Arrival, Harvest
 from bridge.errors import InputError, PlaybridgeError
-from bridge.experience import recorder
 from bridge.experience.intake import Intake
+from bridge.recordings import recorder
 from trainers.config import RunConfig
 from trainers.networks.tensors import torch_threads
+from trainers.results.checkpoints import Checkpoint
+from trainers.results.folder import LATEST, RunFolder
 from trainers.run.behavior import Behavior
 from trainers.run.callbacks import Callback
-from trainers.run.checkpoints import Checkpoint
-from trainers.run.folder import LATEST, RunFolder
 from trainers.run.interrupts import Interrupts
 from trainers.run.learners import Learners
 from trainers.run.saving import Saver

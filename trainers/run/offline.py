@@ -13,17 +13,17 @@ import numpy as np
 
 from bridge.collector import Arrival, Harvest
 from bridge.errors import InputError
-from bridge.experience.dataset import Dataset, open_dataset
 from bridge.experience.intake import Intake
 from bridge.experience.table import Experience
 from bridge.experience.tally import Tally
 from bridge.players import Sampler
+from bridge.recordings.dataset import Dataset, open_dataset
 from bridge.specs import BehaviorSpec
 from bridge.steps import Policy
 from trainers.config import RunConfig
 
 if TYPE_CHECKING:
-    from trainers.networks.policy import ActorPolicy
+    from trainers.policy.actor_policy import ActorPolicy
 
 logger = logging.getLogger(__name__)
 

@@ -12,8 +12,8 @@ from bridge.errors import PlaybridgeError
 from bridge.files import atomic_write
 from trainers.export.onnx import export_onnx
 from trainers.learner import KeepsFiles
+from trainers.results.folder import LATEST, RunFolder
 from trainers.run.behavior import Behavior
-from trainers.run.folder import LATEST, RunFolder
 
 logger = logging.getLogger(__name__)
 

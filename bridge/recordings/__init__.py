@@ -1,0 +1,1 @@
+"""Experience on disk: our Parquet recordings, and Unity's `.demo` files."""

@@ -1,0 +1,277 @@
+"""Recordings and demos as one stream of `Experience` per behavior."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import count, groupby, islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bridge.errors import InputError
+from bridge.experience.table import Ending, Experience
+from bridge.recordings.demo import Demo
+from bridge.recordings.description import Description
+from bridge.recordings.relink import MAX_HELD_BYTES, relink
+from bridge.recordings.shards import (
+    SUFFIX,
+    Columns,
+    DamagedShardError,
+    Shard,
+    open_shard,
+    read_shard,
+    row_bytes,
+)
+from bridge.specs import BehaviorSpec
+from bridge.steps import Array
+
+logger = logging.getLogger(__name__)
+
+STRANDS = 8  # how many places `stream` reads from at a time
+MIN_STRAND_BYTES = 16_000_000  # a cut between strands loses a transition for each live agent
+MAX_PROBLEMS = 100
+_ORIGIN_SHIFT = 40  # a serial is `origin << 40 | n`
+_ORIGINS = 1 << 23
+
+Source = Demo | list[Shard]  # a recording is its shards, in order
+
+
+class _Strand(NamedTuple):
+    """Rows that are read in order."""
+
+    spec: BehaviorSpec
+    rows: int
+    chunks: Callable[[], Iterator[Columns]]
+
+
+def open_dataset(paths: Path | str | Iterable[Path | str]) -> Dataset:
+    """Each path is a `.demo` file, a shard, or a folder with any of them at any depth.
+
+    Damage costs only the rows that it touches: it is logged, and listed in `Dataset.problems`.
+    """
+    paths = [Path(path) for path in ([paths] if isinstance(paths, Path | str) else paths)]
+    files = {file.resolve(): file for path in paths for file in _files(path)}
+    sources: list[Source] = []
+    shards: dict[tuple[str, str, int], Shard] = {}
+    problems = []
+    for file in files.values():
+        if file.suffix.lower() == SUFFIX:
+            try:
+                shard = open_shard(file)
+                shards[shard.recording, shard.spec.name, shard.number] = shard
+            except DamagedShardError as error:
+                problems.append(str(error))
+        else:
+            try:
+                sources.append(demo := Demo(file))
+                problems += filter(None, [demo.problem])
+            except InputError as error:
+                problems.append(str(error))
+    for _, keys in groupby(sorted(shards), lambda key: key[:2]):
+        sources.append(recording := [shards[key] for key in keys])
+        problems += _gaps(recording)
+    if not sources:
+        raise InputError("\n".join(problems[:5]) or "No recording or .demo file was named.")
+    dataset = Dataset(sources)
+    for problem in problems:
+        dataset.report(problem)
+    return dataset
+
+
+class Dataset:
+    """Gives segments as the queues do, but without the memory and extras of the policy that played.
+
+    Serials are unique within one `read` or `stream`, whichever files the rows come from.
+    """
+
+    def __init__(self, sources: Sequence[Source], spec: BehaviorSpec | None = None) -> None:
+        """With `spec`, every source counts as that behavior's."""
+        self.specs: dict[str, BehaviorSpec] = {}
+        self.problems: list[str] = []  # those in the files' bodies show only once they are read
+        self._sources: dict[str, list[Source]] = {}
+        for source in sources:
+            head = _head(source)
+            name = (spec or head.spec).name
+            ours = self.specs.setdefault(name, spec or head.spec)
+            siblings = self._sources.setdefault(name, [])
+            if lines := ours.differences(head.spec):
+                other = "the behavior" if spec else _head(siblings[0]).path
+                title = f"{head.path} doesn't fit {name!r}. Leave it out, or record it again."
+                raise InputError("\n  ".join([f"{title}\nOf {other} vs this file:", *lines]))
+            siblings.append(source)
+
+    def fitting(self, spec: BehaviorSpec) -> Dataset:
+        """The data for a behavior, under its name and with its sensors' dtypes.
+
+        That is the data of the same name or, failing that, all that has the same shapes.
+        Raises `InputError` with the differences if there is none.
+        """
+        alike = [name for name, theirs in self.specs.items() if not spec.differences(theirs)]
+        names = [spec.name] if spec.name in self.specs else alike or list(self.specs)
+        return Dataset([source for name in names for source in self._sources[name]], spec)
+
+    def read(self, behavior: str) -> Iterator[Experience]:
+        """Every row, file after file."""
+        origins = count()
+        for source in self._sources_of(behavior):
+            yield from self._read(self._whole(source), behavior, origins, MAX_HELD_BYTES)
+
+    def stream(self, behavior: str, rng: np.random.Generator) -> Iterator[Experience]:
+        """Pass after pass without end, each in a new order, from several places at a time.
+
+        So even a small shuffle buffer sees all kinds of play, however the files are sorted.
+        """
+        origins = count()
+        sources = self._sources_of(behavior)
+        while True:
+            strands = [strand for source in sources for strand in self._strands(source, rng)]
+            waiting = (strands[index] for index in rng.permutation(len(strands)))
+            left: dict[Iterator[Experience], int] = {}
+            transitions = 0
+            while True:
+                for strand in islice(waiting, STRANDS - len(left)):
+                    reader = self._read(strand, behavior, origins, MAX_HELD_BYTES // STRANDS)
+                    left[reader] = max(1, strand.rows)
+                if not left:
+                    break
+                weights = np.array(list(left.values()), float)
+                reader = list(left)[rng.choice(len(left), p=weights / weights.sum())]
+                if (experience := next(reader, None)) is None:
+                    del left[reader]
+                    continue
+                left[reader] = max(1, left[reader] - len(experience))
+                transitions += len(experience.transitions)
+                yield experience
+            if not transitions:
+                raise InputError(
+                    f"The data of {behavior!r} has no action whose outcome is known. Record more."
+                )
+
+    def describe(self) -> dict[str, Any]:
+        """Reads everything. One behavior's entries are also at the top level. Fit for JSON."""
+        behaviors = {name: self._describe(name) for name in self.specs}
+        only = next(iter(behaviors.values())) if len(behaviors) == 1 else {}
+        return {**only, "behaviors": behaviors, "problems": self.problems}
+
+    def report(self, problem: str) -> None:
+        if problem not in self.problems and len(self.problems) < MAX_PROBLEMS:
+            self.problems.append(problem)
+            logger.warning("%s", problem)
+
+    def _sources_of(self, behavior: str) -> list[Source]:
+        if behavior not in self._sources:
+            names = ", ".join(map(repr, self.specs))
+            raise InputError(f"The data has no behavior {behavior!r}, only {names}.")
+        return self._sources[behavior]
+
+    def _whole(self, source: Source) -> _Strand:
+        if isinstance(source, Demo):
+            return _Strand(source.spec, source.records, source.chunks)
+        rows = sum(shard.rows for shard in source)
+        return _Strand(source[0].spec, rows, partial(self._chunks, source))
+
+    def _strands(self, source: Source, rng: np.random.Generator) -> list[_Strand]:
+        """A long recording is cut into equal strands, from a random shard on, as a ring."""
+        whole = self._whole(source)
+        pieces = min(STRANDS, whole.rows * row_bytes(whole.spec) // MIN_STRAND_BYTES)
+        if isinstance(source, Demo) or (pieces := min(pieces, len(source))) < 2:
+            return [whole]
+        ring = np.roll(np.arange(len(source)), rng.integers(len(source)))
+        return [self._whole([source[i] for i in run]) for run in np.array_split(ring, pieces)]
+
+    def _chunks(self, shards: Sequence[Shard]) -> Iterator[Columns]:
+        for shard in shards:
+            try:
+                yield from read_shard(shard)
+            except DamagedShardError as error:
+                self.report(f"{error} The rest of it is left out.")
+
+    def _read(
+        self, strand: _Strand, behavior: str, origins: Iterator[int], max_held_bytes: int
+    ) -> Iterator[Experience]:
+        spec = self.specs[behavior]
+        renamed: dict[int, int] = {}
+        chunks = (self._usable(chunk, strand.spec) for chunk in strand.chunks())
+        for experience in relink(strand.spec, chunks, max_held_bytes):
+            if not len(experience):
+                continue
+            found, index = np.unique(experience.serial >> _ORIGIN_SHIFT, return_inverse=True)
+            for origin in set(found.tolist()).difference(renamed):
+                renamed[origin] = next(origins) % _ORIGINS
+            shift = (np.array([renamed[each] for each in found]) - found)[index] << _ORIGIN_SHIFT
+            pairs = zip(experience.observations, spec.sensors, strict=True)
+            yield replace(
+                experience,
+                spec=spec,
+                observations=[_convert(column, sensor.dtype) for column, sensor in pairs],
+                serial=experience.serial + shift,
+                episode=experience.episode + shift,
+            )
+
+    def _usable(self, chunk: Columns, spec: BehaviorSpec) -> Columns:
+        """Without the rows that would ruin a network. Their trajectories break there."""
+        good = (chunk["ending"] >= min(Ending)) & (chunk["ending"] <= max(Ending))
+        for column in chunk.values():
+            if column.dtype.kind == "f":
+                good &= np.isfinite(column).all(axis=tuple(range(1, column.ndim)))
+        if spec.discrete_branches:
+            good &= ((chunk["discrete"] >= 0) & (chunk["discrete"] < spec.discrete_branches)).all(1)
+        if good.all():
+            return chunk
+        self.report(
+            f"Some steps of {spec.name!r} hold a NaN, an infinity, or a discrete action outside "
+            "its branch. They are left out."
+        )
+        return {name: column[good] for name, column in chunk.items()}
+
+    def _describe(self, behavior: str) -> dict[str, Any]:
+        sources = self._sources[behavior]
+        description = Description(self.specs[behavior])
+        for source in sources:
+            rows = self._read(self._whole(source), behavior, count(), MAX_HELD_BYTES)
+            description.add(source, rows)
+        return description.to_dict()
+
+
+def _head(source: Source) -> Demo | Shard:
+    return source if isinstance(source, Demo) else source[0]
+
+
+def _files(path: Path) -> list[Path]:
+    if path.is_file():
+        return [path]
+    if not path.is_dir():
+        raise InputError(f"There is no recording or .demo file at {path}.")
+    found = sorted(
+        Path(folder, name)
+        for folder, _, names in os.walk(path)
+        for name in names
+        if name.lower().endswith((SUFFIX, ".demo")) and not name.startswith(".")
+    )
+    if not found:
+        raise InputError(f"{path} holds no recording or .demo file. Make one with --record.")
+    return [file for file in found if file.is_file()]
+
+
+def _gaps(shards: Sequence[Shard]) -> Iterator[str]:
+    previous = -1
+    for shard in shards:
+        if missing := shard.number - previous - 1:
+            yield (
+                f"The recording lacks {missing} of its shards before {shard.path}. "
+                "Episodes that cross the gap are cut there."
+            )
+        previous = shard.number
+
+
+def _convert(column: Array, dtype: str) -> Array:
+    """An image may be bytes in one file and floats in another."""
+    if column.dtype == dtype:
+        return column
+    converted: Array = np.rint(column.clip(0, 1) * 255) if dtype == "uint8" else column / 255
+    return converted.astype(dtype)

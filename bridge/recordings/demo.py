@@ -1,0 +1,280 @@
+"""Unity's `.demo` files: one agent's records, streamed as rows.
+
+Unity writes a record before the decision is made, so the action that answered a record's
+observation is in the *next* record. The oldest files differ; see `Layout`.
+"""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from enum import Enum
+from itertools import islice
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from bridge.errors import InputError, ProtocolError
+from bridge.experience.table import Ending
+from bridge.lfs import refuse_lfs_pointer
+from bridge.recordings.shards import Columns, chunk_rows
+from bridge.steps import Actions, Steps
+from bridge.wire import unity_pb2 as pb
+from bridge.wire.actions import decode_actions
+from bridge.wire.behaviors import BehaviorDecoder
+
+_META_BYTES = 33  # a length, then the metadata, padded
+_MAX_RECORD_BYTES = 1 << 28  # a longer length is damage, not a reason to read that much
+_MAX_CHUNK_RECORDS = 1024  # a parsed record is far larger than its row
+_DAMAGE = (DecodeError, ProtocolError, ValueError)
+
+
+class Layout(Enum):
+    """What Unity has written over the years, all under one version number."""
+
+    CURRENT = "current"  # a done record shows the final observation
+    EARLY = "early"  # a done record shows the next episode's first observation
+    EARLIEST = "earliest"  # so too, and an action is in the same record as its observation
+
+
+class _Record(NamedTuple):
+    start: int
+    pair: pb.AgentInfoActionPair
+
+
+class _DamageError(Exception):
+    def __init__(self, offset: int, reason: object) -> None:
+        super().__init__(f"is damaged at byte {offset} ({str(reason).rstrip('.')})")
+
+
+class Demo:
+    """A file that has been checked from end to end, so that no broken episode is ever begun.
+
+    `records` counts those that can be used: all, or those of the whole episodes before any damage.
+    `problem` tells of that damage. A file with no usable record raises `InputError`.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.records = 0
+        self.problem: str | None = None
+        refuse_lfs_pointer(path)
+        with self._open() as file:
+            self._read_header(file)
+            self._check_records(file)
+        if not self.records:
+            raise InputError(self.problem)
+
+    def chunks(self) -> Iterator[Columns]:
+        """Rows with a `next_serial`, as a recording's shards give them."""
+        rows = _Rows(self.layout, self._decoder.team)
+        with self._open() as file:
+            file.seek(self._first)
+            records = _read_records(file, self.records)
+            batch = list(islice(records, 1))
+            while batch:
+                batch += islice(records, self._chunk)  # one more, for the last one's action
+                steps, actions = self._decode(batch)
+                count = min(len(batch), self._chunk)
+                answers = np.arange(count) + (self.layout is not Layout.EARLIEST)
+                batch = batch[count:]
+                actions = actions[np.minimum(answers, len(steps) - 1)]
+                yield rows.build(steps[:count], actions, ends=not batch)
+
+    @contextmanager
+    def _open(self) -> Iterator[BinaryIO]:
+        try:
+            with self.path.open("rb") as file:
+                yield file
+        except OSError as error:
+            raise InputError(f"{self.path} can't be read ({error.strerror or error}).") from error
+        except _DamageError as error:
+            raise InputError(f"{self.path} {error}, before any whole episode.") from error
+
+    def _read_header(self, file: BinaryIO) -> None:
+        offset = 0
+        try:
+            self.meta = pb.DemonstrationMeta.FromString(_read_delimited(file, _META_BYTES - 1))
+            if self.meta.api_version > 1:
+                raise InputError(
+                    f"{self.path} has demo format {self.meta.api_version}, and this playbridge "
+                    "reads up to 1. Upgrade playbridge."
+                )
+            offset = file.seek(_META_BYTES)
+            brain = pb.BrainParameters.FromString(_read_delimited(file))
+            offset = self._first = file.tell()
+            if _is_end(file):
+                raise InputError(f"{self.path} holds no steps. Record it again.")
+            first = pb.AgentInfoActionPair.FromString(_read_delimited(file))
+            self._decoder = BehaviorDecoder(brain, first.agent_info, raw_chw=False)
+            as_chw = BehaviorDecoder(brain, first.agent_info, raw_chw=True)
+            # Packages after 4.0.0 order a raw image's floats otherwise, and a file doesn't say.
+            if _roughness(as_chw, first) < _roughness(self._decoder, first):
+                self._decoder = as_chw
+            self.spec = self._decoder.spec
+            acted = decode_actions([first.action_info], self.spec)
+        except _DAMAGE as error:
+            if not offset:
+                raise InputError(
+                    f"{self.path} is no .demo file, or is damaged at byte 0."
+                ) from error
+            raise _DamageError(offset, error) from error
+        self._chunk = min(chunk_rows(self.spec), _MAX_CHUNK_RECORDS)
+        # Only the file's end tells the two old layouts apart for certain.
+        if "?team=" in brain.brain_name:
+            self.layout = Layout.CURRENT
+        elif any(each is not None and each.any() for each in (acted.continuous, acted.discrete)):
+            self.layout = Layout.EARLIEST
+        else:
+            self.layout = Layout.EARLY
+
+    def _check_records(self, file: BinaryIO) -> None:
+        stated = max(self.meta.number_steps, 0)  # 0 if Unity never closed the file
+        whole = 0
+        file.seek(self._first)
+        try:
+            for last in self._sound_records(_read_records(file, stated or None)):
+                self.records += 1
+                whole = self.records if last.pair.agent_info.done else whole
+        except _DamageError as error:
+            if not whole:
+                raise
+            self.records = whole
+            self.problem = f"{self.path} {error}. Its first {whole:,} steps are whole episodes."
+            return
+        end = file.tell()
+        if not stated:
+            self.problem = (
+                f"{self.path} was never closed. It ends at byte {end}, after a whole step."
+            )
+        elif not _is_end(file):
+            self.problem = f"{self.path} goes on after its stated last step, at byte {end}."
+        elif self.layout is not Layout.CURRENT:
+            unanswered = not file.read(1) and not last.pair.action_info.ByteSize()
+            self.layout = Layout.EARLIEST if unanswered else Layout.EARLY
+
+    def _sound_records(self, records: Iterator[_Record]) -> Iterator[_Record]:
+        """The records up to the first that doesn't parse or decode, which raises."""
+        batch: list[_Record] = []
+        try:
+            for record in records:
+                batch.append(record)
+                if len(batch) == self._chunk:
+                    full, batch = batch, []
+                    yield from self._sound(full)
+        except _DamageError:
+            yield from self._sound(batch)
+            raise
+        yield from self._sound(batch)
+
+    def _sound(self, batch: Sequence[_Record]) -> Iterator[_Record]:
+        try:
+            if batch:
+                self._decode(batch)
+        except _DamageError:
+            for record in batch:
+                self._decode([record])
+                yield record
+        else:
+            yield from batch
+
+    def _decode(self, batch: Sequence[_Record]) -> tuple[Steps, Actions]:
+        try:
+            steps = self._decoder.decode([record.pair.agent_info for record in batch])
+            return steps, decode_actions([record.pair.action_info for record in batch], self.spec)
+        except _DAMAGE as error:
+            raise _DamageError(batch[0].start, error) from error
+
+
+class _Rows:
+    """Numbers one agent's rows and episodes, from chunk to chunk."""
+
+    def __init__(self, layout: Layout, team: int) -> None:
+        self._layout, self._team = layout, team
+        self._serial = self._episode = 0
+
+    def build(self, steps: Steps, actions: Actions, *, ends: bool) -> Columns:
+        """`actions` answer `steps`, but for the last of a file, which `ends` with this chunk."""
+        # An old file's done record makes two rows: it ends one episode and begins the next.
+        twice = steps.done & (self._layout is not Layout.CURRENT)
+        twice[-1] &= not ends
+        source = np.repeat(np.arange(len(steps)), 1 + twice)
+        again = np.append(False, source[1:] == source[:-1])
+        steps, actions = steps[source], actions[source]
+        done = steps.done & ~again
+
+        serial = self._serial + np.arange(len(source))
+        episodes = np.maximum.accumulate(np.append(self._episode, np.where(done, serial + 1, 0)))
+        self._serial, self._episode, episode = serial[-1] + 1, episodes[-1], episodes[:-1]
+        ending = np.where(steps.interrupted, Ending.INTERRUPTED, Ending.TERMINAL) * done
+        if ends and not done[-1]:
+            ending[-1] = Ending.ABANDONED
+        goes_on = ending == Ending.OPEN
+        columns = {
+            **{f"obs_{i}": sensor for i, sensor in enumerate(steps.observations)},
+            "action_mask": steps.action_mask,
+            "reward": steps.reward * ~again,
+            "group_reward": steps.group_reward * ~again,
+            "ending": ending.astype(np.int8),
+            "step": (serial - episode).astype(np.int32),
+            "serial": serial,
+            "next_serial": np.where(goes_on, serial + 1, -1),
+            "episode": episode,
+            "tick": serial,
+            "agent_id": steps.agent_id,
+            "team": np.full(len(serial), self._team, np.int32),
+            "group_id": steps.group_id,
+        }
+        for name, action in ("continuous", actions.continuous), ("discrete", actions.discrete):
+            if action is not None:
+                columns[name] = np.where(goes_on[:, None], action, 0)
+        rows = ~done | (serial > episode)  # a done with no decision before it is no row
+        return {name: column[rows] for name, column in columns.items()}
+
+
+def _read_records(file: BinaryIO, count: int | None) -> Iterator[_Record]:
+    """`count` records, or all there are."""
+    while count != 0 and (count or not _is_end(file)):
+        start = file.tell()
+        try:
+            pair = pb.AgentInfoActionPair.FromString(_read_delimited(file))
+        except _DAMAGE as error:
+            raise _DamageError(start, error) from error
+        yield _Record(start, pair)
+        count = count and count - 1
+
+
+def _is_end(file: BinaryIO) -> bool:
+    """Whether nothing is left but the bare copy of the metadata that closes most files."""
+    rest = file.read(_META_BYTES)
+    file.seek(-len(rest), io.SEEK_CUR)
+    return len(rest) < _META_BYTES and rest[:1] in (b"", b"\x08")
+
+
+def _read_delimited(file: BinaryIO, limit: int = _MAX_RECORD_BYTES) -> bytes:
+    """A varint length, then that many bytes."""
+    length = 0
+    for shift in range(0, 35, 7):
+        if not (byte := file.read(1)):
+            raise ValueError("it is cut short")
+        length |= (byte[0] & 0x7F) << shift
+        if byte[0] < 0x80:
+            break
+    if length > limit:
+        raise ValueError("a length is too large")
+    if len(data := file.read(length)) < length:
+        raise ValueError("it is cut short")
+    return data
+
+
+def _roughness(decoder: BehaviorDecoder, pair: pb.AgentInfoActionPair) -> float:
+    """How much neighbouring pixels differ, which scrambling an image raises."""
+    images = [each for each in decoder.decode([pair.agent_info]).observations if each.ndim == 4]
+    return sum(
+        float(np.abs(np.diff(image.astype(np.float32), axis=axis)).sum())
+        for image in images
+        for axis in (2, 3)
+    )

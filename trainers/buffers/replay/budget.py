@@ -1,0 +1,105 @@
+"""Fitting replay, and the batches drawn from it, into a number of bytes."""
+
+from __future__ import annotations
+
+import logging
+import math
+import shutil
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from bridge.errors import InputError
+from bridge.specs import BehaviorSpec
+from bridge.text import format_bytes
+from trainers.buffers.replay.file import FILE_NAME
+from trainers.buffers.replay.priorities import PRIORITY_BYTES
+from trainers.buffers.replay.ring import BOOKKEEPING_BYTES, Layout, row_bytes
+from trainers.config.off_policy import ReplaySettings
+
+logger = logging.getLogger(__name__)
+
+ROUND_UPDATES = 16  # the most updates that share one draw from replay
+ROUND_BYTES = 32_000_000  # past this, drawing for several updates at once saves no time
+_BATCH_SHARE = 1 / 3  # the most of the budget that batches may take
+_DISK_SHARE = 0.8  # of the free space
+_LEAST_ROWS = 16
+_MOST_ROWS = 2**32 - 1
+
+
+class Plan(NamedTuple):
+    capacity: int  # rows
+    disk_bytes: int  # that it will come to take; 0 if it stays in memory
+    batch_bytes: int  # set aside for the rows in flight
+
+
+def flight_bytes(spec: BehaviorSpec) -> int:
+    """What one row of a batch takes on its way through an update.
+
+    Its observations are there as stored four times (both ends of a transition, arriving and
+    sampled), and as floats three times (the input, its first layer and that layer's gradient).
+    """
+    floats = sum(4 * math.prod(sensor.shape) for sensor in spec.sensors)
+    return 4 * sum(sensor.nbytes for sensor in spec.sensors) + 3 * floats + 256
+
+
+def plan_replay(
+    spec: BehaviorSpec,
+    layout: Layout,
+    settings: ReplaySettings,
+    budget: int,
+    folder: Path | None,
+    promised: int = 0,
+) -> Plan:
+    """Says how much of `buffer_size` fits in `budget` bytes, and reports it.
+
+    `promised` is the disk space that other behaviors' plans count on.
+    """
+    batch_bytes = int(budget * _BATCH_SHARE)
+    if not row_bytes({"mates": layout["mates"]}):  # groups show their size only later
+        batch = settings.batch_size * flight_bytes(spec)
+        batch_bytes = min(batch_bytes, max(batch, min(ROUND_UPDATES * batch, ROUND_BYTES)))
+    room = budget - batch_bytes
+    per_step = row_bytes(layout) + BOOKKEEPING_BYTES + PRIORITY_BYTES * settings.prioritized_replay
+    observed = sum(sensor.nbytes for sensor in spec.sensors)
+    # While replay is being saved, the last file and the next lie beside the scratch file.
+    disk_per_step = observed + 2 * per_step * settings.save_replay_buffer
+
+    wanted = settings.buffer_size
+    capacity, on_disk = min(wanted, room // per_step, _MOST_ROWS), False
+    limit = f"its memory budget is {format_bytes(budget)}"
+    cure = "Raise --memory-budget, or set buffer_on_disk: true."
+    if capacity < wanted and settings.buffer_on_disk:
+        free = _free_disk(folder)
+        disk = max(int(free * _DISK_SHARE) - promised, 0)
+        fits = min(wanted, room // (per_step - observed), disk // max(disk_per_step, 1))
+        capacity, on_disk = max(capacity, min(fits, _MOST_ROWS)), fits > capacity
+        limit += f", and the disk has {format_bytes(free)} free"
+        limit += f", {format_bytes(promised)} of it for other behaviors" if promised else ""
+        cure = "Raise --memory-budget, or free some space."
+
+    needs = f"{format_bytes(wanted * per_step)}, at {format_bytes(per_step)} a step"
+    problem = f"{spec.name}: a buffer_size of {wanted:,} takes {needs}, but {limit}."
+    if capacity < min(wanted, _LEAST_ROWS):
+        raise InputError(f"{problem} Not even {_LEAST_ROWS} steps fit. {cure}")
+    if capacity < wanted:
+        logger.warning("%s It is cut to %s steps. %s", problem, f"{capacity:,}", cure)
+    logger.info(
+        "%s: replay holds %s steps at %s a step, %s in all%s. Batches take up to %s more.",
+        spec.name,
+        f"{capacity:,}",
+        format_bytes(per_step),
+        format_bytes(capacity * per_step),
+        f" ({format_bytes(capacity * observed)} of it on disk)" if on_disk else "",
+        format_bytes(batch_bytes),
+    )
+    return Plan(capacity, capacity * disk_per_step * on_disk, batch_bytes)
+
+
+def _free_disk(folder: Path | None) -> int:
+    """With the room of a saved replay, or each resume would cut the buffer further."""
+    if folder is None:
+        return shutil.disk_usage(tempfile.gettempdir()).free
+    folder.mkdir(parents=True, exist_ok=True)
+    saved = folder / FILE_NAME
+    return shutil.disk_usage(folder).free + (saved.stat().st_size if saved.exists() else 0)

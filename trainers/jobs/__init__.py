@@ -1,0 +1,1 @@
+"""What each command does, as functions that a program can call too."""

@@ -1,0 +1,215 @@
+"""From what was seen to what is wrong. Each check yields its findings."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from bridge.errors import InputError
+from bridge.experience.table import Ending
+from bridge.recordings.dataset import open_dataset
+from trainers.config import BehaviorSettings, RunConfig
+from trainers.jobs.doctor.findings import LEVELS, Finding
+from trainers.jobs.doctor.notes import Notes
+from trainers.jobs.doctor.sensor_checks import LEAST_ROWS, check_sensors
+from trainers.jobs.doctor.time_scale import Comparison
+from trainers.jobs.doctor.watch import Watch
+from trainers.jobs.inspect.configs import demo_paths
+from trainers.play.moments import Moments
+from trainers.play.scores import counted
+
+LARGE_REWARD, TINY_REWARD, TINY_RETURN = 20.0, 1e-3, 1e-2
+_LONG_EPISODE = 1000  # decisions
+_LONG_SILENCE = 5.0  # seconds
+_ASKING = (
+    "Give each agent a Decision Requester, or call RequestDecision, and set its Behavior Type to "
+    "Default. If the scene is only slow, raise --seconds."
+)
+
+
+def diagnose(
+    watch: Watch, config: RunConfig, comparisons: Mapping[str, Comparison]
+) -> list[Finding]:
+    """The gravest first. `config` is how the scene would be trained."""
+    findings = list(_check_game(watch, config))
+    for name in watch.notes:
+        own = _check_behavior(watch, name, config, comparisons.get(name))
+        findings += [finding._replace(behavior=name) for finding in own]
+    return sorted(findings, key=lambda finding: LEVELS.index(finding.level))
+
+
+def _check_game(watch: Watch, config: RunConfig) -> Iterator[Finding]:
+    watcher = watch.watcher
+    if watch.failure or watcher.count("crash"):
+        what = watch.failure or "A player crashed or hung, and was restarted."
+        cure = "Look for exceptions in the player's log, or in the editor's console."
+        yield Finding("error", "game-failed", what, cure)
+    if not watch.notes:
+        what = "No decisions: the game connected, but no agent asked for one."
+        yield Finding("error", "no-decisions", what, _ASKING)
+        return
+    if watcher.silence > max(_LONG_SILENCE, watcher.seconds / 2) and not watcher.count("stop"):
+        yield Finding(
+            "error",
+            "no-decisions",
+            f"No decisions came in the last {watcher.silence:.0f} s.",
+            "Unless the game was paused, its agents have stopped asking. Check that they are "
+            "enabled or spawned again after an episode.",
+        )
+    for name in (name for name in config.behaviors if name not in watch.notes):
+        what = f"The config lists {name!r}, but no agent of that behavior appeared."
+        yield Finding("note", "config", what, "Check the name, unless it only appears later.")
+
+
+def _check_behavior(
+    watch: Watch, name: str, config: RunConfig, comparison: Comparison | None
+) -> Iterator[Finding]:
+    notes, settings = watch.notes[name], BehaviorSettings()
+    try:
+        settings = config.for_behavior(name)
+    except InputError as error:
+        what, _, cure = str(error).partition("\n")
+        yield Finding("error", "config", what, cure)
+    yield from _check_demos(notes, settings)
+    yield from _check_endings(watch, name)
+    if not watch.scores[name].steps:
+        what = "No decisions: its agents end episodes, but never ask for an action."
+        yield Finding("error", "no-decisions", what, _ASKING)
+        return
+    normalized = settings.network_settings.normalize
+    yield from check_sensors(notes, watch.watcher.not_finite[name], normalized)
+    yield from _check_actions(notes, watch.scores[name].steps)
+    if settings.policy is None:
+        yield from _check_rewards(watch, name, settings)
+        yield from _check_groups(notes, settings)
+    if comparison and comparison.differs:
+        yield Finding(
+            "warning",
+            "time-scale",
+            f"The score depends on the time scale: {comparison}. A policy would be trained on "
+            "another game than it is shipped in.",
+            "Move game logic from Update to FixedUpdate, and time it by steps, not by frames or "
+            "the real clock. Until then, train with --time-scale 1.",
+        )
+
+
+def _check_actions(notes: Notes, decisions: int) -> Iterator[Finding]:
+    if not notes.spec.continuous_size and max(notes.spec.discrete_branches, default=0) < 2:
+        cure = "In Behavior Parameters, set Continuous Actions, or a branch's size to 2 or more."
+        yield Finding("error", "no-actions", "Its agents have nothing to choose.", cure)
+    for branch in np.flatnonzero(notes.dead_ends):
+        yield Finding(
+            "error",
+            "all-masked",
+            f"Every action of branch {branch} is masked in {notes.dead_ends[branch]:,} of "
+            f"{decisions:,} decisions, so a forbidden one has to be taken.",
+            "In WriteDiscreteActionMask, always leave a choice, such as doing nothing.",
+        )
+
+
+def _check_rewards(watch: Watch, name: str, settings: BehaviorSettings) -> Iterator[Finding]:
+    notes, faults = watch.notes[name], watch.watcher.not_finite[name]
+    broken = {place: bad for place, bad in faults.items() if isinstance(place, str)}
+    for place, bad in broken.items():
+        what = f"The {place} is non-finite in {bad.rows:,} reports: {bad.example}."
+        cure = "Look for a division by zero. Training drops every episode with a NaN or infinity."
+        yield Finding("error", "non-finite-reward", what, cure)
+    if broken or notes.reward.count < LEAST_ROWS:
+        return
+    largest = max(_largest(notes.reward), _largest(notes.group_reward))
+    if (stray := _largest(notes.first_reward)) > 2 * largest:
+        yield Finding(
+            "warning",
+            "late-reward",
+            f"Rewards of up to {stray:.4g} come with an episode's first decision. They follow no "
+            "action, so nothing is learnt from them.",
+            "Call AddReward or SetReward before EndEpisode, not after it.",
+        )
+    if not largest:
+        helped = settings.behavioral_cloning or set(settings.reward_signals) - {"extrinsic"}
+        yield Finding(
+            "note" if helped else "error",
+            "no-reward",
+            f"No reward followed any of {notes.reward.count:,} actions.",
+            "Call AddReward. If rewards are only rare, check them with a heuristic (--policy), "
+            "and add a denser reward, curiosity, a curriculum or demonstrations.",
+        )
+        return
+    extrinsic = settings.reward_signals.get("extrinsic")
+    strength = abs(extrinsic.strength) if extrinsic else 0.0
+    best = max(abs(life.reward) for life in notes.lives.values())
+    huge = largest * strength > LARGE_REWARD
+    if huge or (0 < largest * strength < TINY_REWARD and best * strength < TINY_RETURN):
+        harm = "The critic will be slow and unstable" if huge else "Exploration will outweigh them"
+        yield Finding(
+            "warning",
+            "reward-scale",
+            f"Rewards are badly scaled: the largest is {largest:.4g}. {harm}.",
+            "Keep a decision's reward within -1 to 1, and an episode's near 1 or above. Or set "
+            f"the `strength` of the `extrinsic` signal to {1 / largest:.1g}.",
+        )
+
+
+def _check_groups(notes: Notes, settings: BehaviorSettings) -> Iterator[Finding]:
+    trainer = settings.trainer_type
+    rewarded = _largest(notes.group_reward) > 0
+    if (rewarded or notes.grouped) and trainer not in ("poca", "maddpg") and ":" not in trainer:
+        seen = "The scene gives a group reward" if rewarded else "Groups may earn a group reward"
+        yield Finding(
+            "warning",
+            "group-reward",
+            f"{seen}, which {trainer} would misuse: it counts as each member's own, "
+            "whoever earned it, and a member that leaves early never learns of it.",
+            "Set `trainer_type: poca`.",
+        )
+
+
+def _check_endings(watch: Watch, name: str) -> Iterator[Finding]:
+    score, lives = watch.scores[name], watch.notes[name].lives.values()
+    if count := score.endings[Ending.ZERO_STEP]:
+        yield Finding(
+            "warning",
+            "zero-step",
+            f"{counted(count, 'zero-step episode')} ended before any decision, beside "
+            f"{score.episodes:,} real ones. Their rewards teach nothing.",
+            "Look for agents that start on a goal or a hazard, and for EndEpisode called twice "
+            "or from OnEpisodeBegin.",
+        )
+    if vanished := watch.vanished(name):
+        yield Finding(
+            "warning",
+            "vanished",
+            f"{counted(len(vanished), 'agent')} vanished without a done, such as agent "
+            f"{vanished[0].agent_id} after {counted(vanished[0].length + 1, 'decision')}. "
+            "Training can't tell how their episodes ended.",
+            "Call EndEpisode before an agent stops asking for decisions, or changes its Behavior "
+            "Type.",
+        )
+    if count := score.endings[Ending.SWITCHED]:
+        what = f"Agents moved to another behavior without a done {counted(count, 'time')}."
+        cure = "Call EndEpisode before changing BehaviorName, or the last reward is lost."
+        yield Finding("warning", "switched", what, cure)
+    if lives and not score.episodes:
+        longest = max(life.length for life in lives) + 1
+        sure = longest >= _LONG_EPISODE
+        yield Finding(
+            "warning" if sure else "note",
+            "endless-episodes",
+            ("Episodes never end" if sure else "No episode has ended yet")
+            + f": the longest ran for {longest:,} decisions. Training shows no mean reward, and "
+            "a stuck agent stays stuck.",
+            "Set Max Step, or call EndEpisode. If they are only long, raise --steps and --seconds.",
+        )
+
+
+def _check_demos(notes: Notes, settings: BehaviorSettings) -> Iterator[Finding]:
+    for path in demo_paths(settings):
+        try:
+            open_dataset(path).fitting(notes.spec)
+        except InputError as error:
+            yield Finding("error", "demo", str(error), "Correct the `demo_path` in the config.")
+
+
+def _largest(values: Moments) -> float:
+    return max(abs(values.low), abs(values.high)) if values.count else 0.0

@@ -1,0 +1,80 @@
+"""One stretch of play, and all that was seen in it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from bridge.errors import PlayerError, ProtocolError
+from bridge.experience.intake import QueueLimits
+from bridge.experience.table import Ending, Experience
+from bridge.players import Players
+from trainers.jobs.doctor.notes import Life, Notes
+from trainers.jobs.doctor.watcher import Watcher
+from trainers.play.cast import Cast
+from trainers.play.session import Session
+
+# Unless told otherwise, we watch for LEAST_EXCHANGES, and on until every behavior has had
+# ENOUGH_EPISODES. MOST_EXCHANGES outlasts the Max Step of Unity's examples, 5,000.
+LEAST_EXCHANGES, MOST_EXCHANGES, ENOUGH_EPISODES = 1200, 6000, 20
+_LEAST_ABSENCE = 200  # exchanges, before an agent can count as vanished
+
+
+@dataclass(frozen=True)
+class Length:
+    """How long to watch: until the first of these. With only `seconds`, as long as it takes."""
+
+    seconds: float = 20.0
+    steps: float = math.inf
+    episodes: float = math.inf
+    exchanges: float = math.inf
+
+
+class Watch:
+    def __init__(self, players: Players, cast: Cast, limits: QueueLimits | None = None) -> None:
+        self.watcher = Watcher(players)
+        self.notes: dict[str, Notes] = {}
+        self.failure: str | None = None  # why the game couldn't go on
+        self._session = Session(self.watcher, cast, limits, self._keep)
+        self.scores = self._session.scores
+
+    def play(self, length: Length, stop: Callable[[], bool] = lambda: False) -> None:
+        """Also ends at Stop in the editor, and when a game that has connected fails."""
+        try:
+            with suppress(KeyboardInterrupt):
+                totals = length.steps, length.episodes
+                self._session.play(*totals, stop=lambda: stop() or self._is_over(length))
+        except (PlayerError, ProtocolError) as error:
+            if not self.watcher.connected:
+                raise
+            self.failure = str(error)
+        self._session.finish()
+        specs = self.watcher.specs.items()
+        self.notes = {name: self.notes.get(name) or Notes(spec) for name, spec in specs}
+
+    def vanished(self, name: str) -> list[Life]:
+        """Lives with no done, silent for far longer than any agent was that came back."""
+        notes = self.notes[name]
+        patience = max(_LEAST_ABSENCE, 3 * notes.longest_gap)
+        return [
+            life
+            for life in notes.lives.values()
+            if life.ending == Ending.ABANDONED
+            and self.watcher.watched_until(life.player, life.seen) - life.seen > patience
+        ]
+
+    def _keep(self, experience: Experience) -> None:
+        if experience.spec.name not in self.notes:
+            self.notes[experience.spec.name] = Notes(experience.spec)
+        self.notes[experience.spec.name].add(experience)
+
+    def _is_over(self, length: Length) -> bool:
+        watcher = self.watcher
+        if watcher.seconds >= length.seconds or watcher.count("stop"):
+            return True
+        if length != Length(length.seconds):
+            return watcher.exchanges >= length.exchanges
+        enough = all(score.episodes >= ENOUGH_EPISODES for score in self.scores.values())
+        return watcher.exchanges >= (LEAST_EXCHANGES if enough else MOST_EXCHANGES)

@@ -1,0 +1,73 @@
+"""Trainer configs, and the files that they name. Nobody's code runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from bridge.errors import InputError
+from bridge.recordings.dataset import open_dataset
+from trainers.config import BehaviorSettings, load_config
+from trainers.jobs.inspect.inspection import Inspection, row
+from trainers.play.policies import check_policy
+
+
+def inspect_config(path: Path) -> Inspection:
+    """A file that it names and that is missing only warns: paths count from where `train` runs."""
+    config = load_config(path)
+    found = Inspection("config", config.to_data())
+    behaviors = {**config.behaviors, "default_settings": config.default_settings}
+    for name, settings in behaviors.items():
+        if settings is not None:
+            found.lines += [name, *_rows(settings)]
+            found.warnings += _check_files(name, settings, config.checkpoint_settings.results_dir)
+    if not found.lines:
+        found.warnings.append("The config has neither `behaviors` nor `default_settings`.")
+    for name, parameter in config.environment_parameters.items():
+        lessons = [lesson.name for lesson in parameter.curriculum]
+        found.lines.append(f"Environment parameter {name}")
+        found.lines += [row("lessons", ", ".join(lessons))] * (len(lessons) > 1)
+    return found
+
+
+def demo_paths(settings: BehaviorSettings) -> list[Path]:
+    sections = *settings.reward_signals.values(), settings.behavioral_cloning
+    paths = dict.fromkeys(getattr(section, "demo_path", None) for section in sections)
+    return [Path(path).expanduser() for path in paths if path]
+
+
+def _rows(settings: BehaviorSettings) -> Iterator[str]:
+    if settings.policy is not None:
+        yield row("policy", f"{settings.policy}, which doesn't learn")
+        return
+    network = settings.network_settings
+    traits = [f"{network.num_layers} x {network.hidden_units} units"]
+    traits += ["normalized"] * network.normalize
+    traits += [f"memory {network.memory.memory_size}"] if network.memory else []
+    traits += [network.custom_network] if network.custom_network else []
+    parts = [key for key in ("self_play", "behavioral_cloning") if getattr(settings, key)]
+    values = settings.hyperparameters.model_dump(mode="json")
+    main = [key for key in ("batch_size", "buffer_size", "learning_rate") if key in values]
+    signals = settings.reward_signals.items()
+    yield row("trainer", ", ".join([settings.trainer_type, *parts]))
+    yield row("max_steps", f"{settings.max_steps:,}")
+    yield row("updates", ", ".join(f"{key} {values[key]}" for key in main) or "its own")
+    yield row("network", ", ".join(traits))
+    yield row("rewards", ", ".join(f"{k} x {s.strength:g} (gamma {s.gamma:g})" for k, s in signals))
+
+
+def _check_files(name: str, settings: BehaviorSettings, results_dir: str) -> Iterator[str]:
+    for path in demo_paths(settings):
+        try:
+            yield from open_dataset(path).problems
+        except InputError as error:
+            yield f"The `demo_path` of {name}: {error}"
+    if settings.policy is not None:
+        try:
+            check_policy(settings.policy, results_dir)
+        except InputError as error:
+            yield f"The `policy` of {name}: {error}"
+    # A bare name is looked up in the run that --initialize-from names.
+    path = Path(settings.init_path or "").expanduser()
+    if len(path.parts) > 1 and not path.is_file():
+        yield f"The `init_path` of {name}: there is no file at {path}."

@@ -1,0 +1,70 @@
+"""ONNX models: Unity's loader checks, then one trial decision."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bridge.errors import InputError, PlaybridgeError
+from bridge.sim.scene import agent_list
+from bridge.specs import BehaviorSpec, SensorSpec
+from bridge.text import format_bytes
+from trainers.export.loader_checks import check_model, describe_model
+from trainers.export.runtime import OnnxPolicy
+from trainers.jobs.inspect.inspection import Inspection, actions_in_words, row
+from trainers.play.models import read_model
+
+_MOST_TRIAL_NUMBERS = 10_000_000
+_PLAYABLE_INPUT = re.compile(r"obs_\d+|action_masks|recurrent_in")
+
+
+def inspect_model(path: Path, spec: BehaviorSpec | None = None) -> Inspection:
+    """With `spec`, the model must also fit that behavior."""
+    model = read_model(path)
+    try:
+        facts = describe_model(model)
+        found = Inspection("model", facts, problems=check_model(model, spec))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    own = _spec(path.stem, facts)
+    if not found.problems and all(map(_PLAYABLE_INPUT.fullmatch, facts["inputs"])) and own.sensors:
+        found.specs[own.name] = own
+        found.problems += _try_out(model, own, facts["memory_size"])
+    if not found.problems and check_model(model, deterministic=True):
+        found.warnings.append(
+            f"{path.name} has no deterministic outputs. Leave Deterministic Inference off in Unity."
+        )
+    size = format_bytes(len(model))
+    found.lines += [
+        row("format", f"version {facts['version']}, opset {facts['opset']}, {size}"),
+        *(row("input", f"{name} {shape[1:]}") for name, shape in facts["inputs"].items()),
+        row("actions", actions_in_words(own)),
+        row("memory", facts["memory_size"] or "none"),
+        row("operators", ", ".join(facts["operators"])),
+        row("loader checks", "failed" if found.problems else "passed"),
+    ]
+    return found
+
+
+def _spec(name: str, facts: dict[str, Any]) -> BehaviorSpec:
+    shapes = enumerate(facts["observation_shapes"])
+    sensors = tuple(SensorSpec(f"obs_{index}", tuple(shape)) for index, shape in shapes)
+    return BehaviorSpec(name, sensors, facts["continuous_size"], tuple(facts["discrete_branches"]))
+
+
+def _try_out(model: bytes, spec: BehaviorSpec, memory_size: int) -> list[str]:
+    """Weights can be ruined in a graph that has the right inputs and outputs."""
+    sizes = [spec.mask_size, memory_size, *(sensor.nbytes // 4 for sensor in spec.sensors)]
+    if min(sizes) < 0 or sum(sizes) > _MOST_TRIAL_NUMBERS:
+        return ["The model's inputs have sizes that no behavior has."]
+    steps = agent_list(spec, [np.zeros((1, *sensor.shape)) for sensor in spec.sensors]).steps
+    try:
+        continuous = OnnxPolicy(model, spec).act(steps).continuous
+    except PlaybridgeError as error:
+        return [str(error)]
+    if continuous is not None and not np.isfinite(continuous).all():
+        return ["The model's actions aren't finite. Export an earlier checkpoint."]
+    return []

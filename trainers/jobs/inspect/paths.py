@@ -1,0 +1,118 @@
+"""Telling what a path holds, and comparing two. Each kind's libraries load only for that kind."""
+
+from __future__ import annotations
+
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+
+from bridge.errors import InputError
+from bridge.lfs import refuse_lfs_pointer
+from bridge.specs import BehaviorSpec
+from trainers.jobs.inspect.inspection import Inspection, spec_facts, spec_rows
+from trainers.play.models import is_stock_run, latest_model
+from trainers.results.folder import LATEST, RunFolder
+
+_KINDS = "a .yaml config, a .demo, a recording, an .onnx model, a .pt checkpoint or a run"
+_READERS = {
+    ".yaml": "configs:inspect_config",
+    ".yml": "configs:inspect_config",
+    ".txt": "configs:inspect_config",  # what Notepad makes of a .yaml
+    ".demo": "data:inspect_data",
+    ".parquet": "data:inspect_data",
+    ".onnx": "models:inspect_model",
+    ".pt": "runs:inspect_checkpoint",
+    ".json": "paths:inspect_scene",
+}
+
+
+def inspect_path(text: str, results_dir: str = "results") -> Inspection:
+    """Raises InputError if nothing of it can be read."""
+    try:
+        path = _find(text, results_dir)
+        if (path / LATEST).is_file():
+            path = _in_behavior_folder(path)
+        refuse_lfs_pointer(path)
+        module, _, reader = _reader(path).partition(":")
+        with _logged_warnings() as logged:
+            found: Inspection = getattr(import_module(f"{__package__}.{module}"), reader)(path)
+    except OSError as error:
+        raise InputError(f"Can't read {error.filename or text}: {error.strerror}.") from error
+    warnings = dict.fromkeys(logged + found.warnings)
+    found.warnings = [warning for warning in warnings if warning not in found.problems]
+    return found
+
+
+def inspect_scene(path: Path) -> Inspection:
+    """What `doctor --json` wrote, so that files can be compared with a scene that isn't running."""
+    try:
+        behaviors = json.loads(path.read_bytes())["behaviors"]
+        specs = {name: BehaviorSpec.from_dict(each["spec"]) for name, each in behaviors.items()}
+        lines = [line for name, spec in specs.items() for line in (name, *spec_rows(spec))]
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise InputError(f"{path} isn't from `doctor --json`. Name {_KINDS}.") from error
+    facts = {"behaviors": {name: spec_facts(spec) for name, spec in specs.items()}}
+    return Inspection("scene", facts, lines, specs)
+
+
+def compare(ours: Inspection, theirs: Inspection) -> dict[tuple[str, str], list[str]]:
+    """How each pair of behaviors differs. They pair by name, or else with a side's only one."""
+    for side in (ours, theirs):
+        if not side.specs:
+            raise InputError(f"--against needs sensors and actions, and that {side.kind} has none.")
+    pairs = [(name, name) for name in ours.specs if name in theirs.specs]
+    if not pairs and 1 not in (len(ours.specs), len(theirs.specs)):
+        raise InputError(f"No behavior is in both: {list(ours.specs)} vs {list(theirs.specs)}.")
+    pairs = pairs or [(one, other) for one in ours.specs for other in theirs.specs]
+    differences = {(a, b): ours.specs[a].differences(theirs.specs[b]) for a, b in pairs}
+    fitting = {pair: lines for pair, lines in differences.items() if not lines}
+    return fitting if fitting and pairs[0][0] != pairs[0][1] else differences
+
+
+def _find(text: str, results_dir: str) -> Path:
+    for path in (Path(text).expanduser(), Path(results_dir, text).expanduser()) if text else ():
+        if path.is_file() or path.is_dir():
+            return path
+    raise InputError(f"There is no file or folder at '{text}'. Name {_KINDS}.")
+
+
+def _in_behavior_folder(home: Path) -> Path:
+    """Its checkpoint, or its model where the checkpoint is ML-Agents', which we can't read."""
+    model = latest_model(home.resolve())
+    return model if is_stock_run(home.resolve().parent) and model.is_file() else home / LATEST
+
+
+def _reader(path: Path) -> str:
+    if path.is_file():
+        if path.suffix.lower() not in _READERS:
+            raise InputError(f"The name of {path} doesn't tell what it is. Name {_KINDS}.")
+        return _READERS[path.suffix.lower()]
+    if runs := [each.parent.name for each in sorted(path.glob("*/run_logs"))]:
+        raise InputError(f"{path} holds runs. Name one of them: {', '.join(runs[:20])}.")
+    if RunFolder(path).behavior_folders():
+        return "runs:inspect_run"
+    if not any(file.suffix.lower() in (".demo", ".parquet") for file in path.rglob("*")):
+        raise InputError(f"{path} is no run, and holds no recording or demo. Name {_KINDS}.")
+    return "data:inspect_data"
+
+
+@contextmanager
+def _logged_warnings() -> Iterator[list[str]]:
+    """Takes what the readers log, in place of the console."""
+    messages: list[str] = []
+
+    class Keeper(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            messages.append(record.getMessage())
+
+    before = {logger: logger.handlers for logger in map(logging.getLogger, ("bridge", "trainers"))}
+    try:
+        for logger in before:
+            logger.handlers = [Keeper(logging.WARNING)]
+        yield messages
+    finally:
+        for logger, handlers in before.items():
+            logger.handlers = handlers

@@ -1,0 +1,72 @@
+"""Mistakes that can be known before any game starts, and before the run's folder is touched."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from bridge.errors import InputError
+from trainers.config import BehaviorSettings, RunConfig
+from trainers.config.imports import import_object
+from trainers.results.folder import earlier_run, initial_checkpoint
+
+
+def check_before_launch(config: RunConfig) -> None:
+    """Paths come first. Only a config that names a device, code or weights waits for torch."""
+    defaults = {"default_settings": config.default_settings} if config.default_settings else {}
+    behaviors = {**config.behaviors, **defaults}
+    for name, behavior in behaviors.items():
+        _check_inputs(name, behavior, config)
+    checkpoints = [] if config.checkpoint_settings.resume else _initial_checkpoints(config)
+
+    if config.torch_settings.device not in (None, "cpu"):
+        from trainers.run.learners import choose_device
+
+        choose_device(config.torch_settings.device)
+    for behavior in behaviors.values():
+        if behavior.policy is None and ":" in behavior.trainer_type:
+            import_object(behavior.trainer_type)
+        if behavior.policy is None and behavior.network_settings.custom_network:
+            import_object(behavior.network_settings.custom_network)
+    for path in checkpoints:
+        from trainers.results.checkpoints import Checkpoint
+
+        Checkpoint.read(path)
+
+
+def _check_inputs(name: str, behavior: BehaviorSettings, config: RunConfig) -> None:
+    if behavior.policy is not None:
+        from trainers.play.policies import check_policy
+
+        check_policy(behavior.policy, config.checkpoint_settings.results_dir)
+    for section in (*behavior.reward_signals.values(), behavior.behavioral_cloning):
+        path = getattr(section, "demo_path", None)
+        if path and not Path(path).expanduser().exists():
+            raise InputError(f"The `demo_path` of {name}, {path}, doesn't exist.")
+    if behavior.trainer.offline and not config.data_settings.data:
+        raise InputError(f"{behavior.trainer_type} learns from recordings. Add --data PATH.")
+
+
+def _initial_checkpoints(config: RunConfig) -> list[Path]:
+    """A config may list more behaviors than its scene has, so the earlier run may lack some."""
+    settings = config.checkpoint_settings
+    run = earlier_run(settings)
+    learners = {name: it.init_path for name, it in config.behaviors.items() if it.policy is None}
+    sure = {name: it for name, it in learners.items() if it or (run and run.of(name).is_dir())}
+    if (defaults := config.default_settings) is None:
+        sure = sure or learners
+    elif defaults.init_path and (run is None or len(Path(defaults.init_path).parts) > 1):
+        sure["default_settings"] = defaults.init_path
+
+    paths = {name: initial_checkpoint(settings, name, given) for name, given in sure.items()}
+    forced = Path(settings.results_dir, settings.run_id).expanduser().resolve()
+    for name, path in paths.items():
+        if path and not path.is_file():
+            raise InputError(
+                f"{name} is to start from {path}, and there is no such file. `init_path` names a "
+                "checkpoint (.pt), and --initialize-from a run."
+            )
+        if path and settings.force and path.resolve().parent.parent == forced:
+            raise InputError(
+                f"--force would erase {path}, the `init_path` of {name}. Choose another --run-id."
+            )
+    return [path for path in dict.fromkeys(paths.values()) if path]

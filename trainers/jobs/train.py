@@ -1,0 +1,114 @@
+"""`train`: everything around the loop, in the order that fails soonest and starts fastest."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bridge.catalog import default_config
+from bridge.errors import InputError
+from trainers.config import RunConfig, load_config
+from trainers.jobs.preflight import check_before_launch
+from trainers.results.folder import RunFolder, claim
+from trainers.run.interrupts import catch_interrupts
+
+if TYPE_CHECKING:
+    from bridge.players import Players
+    from trainers.learner import Learner
+    from trainers.run.callbacks import Callback
+    from trainers.run.source import Source
+
+
+@dataclass(frozen=True)
+class Result:
+    """How a run ended. All but the first field are by behavior."""
+
+    status: str  # finished, or stopped by a signal or a callback
+    folder: Path
+    behaviors: dict[str, dict[str, Any]]  # as in summary.json
+    models: dict[str, Path]
+    learners: dict[str, Learner]
+
+
+def train(
+    config: Path | str | Mapping[str, Any] | RunConfig | None = None,
+    *,
+    players: Players | None = None,
+    callbacks: Sequence[Callback] = (),
+    **flags: Any,
+) -> Result:
+    """Trains as `playbridge train` does. `flags` are its flags, such as `env=` or `max_steps=`.
+
+    `players` replaces `env` with games of your own, and stays yours to close.
+    """
+    settings = load_config(config or default_config(str(flags.get("env", ""))), flags)
+    return launch(settings, players, callbacks)
+
+
+def launch(
+    config: RunConfig,
+    players: Players | None = None,
+    callbacks: Sequence[Callback] = (),
+    live_display: bool = False,
+) -> Result:
+    _check_cluster(config, players)
+    check_before_launch(config)
+    seed = config.env_settings.draw_seed()
+    with ExitStack() as stack:
+        interrupts = stack.enter_context(catch_interrupts())
+        folder = stack.enter_context(claim(config.checkpoint_settings))
+        source = _open_source(config, players, folder, seed, stack)
+
+        # Only now, so that the players start while torch loads.
+        from trainers.jobs.parts import parts_for
+        from trainers.run.loop import Run
+
+        parts = parts_for(config, seed, callbacks, live_display)
+        run = Run(config, folder, source, parts, seed, interrupts)
+        run.play()
+    behaviors = run.behaviors
+    return Result(
+        run.status,
+        folder.path,
+        {name: behavior.report() for name, behavior in behaviors.items()},
+        {name: folder.model(name) for name in behaviors if folder.model(name).exists()},
+        {name: behavior.learner for name, behavior in behaviors.items() if behavior.learner},
+    )
+
+
+def _open_source(
+    config: RunConfig, players: Players | None, folder: RunFolder, seed: int, stack: ExitStack
+) -> Source:
+    from bridge.collector import Collector
+    from bridge.link.pool import PlayerPool
+
+    if config.data_settings.data:
+        from trainers.run.offline import OfflineSource
+
+        return OfflineSource(config)
+    settings, limits = config.player_settings(seed, folder.logs), config.queue_limits()
+    if address := config.ray_settings.address:
+        from trainers.cluster.on_ray import RayWorker, connect
+        from trainers.cluster.source import Cluster
+
+        actors = config.ray_settings.actors
+        stack.enter_context(connect(address, actors))
+        return stack.enter_context(closing(Cluster(RayWorker, actors, settings, limits)))
+    if players is None:
+        players = stack.enter_context(PlayerPool(settings))
+    return Collector(players, limits)
+
+
+def _check_cluster(config: RunConfig, players: Players | None) -> None:
+    if not config.ray_settings.address:
+        return
+    if config.data_settings.data:
+        raise InputError("With --data nothing is played, so leave out --ray-address.")
+    if players is not None or config.env_settings.env_path is None:
+        raise InputError(
+            "--ray-address needs --env: each actor launches its own players, and can't use the "
+            "editor or players of this process."
+        )

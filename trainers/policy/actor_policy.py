@@ -1,0 +1,128 @@
+"""Acting with an actor: one forward pass, then sampling in numpy."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from itertools import accumulate, pairwise
+from typing import Any, Self
+
+import numpy as np
+from torch import nn
+
+from bridge.steps import Actions, Array, Policy, Steps
+from trainers.accel.acting import Heads, LiveActor, NumpyActor, torch_heads
+from trainers.accel.session_actor import SessionActor
+from trainers.networks.actor import Actor
+from trainers.networks.body import Body
+from trainers.networks.distributions import CLIP, HALF_LOG_2PI, MASKED
+from trainers.networks.tensors import as_tensor
+
+
+class ActorPolicy(Policy):
+    """Acts on an actor's live weights, with noise from its own generator.
+
+    A clipped actor leaves the extras `raw_action` [N, n] and `log_prob` [N, n + branches].
+    A recurrent `critic` is advanced too, and its memory follows the actor's, so that the queues
+    keep each agent's critic state. To explore in another way, override `choose`.
+    """
+
+    def __init__(
+        self, actor: Actor, seed: int = 0, deterministic: bool = False, critic: Body | None = None
+    ) -> None:
+        self.actor = actor
+        self.critic = critic if critic is not None and critic.memory_size else None
+        self.deterministic = deterministic
+        self.rng = np.random.default_rng(seed)
+        self.version = 0
+        self.memory_size = actor.memory_size + (critic.memory_size if critic is not None else 0)
+        edges = accumulate(actor.spec.discrete_branches, initial=0)
+        self.branches = [slice(start, stop) for start, stop in pairwise(edges)]  # in the logits
+        self._few_rows = NumpyActor.most_rows(actor)
+        self._live: dict[type[LiveActor], LiveActor | None] = {}
+
+    def act(self, steps: Steps) -> Actions:
+        heads = self.heads(steps)
+        actions = self.choose(steps, heads)
+        actions.memory = heads.memory
+        return actions
+
+    def heads(self, steps: Steps) -> Heads:
+        """Runs the network."""
+        if live := self._live_actor(len(steps)):
+            return live.heads(steps.observations)
+        if not self.actor.settings.custom_network:
+            return torch_heads(self.actor, self.critic, steps)
+        # A user's layers may include dropout or batch normalization.
+        training = [network for network in self._networks().children() if network.training]
+        try:
+            for network in training:
+                network.eval()
+            return torch_heads(self.actor, self.critic, steps)
+        finally:
+            for network in training:
+                network.train()
+
+    def choose(self, steps: Steps, heads: Heads) -> Actions:
+        """Draws an action for each row. A deterministic actor or policy takes the likeliest."""
+        clipped = self.actor.kind == "clipped"
+        greedy = self.deterministic or self.actor.kind == "deterministic"
+        actions, raw, log_probs = Actions(), heads.mean, []
+        if raw.shape[1]:
+            noise = (
+                np.zeros_like(raw) if greedy else self.rng.standard_normal(raw.shape, np.float32)
+            )
+            raw = raw + noise * np.exp(heads.log_std)
+            if clipped:
+                actions.continuous = np.minimum(np.maximum(raw, -CLIP), CLIP) / CLIP
+                log_probs.append(-0.5 * noise * noise - (heads.log_std + HALF_LOG_2PI))
+            else:
+                actions.continuous = np.tanh(raw)
+        if self.branches:
+            logits = np.where(steps.action_mask, heads.logits, np.float32(MASKED))
+            actions.discrete = np.empty((len(raw), len(self.branches)), np.int32)
+            rows = np.arange(len(raw))
+            for index, branch in enumerate(self.branches):
+                shifted = logits[:, branch] - logits[:, branch].max(axis=1, keepdims=True)
+                scores = shifted if greedy else shifted + self.rng.gumbel(size=shifted.shape)
+                actions.discrete[:, index] = choice = scores.argmax(axis=1)
+                if clipped:
+                    log_total = np.log(np.exp(shifted).sum(axis=1))
+                    log_probs.append((shifted[rows, choice] - log_total)[:, None])
+        if clipped:
+            log_prob = log_probs[0] if len(log_probs) == 1 else np.concatenate(log_probs, axis=1)
+            actions.extras = {"raw_action": raw, "log_prob": log_prob}
+        return actions
+
+    def snapshot(self) -> Self:
+        """An independent copy on the CPU. Its generator goes on from the same state."""
+        twin = copy.deepcopy(self)
+        twin._networks().cpu()
+        return twin
+
+    def weights(self) -> dict[str, Array]:
+        """Copies of all that acting depends on, normalizers included."""
+        state = self._networks().state_dict()
+        return {name: value.numpy(force=True).copy() for name, value in state.items()}
+
+    def load_weights(self, weights: Mapping[str, Array]) -> None:
+        """Takes what `weights` gave. The caller sets `version`."""
+        state = {name: as_tensor(value, "cpu") for name, value in weights.items()}
+        self._networks().load_state_dict(state)
+
+    def _live_actor(self, rows: int) -> LiveActor | None:
+        """None where it takes torch."""
+        if self.memory_size or not rows:
+            return None
+        way = NumpyActor if rows <= self._few_rows else SessionActor
+        live = self._live.get(way)
+        if way not in self._live or (live and live.is_stale()):
+            self._live[way] = live = way.of(self.actor)
+        return live
+
+    def _networks(self) -> nn.Module:
+        critic = {} if self.critic is None else {"critic": self.critic}
+        return nn.ModuleDict({"actor": self.actor, **critic})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_live": {}}  # a copied view would no longer follow the weights

@@ -1,0 +1,58 @@
+"""Noise for an actor that has none of its own."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from bridge.steps import Actions, Steps
+from trainers.accel.acting import Heads
+from trainers.config.off_policy import TD3Settings
+from trainers.networks.actor import Actor
+from trainers.networks.distributions import MASKED
+from trainers.policy.actor_policy import ActorPolicy
+
+
+class NoisyPolicy(ActorPolicy):
+    """Adds noise to continuous actions, and draws discrete ones from their softmax.
+
+    An agent's Ornstein-Uhlenbeck noise is its `memory`, so the queues keep it, and drop it when
+    the trajectory ends. A `deterministic` policy adds nothing.
+    """
+
+    def __init__(
+        self, actor: Actor, settings: TD3Settings, seed: int = 0, deterministic: bool = False
+    ) -> None:
+        super().__init__(actor, seed, deterministic)
+        self.untrained = settings.random_start  # cleared when weights are loaded from a file
+        self._sigma, self._theta = settings.exploration_noise, settings.exploration_theta
+        self._epsilon = settings.exploration_epsilon
+        if settings.exploration == "ornstein_uhlenbeck":
+            self.memory_size = actor.spec.continuous_size
+
+    def act(self, steps: Steps) -> Actions:
+        return self.choose(steps, self.heads(steps))
+
+    def choose(self, steps: Steps, heads: Heads) -> Actions:
+        if self.deterministic:
+            actions = super().choose(steps, heads)
+            actions.memory = np.zeros((len(steps), self.memory_size), np.float32)
+            return actions
+        actions, rng, uniform = Actions(), self.rng, self.untrained and not self.version
+        if heads.mean.shape[1]:
+            noise = self._sigma * rng.standard_normal(heads.mean.shape, np.float32)
+            if self.memory_size:
+                if steps.memory is not None:
+                    noise += (1 - self._theta) * steps.memory
+                actions.memory = noise
+            if uniform:
+                actions.continuous = 2 * rng.random(noise.shape, np.float32) - 1
+            else:
+                actions.continuous = (np.tanh(heads.mean) + noise).clip(-1, 1)
+        if self.branches:
+            chance = 1.0 if uniform else self._epsilon
+            learnt = rng.random((len(steps), len(self.branches))) >= chance
+            logits = heads.logits * learnt.repeat(self.actor.spec.discrete_branches, axis=1)
+            scores = np.where(steps.action_mask, logits, MASKED) + rng.gumbel(size=logits.shape)
+            choices = [scores[:, branch].argmax(axis=1) for branch in self.branches]
+            actions.discrete = np.stack(choices, axis=1).astype(np.int32)
+        return actions

@@ -1,0 +1,1 @@
+"""The files that a run or a command leaves, and reading them back."""

@@ -1,0 +1,89 @@
+"""TensorBoard's event files.
+
+Its own writer starts a thread, and imports TensorFlow wherever that is installed. The format is
+only a length and a checksum around each message.
+"""
+
+from __future__ import annotations
+
+import os
+import struct
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from tensorboard.compat.proto import event_pb2, summary_pb2, types_pb2
+
+from bridge.errors import PlaybridgeError
+from trainers.results.metrics import Series
+
+
+class EventFile:
+    """A new file in `folder`. TensorBoard hides what older files hold past `step`."""
+
+    def __init__(self, folder: Path, step: int) -> None:
+        self._path = folder / f"events.out.tfevents.{time.time():.6f}.{os.getpid()}"
+        self._append(event_pb2.Event(file_version="brain.Event:2"))
+        start = event_pb2.SessionLog(status=event_pb2.SessionLog.START)
+        self._append(event_pb2.Event(step=step + 1, session_log=start))
+
+    def write(self, step: int, series: Mapping[str, Series]) -> None:
+        summary = summary_pb2.Summary()
+        for tag, values in series.items():
+            summary.value.add(tag=tag, simple_value=values.value)
+            if values.samples:
+                summary.value.add(tag=f"{tag}_hist", histo=_histogram(values.samples))
+        self._append(event_pb2.Event(step=step, summary=summary))
+
+    def write_text(self, step: int, tag: str, markdown: str) -> None:
+        summary = summary_pb2.Summary()
+        value = summary.value.add(tag=f"{tag}/text_summary")
+        value.metadata.plugin_data.plugin_name = "text"
+        value.tensor.dtype = types_pb2.DT_STRING
+        value.tensor.string_val.append(markdown.encode())
+        self._append(event_pb2.Event(step=step, summary=summary))
+
+    def _append(self, event: event_pb2.Event) -> None:
+        event.wall_time = time.time()
+        data = event.SerializeToString()
+        length = struct.pack("<Q", len(data))
+        try:
+            with self._path.open("ab") as file:
+                file.write(length + _checksum(length) + data + _checksum(data))
+        except OSError as error:
+            raise PlaybridgeError(f"Can't write {self._path}: {error.strerror}.") from error
+
+
+def _histogram(samples: list[float]) -> summary_pb2.HistogramProto:
+    values = np.array(samples)
+    low, high = values.min(), values.max()
+    counts, edges = np.histogram(values, np.linspace(low, high, 31))
+    return summary_pb2.HistogramProto(
+        min=low,
+        max=high,
+        num=len(values),
+        sum=values.sum(),
+        sum_squares=values @ values,
+        bucket_limit=edges.tolist(),
+        bucket=[0, *counts.tolist()],
+    )
+
+
+def _crc_table() -> list[int]:
+    table = np.arange(256)
+    for _ in range(8):
+        table = table >> 1 ^ (table & 1) * 0x82F63B78
+    return list(table.tolist())
+
+
+_CRC_TABLE = _crc_table()
+
+
+def _checksum(data: bytes) -> bytes:
+    """CRC-32C, rotated and offset as TFRecord has it."""
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc = _CRC_TABLE[(crc ^ byte) & 0xFF] ^ crc >> 8
+    crc ^= 0xFFFFFFFF
+    return struct.pack("<I", (crc >> 15 | crc << 17) + 0xA282EAD8 & 0xFFFFFFFF)

@@ -1,0 +1,177 @@
+"""Progress on the screen: a line per summary, and on a terminal a live table below them."""
+
+from __future__ import annotations
+
+import logging
+import sys
+import time
+from typing import TYPE_CHECKING
+
+from bridge.collector import Harvest
+from bridge.text import printable
+from trainers.results.metrics import GROUP_REWARD, REWARD, Summary
+from trainers.run.callbacks import Callback
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+    from rich.live import Live
+
+    from trainers.run.behavior import Behavior
+    from trainers.run.loop import Run
+
+logger = logging.getLogger(__name__)
+
+_REFRESH = 0.25  # seconds
+_ADVICE = {
+    "game": "raise --num-envs, --num-areas or --time-scale, or use a build with --no-graphics",
+    "bridge": "put more agents in the scene, or raise their decision period",
+    "inference": "put more agents in the scene, or shrink the network or its images",
+    "learning": "update less (num_epoch, steps_per_update), or shrink the network",
+    "reading": "keep the recordings on a faster disk",
+    "saving": "raise checkpoint_interval and summary_freq",
+}
+
+
+class Display(Callback):
+    """Lines go to the log, so a program that calls `train` decides whether they show."""
+
+    def __init__(self, live: bool) -> None:
+        self._wants_live = live
+        self._live: Live | None = None
+        self._drawn_at = 0.0
+        self._waiting_for: str | None = None
+        self._first: dict[str, tuple[int, float]] = {}  # step and playing time at arrival
+        self._playing = 0.0  # seconds, less those spent waiting for a game
+        self._seen_at = time.monotonic()
+
+    def on_start(self, run: Run) -> None:
+        logger.info("Results go to %s.", run.folder.path)
+        if self._wants_live and sys.stderr.isatty():
+            from rich.console import Console
+            from rich.live import Live
+
+            self._live = Live(console=Console(stderr=True), auto_refresh=False, transient=True)
+            self._live.start()
+
+    def on_team(self, run: Run, behavior: Behavior, team: int) -> None:
+        if behavior.name in self._first:
+            return
+        self._first[behavior.name] = behavior.step, self._playing
+        spec, settings = behavior.spec, behavior.settings
+        logger.info(
+            "%s: %s on %s; %d continuous actions, discrete branches %s.",
+            printable(behavior.name),
+            settings.policy or settings.trainer_type,
+            ", ".join(str(list(sensor.shape)) for sensor in spec.sensors) or "no observations",
+            spec.continuous_size,
+            list(spec.discrete_branches),
+        )
+        if behavior.name not in run.config.behaviors and run.config.behaviors:
+            listed = ", ".join(map(repr, run.config.behaviors))
+            logger.warning("%r takes default_settings: the config lists %s.", behavior.name, listed)
+
+    def on_harvest(self, run: Run, harvest: Harvest) -> None:
+        now = time.monotonic()
+        self._playing += 0 if harvest.idle else now - self._seen_at
+        self._seen_at = now
+        waiting_for = harvest.waiting_for if harvest.idle else None
+        if waiting_for and waiting_for != self._waiting_for and not self._live:
+            logger.info("Waiting for %s.", waiting_for)
+        self._waiting_for = waiting_for
+        if self._live and now - self._drawn_at > _REFRESH:
+            self._drawn_at = now
+            self._live.update(self._table(run), refresh=True)
+
+    def on_summary(self, run: Run, behavior: Behavior, summary: Summary) -> None:
+        reward, group = summary.series.get(REWARD), summary.series.get(GROUP_REWARD)
+        parts = [
+            f"step {summary.step:,}",
+            f"reward {reward.value:.3f} (sd {reward.deviation:.3f})"
+            if reward
+            else "no episode ended",
+            f"group reward {group.value:.3f}" if group and group.squares else "",
+            f"ELO {behavior.notes['elo']:.0f}" if "elo" in behavior.notes else "",
+            self._pace(run, behavior),
+            _agents(behavior),
+        ]
+        logger.info("%s: %s", printable(behavior.name), " | ".join(filter(None, parts)))
+
+    def on_end(self, run: Run) -> None:
+        if self._live:
+            self._live.stop()
+        if not self._first:
+            if run.status == "finished":
+                logger.info("The run has already reached its max_steps. Raise them to go on.")
+            return
+        if absent := [name for name in run.config.behaviors if name not in run.behaviors]:
+            names = ", ".join(map(repr, absent)), ", ".join(map(repr, run.behaviors))
+            logger.warning("The config's %s never appeared. The scene had %s.", *names)
+        if run.status != "failed":
+            logger.info("Time went to %s. To go faster, %s.", _shares(run), _advice(run))
+        for name in () if run.inference else run.behaviors:
+            if run.folder.model(name).exists():
+                logger.info("The model is %s.", run.folder.model(name))
+        if run.status != "finished" and not run.inference:
+            logger.info("To go on, add: --resume --run-id %s", run.folder.run_id)
+
+    def _pace(self, run: Run, behavior: Behavior) -> str:
+        step, since = self._first.get(behavior.name, (behavior.step, 0.0))
+        rate = (behavior.step - step) / max(self._playing - since, 1e-3)
+        if not (rate and behavior.learning) or run.inference:
+            return f"{rate:,.0f} steps/s"
+        minutes, seconds = divmod(
+            int(max(behavior.settings.max_steps - behavior.step, 0) / rate), 60
+        )
+        return f"{rate:,.0f} steps/s, {minutes // 60}:{minutes % 60:02}:{seconds:02} left"
+
+    def _table(self, run: Run) -> RenderableType:
+        from rich.console import Group
+        from rich.progress_bar import ProgressBar
+        from rich.table import Table
+        from rich.text import Text
+
+        lines: list[RenderableType] = []
+        for behavior in run.behaviors.values():
+            reward, total = behavior.metrics.recent_reward, behavior.settings.max_steps
+            row = Table.grid(padding=(0, 2))
+            row.add_row(
+                Text(printable(behavior.name), style="bold"),
+                ProgressBar(total, behavior.step, width=12),
+                Text(f"{behavior.step:,}/{total:,}"),
+                Text("no reward yet" if reward is None else f"reward {reward:.3f}", style="cyan"),
+                Text(behavior.finished or self._pace(run, behavior)),
+            )
+            rating = f"; ELO {behavior.notes['elo']:.0f}" if "elo" in behavior.notes else ""
+            lines += [row, Text(f"  {_agents(behavior)}{rating}", style="dim")]
+        for name, lesson in run.notes.get("lessons", {}).items():
+            lines.append(Text(printable(f"{name}: lesson {lesson['number']}, {lesson['name']}")))
+        if self._waiting_for:
+            lines.append(Text(printable(f"Waiting for {self._waiting_for}."), style="yellow"))
+        elif run.behaviors:
+            lines.append(Text(f"Time: {_shares(run)}", style="dim"))
+        return Group(*lines)
+
+
+def _agents(behavior: Behavior) -> str:
+    metrics = behavior.metrics
+    counts = {**metrics.episodes, "dropped": metrics.dropped_episodes}
+    endings = [f"{count:,} {name.replace('_', '-')}" for name, count in counts.items() if count]
+    return f"{metrics.live_agents:,} live; ended: {', '.join(endings) or 'none'}"
+
+
+def _advice(run: Run) -> str:
+    """For the slowest part, and only what this run could do."""
+    slowest = max(_ADVICE, key=lambda part: run.seconds.get(part, 0))
+    if slowest == "game" and run.config.env_settings.env_path is None:
+        return "raise --num-areas or --time-scale, or make a build and give it --num-envs"
+    if slowest == "learning" and run.config.data_settings.data:
+        return "shrink the network, or learn on a GPU with --torch-device"
+    if slowest == "learning" and not any(it.settings.threaded for it in run.behaviors.values()):
+        return f"set threaded, {_ADVICE[slowest]}"
+    return _ADVICE[slowest]
+
+
+def _shares(run: Run) -> str:
+    total = sum(run.seconds.values()) or 1
+    parts = [part for part in _ADVICE if run.seconds.get(part, 0) >= total / 200]
+    return ", ".join(f"{part} {run.seconds[part] / total:.0%}" for part in parts)

@@ -1,0 +1,32 @@
+"""`train --record`."""
+
+from __future__ import annotations
+
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bridge.recordings.recorder import Recorder
+from trainers.run.callbacks import Callback
+
+if TYPE_CHECKING:
+    from bridge.collector import Harvest
+    from trainers.run.loop import Run
+
+logger = logging.getLogger(__name__)
+
+
+class Recording(Callback):
+    """Writes every harvest, the last included, and the remainder however the run ends."""
+
+    def __init__(self, folder: str, max_rows: int, max_bytes: int) -> None:
+        self._recorder = Recorder(Path(folder).expanduser(), max_rows, max_bytes)
+
+    def on_harvest(self, run: Run, harvest: Harvest) -> None:
+        for experience in harvest.experience.values():
+            self._recorder.write(experience)
+
+    def on_end(self, run: Run) -> None:
+        recorder = self._recorder
+        recorder.close()
+        logger.info("Recorded %s rows in %s.", f"{recorder.rows_written:,}", recorder.folder)

@@ -1,0 +1,134 @@
+"""The files that tell how a run is going: TensorBoard, summary.json and ML-Agents' status files."""
+
+from __future__ import annotations
+
+import logging
+import textwrap
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from bridge.collector import Harvest
+from bridge.errors import PlaybridgeError
+from bridge.players import Aggregation
+from trainers.config.document import write_document
+from trainers.results.events import EventFile
+from trainers.results.metrics import GROUP_REWARD, Series, Summary
+from trainers.run.callbacks import Callback
+
+if TYPE_CHECKING:
+    from trainers.run.behavior import Behavior
+    from trainers.run.loop import Run
+
+logger = logging.getLogger(__name__)
+
+SUMMARY_FORMAT = 1
+
+
+class Reports(Callback):
+    """A report that can't be written costs a warning, never the run."""
+
+    def __init__(self) -> None:
+        self._events: dict[str, EventFile] = {}
+        self._seconds: dict[str, dict[str, float]] = {}  # at each behavior's last summary
+        self._begun = False  # a run that never starts overwrites nothing
+        self._warned = False
+
+    def on_team(self, run: Run, behavior: Behavior, team: int) -> None:
+        watching = run.inference and run.config.checkpoint_settings.resume
+        if not self._begun and not watching:
+            data = run.config.to_data()
+            data["env_settings"]["seed"] = run.seed
+            data["checkpoint_settings"] |= {"run_id": run.folder.run_id, "force": False}
+            with self._trying():
+                run.folder.write_text("configuration.yaml", write_document(data))
+        self._begun = True
+        if behavior.name not in self._events:
+            with self._trying():
+                self._events[behavior.name] = _open_events(run, behavior)
+
+    def on_harvest(self, run: Run, harvest: Harvest) -> None:
+        if any(each.cause == "stop" for each in harvest.breaks):
+            self._write_status(run)
+
+    def on_summary(self, run: Run, behavior: Behavior, summary: Summary) -> None:
+        series = dict(summary.series)
+        wants_groups = behavior.learner and behavior.learner.intake.mates
+        if GROUP_REWARD in series and not (wants_groups or series[GROUP_REWARD].squares):
+            del series[GROUP_REWARD]
+        before, self._seconds[behavior.name] = self._seconds.get(behavior.name, {}), {**run.seconds}
+        spent = {part: seconds - before.get(part, 0) for part, seconds in run.seconds.items()}
+        for part, seconds in spent.items():
+            share = seconds / (sum(spent.values()) or 1)
+            series[f"Time/{part.title()} Share"] = Series(Aggregation.MOST_RECENT, last=share)
+        with self._trying():
+            # A failed write may leave half a record, past which TensorBoard reads nothing.
+            events = self._events.pop(behavior.name, None) or _open_events(run, behavior)
+            events.write(summary.step, series)
+            self._events[behavior.name] = events
+        with self._trying():
+            run.folder.write_json("summary.json", summary_of(run))
+
+    def on_end(self, run: Run) -> None:
+        self._write_status(run)
+
+    def state(self, behavior: Behavior) -> Any:
+        return behavior.metrics.open_period() or None
+
+    def restore(self, behavior: Behavior, state: Any) -> None:
+        behavior.metrics.reopen(state)
+
+    def _write_status(self, run: Run) -> None:
+        if not run.behaviors:
+            return
+        timers = {"name": "root", "total": time.monotonic() - run.began}
+        children = {part: {"total": seconds} for part, seconds in run.seconds.items()}
+        with self._trying():
+            run.folder.write_json("summary.json", summary_of(run))
+            run.folder.write_json("run_logs/timers.json", {**timers, "children": children})
+            run.folder.write_json("run_logs/training_status.json", _training_status(run))
+
+    @contextmanager
+    def _trying(self) -> Iterator[None]:
+        try:
+            yield
+        except PlaybridgeError as error:
+            if not self._warned:
+                self._warned = True
+                logger.warning("%s\nThe run's reports may have gaps.", error)
+
+
+def _open_events(run: Run, behavior: Behavior) -> EventFile:
+    events = EventFile(run.folder.make(behavior.name), behavior.step)
+    settings = write_document(behavior.settings.model_dump(mode="json"))
+    events.write_text(behavior.step, "Hyperparameters", textwrap.indent(settings, "    "))
+    return events
+
+
+def summary_of(run: Run) -> dict[str, Any]:
+    return {
+        "format": SUMMARY_FORMAT,
+        "status": run.status,
+        "seed": run.seed,
+        "seconds": {"total": time.monotonic() - run.began, **run.seconds},
+        "behaviors": {name: behavior.report() for name, behavior in run.behaviors.items()},
+        **run.notes,
+    }
+
+
+def _training_status(run: Run) -> dict[str, Any]:
+    lessons = run.notes.get("lessons", {})
+    status: dict[str, Any] = {
+        name: {"lesson_num": lessons[name]["number"] if name in lessons else 0}
+        for name in run.config.environment_parameters
+    }
+    for name, behavior in run.behaviors.items():
+        entry = status.setdefault(name, {})
+        entry["checkpoints"] = behavior.history
+        if behavior.history:
+            model = str(run.folder.model(name))
+            entry["final_checkpoint"] = behavior.history[-1] | {"file_path": model}
+        if "elo" in behavior.notes:
+            entry["elo"] = behavior.notes["elo"]
+    return status | {"metadata": {"stats_format_version": "0.3.0"}}

@@ -1,0 +1,203 @@
+"""Self-play: one team learns at a time, against earlier selves of the others."""
+
+from __future__ import annotations
+
+import json
+import logging
+from collections import deque
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from bridge.collector import Harvest
+from bridge.experience.table import Ending, Experience
+from bridge.players import Aggregation
+from bridge.steps import Array
+from trainers.config import SelfPlaySettings
+from trainers.policy.actor_policy import ActorPolicy
+from trainers.run.callbacks import Callback
+
+if TYPE_CHECKING:
+    from trainers.run.behavior import Behavior
+    from trainers.run.loop import Run
+
+logger = logging.getLogger(__name__)
+
+_MOST_IDLE_HARVESTS = 20  # to wait for a learning team that a resumed run remembers
+
+
+@dataclass(eq=False)
+class Snapshot:
+    weights: dict[str, Array]
+    elo: float
+
+
+class League:
+    """One behavior's learner, its earlier selves, and the one of them that is on the field."""
+
+    def __init__(self, behavior: Behavior, settings: SelfPlaySettings, seed: list[int]) -> None:
+        assert isinstance(behavior.policy, ActorPolicy)
+        self.behavior, self.settings, self.learner = behavior, settings, behavior.policy
+        self.elo = settings.initial_elo
+        self.pool: deque[Snapshot] = deque(maxlen=settings.window)
+        self.saved_at = self.turn_began_at = behavior.step
+        self.since_swap = 0  # the opponent's decisions
+        self.opponent: ActorPolicy = self.learner.snapshot()
+        self.opponent.rng = np.random.default_rng(seed)
+        self.playing: Snapshot | None = None  # None is the latest model, which shares its rating
+        self.save()
+
+    def save(self) -> None:
+        self.pool.append(Snapshot(self.learner.weights(), self.elo))
+        self.saved_at = self.behavior.step
+
+    def swap(self, rng: np.random.Generator) -> None:
+        latest = rng.random() < self.settings.play_against_latest_model_ratio
+        self.playing = None if latest else self.pool[rng.integers(len(self.pool))]
+        self.opponent.load_weights(self.playing.weights if self.playing else self.learner.weights())
+        self.opponent.version += 1
+
+    def rate(self, result: float, rivals: list[League]) -> None:
+        """Elo with K = 1, for a `result` of 1, 0.5 or 0."""
+        rated: list[Snapshot | League] = [each.playing or each for each in rivals]
+        theirs = float(np.mean([each.elo for each in rated]))
+        change = result - 1 / (1 + 10 ** ((theirs - self.elo) / 400))
+        self.elo += change
+        for each in rated:
+            each.elo -= change
+
+
+class SelfPlay(Callback):
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+        self._rng = np.random.default_rng(seed)
+        self._leagues: dict[str, League] = {}
+        self._teams: list[int] = []  # in turn; the first is learning
+        self._idle = 0
+        self._warned = False
+
+    def on_team(self, run: Run, behavior: Behavior, team: int) -> None:
+        if run.inference or not self._league(behavior):
+            return
+        if team not in self._teams:
+            self._teams.append(team)
+        self._field(run)
+
+    def on_harvest(self, run: Run, harvest: Harvest) -> None:
+        if not self._teams or run.inference:
+            return
+        leagues = list(self._leagues.values())
+        rivals = [league for league in leagues if league.behavior.opponents]
+        for league in leagues:
+            behavior = league.behavior
+            if tally := harvest.tallies.get(behavior.name):
+                league.since_swap += sum(tally.team_decisions[team] for team in behavior.opponents)
+            rated = rivals and behavior.learning and not harvest.stale  # or another team played
+            if rated and behavior.name in harvest.experience:
+                for result in game_results(harvest.experience[behavior.name]):
+                    league.rate(result, rivals)
+        for league in leagues if rivals else ():
+            league.behavior.notes["elo"] = league.elo
+            league.behavior.metrics.add("Self-play/ELO", [league.elo], Aggregation.MOST_RECENT)
+        if not harvest.early and run.status == "running":
+            self._take_turns(run)
+
+    def _take_turns(self, run: Run) -> None:
+        for league in self._leagues.values():
+            if league.behavior.step - league.saved_at >= league.settings.save_steps:
+                league.save()
+            if league.since_swap >= league.settings.swap_steps:
+                league.since_swap %= league.settings.swap_steps  # a harvest overshoots
+                league.swap(self._rng)
+        playing = [it for it in self._leagues.values() if self._teams[0] in it.behavior.teams]
+        learning = [it for it in playing if it.behavior.learning]
+        self._idle = 0 if playing else self._idle + 1
+        served = any(
+            it.behavior.step - it.turn_began_at >= it.settings.team_change for it in learning
+        )
+        if served or (playing and not learning) or self._idle > _MOST_IDLE_HARVESTS:
+            self._change_team(run)
+
+    def _change_team(self, run: Run) -> None:
+        leagues = self._leagues.values()
+        able = {team for it in leagues if it.behavior.learning for team in it.behavior.teams}
+        for league in leagues:
+            league.turn_began_at = league.behavior.step
+        if len(self._teams) == 1 and not self._warned:
+            self._warned = True
+            logger.warning(
+                "`self_play` has no opponent: all its agents are in team %d. Give the other side "
+                "another Team Id in its Behavior Parameters.",
+                self._teams[0],
+            )
+        turn = next((n for n, team in enumerate(self._teams) if n and team in able), None)
+        if turn is None:
+            return
+        self._teams = self._teams[turn:] + self._teams[:turn]
+        logger.info("Team %d learns now.", self._teams[0])
+        for league in leagues:
+            league.since_swap = 0
+            league.swap(self._rng)
+        self._field(run)
+        run.source.reset()
+
+    def _field(self, run: Run) -> None:
+        for league in self._leagues.values():
+            others = [team for team in league.behavior.teams if team != self._teams[0]]
+            league.behavior.opponents = dict.fromkeys(others, league.opponent)
+            run.assign(league.behavior)
+
+    def _league(self, behavior: Behavior) -> League | None:
+        if behavior.settings.self_play and behavior.name not in self._leagues:
+            seed = [self._seed, len(self._leagues)]
+            self._leagues[behavior.name] = League(behavior, behavior.settings.self_play, seed)
+        return self._leagues.get(behavior.name)
+
+    def state(self, behavior: Behavior) -> Any:
+        if not (league := self._leagues.get(behavior.name)):
+            return None
+        pool = list(league.pool)
+        if league.playing and league.playing not in pool:  # it has left the window, and plays on
+            pool.insert(0, league.playing)
+        return {
+            "teams": list(self._teams),
+            "random": json.dumps(self._rng.bit_generator.state),
+            "elo": league.elo,
+            "pool": [{"weights": _tensors(each.weights), "elo": each.elo} for each in pool],
+            "opponent": _tensors(league.opponent.weights()),
+            "playing": pool.index(league.playing) if league.playing else None,
+            "clocks": [league.saved_at, league.turn_began_at, league.since_swap],
+        }
+
+    def restore(self, behavior: Behavior, state: Any) -> None:
+        if not (league := self._league(behavior)):
+            return
+        self._teams = list(state["teams"])
+        self._rng.bit_generator.state = json.loads(state["random"])
+        pool = [Snapshot(_arrays(each["weights"]), each["elo"]) for each in state["pool"]]
+        league.pool = deque(pool, league.settings.window)
+        league.playing = None if state["playing"] is None else pool[state["playing"]]
+        league.opponent.load_weights(_arrays(state["opponent"]))
+        league.saved_at, league.turn_began_at, league.since_swap = state["clocks"]
+        league.elo = state["elo"]
+        if len(self._teams) > 1:
+            behavior.notes["elo"] = league.elo
+
+
+def game_results(experience: Experience) -> list[float]:
+    """1, 0.5 or 0 for each trajectory that truly ended with all its group, by its last reward."""
+    over = experience.ending == Ending.TERMINAL
+    for mates, at in experience.mates.values():  # none, unless the learner has a group critic
+        over &= ((at < 0) | mates.done[at]).all(axis=1)
+    last_reward = experience.reward[over] + experience.group_reward[over]
+    return list(((np.sign(last_reward) + 1) / 2).tolist())
+
+
+def _tensors(weights: dict[str, Array]) -> dict[str, torch.Tensor]:
+    return {name: torch.from_numpy(array) for name, array in weights.items()}
+
+
+def _arrays(weights: dict[str, torch.Tensor]) -> dict[str, Array]:
+    return {name: tensor.numpy() for name, tensor in weights.items()}
