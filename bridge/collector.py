@@ -142,8 +142,8 @@ class Collector:
             assert self._policy_for
             self.assign(spec, team, self._policy_for(spec), Intake())
 
-        if anticipated := self._queues.anticipate(reports):
-            self._reply(reports, anticipated)
+        if early_answers := self._queues.act_early(reports):
+            self._reply(reports, early_answers)
         asked = []
         for event in events:
             if isinstance(event, Report):
@@ -151,8 +151,8 @@ class Collector:
             else:
                 self._queues.abandon(event.player)
                 harvest.breaks.append(event)
-        answers = self._queues.answer(asked, anticipated)
-        if not anticipated:
+        answers = self._queues.answer(asked, early_answers)
+        if not early_answers:
             self._reply(reports, answers)
 
     def _reply(self, reports: Sequence[Report], answers: list[Actions | None]) -> None:

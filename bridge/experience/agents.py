@@ -11,7 +11,7 @@ from bridge.experience.pool import Pool
 from bridge.steps import Array
 
 _COLUMNS = {
-    "lane": np.int32,  # behavior and team; 0 in a slot that is not live
+    "team": np.int32,  # a `Team.number`; 0 in a slot that is not live
     "player": np.int32,
     "agent_id": np.int32,
     "opened": np.int64,  # the player's tick at the first decision
@@ -32,7 +32,7 @@ _INDEX_BYTES = 200  # a dict entry with its two ints, and room for the dict to g
 
 
 class AgentTable(Pool):
-    """Slots, found by lane, player and id. A closed slot is reused only after `recycle`, so that
+    """Slots, found by team, player and id. A closed slot is reused only after `recycle`, so that
     an answer for an agent that has just ended can't land on somebody else."""
 
     def __init__(self) -> None:
@@ -46,30 +46,30 @@ class AgentTable(Pool):
     def slot_bytes(self) -> int:
         return self.row_bytes + _INDEX_BYTES
 
-    def find(self, lane: int, player: int, ids: list[int]) -> list[int]:
+    def find(self, team: int, player: int, ids: list[int]) -> list[int]:
         """Each id's slot, or -1."""
-        lookup = self.index[lane, player].get
+        lookup = self.index[team, player].get
         return [lookup(agent_id, -1) for agent_id in ids]
 
-    def open(self, lane: int, player: int, ids: Array, tick: int) -> Array:
+    def open(self, team: int, player: int, ids: Array, tick: int) -> Array:
         slots = self.allocate(len(ids))
-        self.index[lane, player].update(zip(ids.tolist(), slots.tolist(), strict=True))
+        self.index[team, player].update(zip(ids.tolist(), slots.tolist(), strict=True))
         for name in _ZEROED:
             self[name][slots] = 0
-        self["lane"][slots] = lane
+        self["team"][slots] = team
         self["player"][slots] = player
         self["agent_id"][slots] = ids
         self["opened"][slots] = tick
         self["last_row"][slots] = -1
         return slots
 
-    def close(self, lane: int, slots: Array) -> None:
+    def close(self, team: int, slots: Array) -> None:
         players, ids = self["player"][slots].tolist(), self["agent_id"][slots].tolist()
         for player, agent_id in zip(players, ids, strict=True):
-            del self.index[lane, player][agent_id]
+            del self.index[team, player][agent_id]
         if self.groups:
             self.regroup(slots, np.zeros_like(slots))
-        self["lane"][slots] = 0
+        self["team"][slots] = 0
         self._closed.append(slots)
 
     def regroup(self, slots: Array, group_ids: Array) -> None:
@@ -107,5 +107,5 @@ class AgentTable(Pool):
             self.free(slots)
 
     def live(self, player: int | None = None) -> Array:
-        live = self["lane"] != 0
+        live = self["team"] != 0
         return np.flatnonzero(live if player is None else live & (self["player"] == player))

@@ -10,11 +10,11 @@ import numpy as np
 from bridge.experience.agents import AgentTable
 from bridge.experience.groups import Members, find_mates
 from bridge.experience.intake import Intake, QueueLimits
-from bridge.experience.lanes import BehaviorState, Decisions, Lane, Message
+from bridge.experience.nan_guard import NanGuard, is_finite, zeroed
 from bridge.experience.rows import RowQueue
-from bridge.experience.screening import Screen, is_finite, zeroed
 from bridge.experience.table import Ending, Experience
 from bridge.experience.tally import Tally
+from bridge.experience.teams import BehaviorState, Decisions, Message, Team
 from bridge.players import Report
 from bridge.specs import BehaviorSpec
 from bridge.steps import Actions, Array, Policy, Steps
@@ -37,8 +37,8 @@ class TrajectoryQueues:
         self._origin = origin
         self._agents = AgentTable()
         self._behaviors: dict[str, BehaviorState] = {}
-        self._lanes: dict[tuple[str, int], Lane] = {}
-        self._policies: dict[Lane, Policy] = {}
+        self._teams: dict[tuple[str, int], Team] = {}
+        self._policies: dict[Team, Policy] = {}
         self._ticks = np.zeros(0, np.int64)  # messages so far, by player
         self._warned_of_bytes = False
 
@@ -46,24 +46,24 @@ class TrajectoryQueues:
         """Says who answers a team's decisions, and how its rows are kept: with None, not at all."""
         if spec.name not in self._behaviors:
             queue = RowQueue(spec, len(self._behaviors) + 1, self._origin << 40)
-            self._behaviors[spec.name] = BehaviorState(queue, Screen(spec))
+            self._behaviors[spec.name] = BehaviorState(queue, NanGuard(spec))
         behavior = self._behaviors[spec.name]
-        new = Lane(len(self._lanes) + 1, team, behavior, self._agents)
-        lane = self._lanes.setdefault((spec.name, team), new)
-        slots = np.flatnonzero(self._agents["lane"] == lane.number)
+        new = Team(len(self._teams) + 1, team, behavior, self._agents)
+        state = self._teams.setdefault((spec.name, team), new)
+        slots = np.flatnonzero(self._agents["team"] == state.number)
         if intake is None:
-            lane.cut(slots, Ending.ABANDONED)  # their rows end here; their episodes go on
+            state.cut(slots, Ending.ABANDONED)  # their rows end here; their episodes go on
         else:
             behavior.queue.pool.require("memory", np.float32, (policy.memory_size,))
-        if policy.keeps_state and not lane.keeps_state:
+        if policy.keeps_state and not state.keeps_state:
             self._agents["state"][slots] = [{} for _ in slots]
         self._agents.require("memory", np.float32, (policy.memory_size,))
-        lane.intake, lane.memory_size = intake, policy.memory_size
-        lane.keeps_state = policy.keeps_state
-        self._policies[lane] = policy
+        state.intake, state.memory_size = intake, policy.memory_size
+        state.keeps_state = policy.keeps_state
+        self._policies[state] = policy
 
     def is_assigned(self, behavior: str, team: int) -> bool:
-        return (behavior, team) in self._lanes
+        return (behavior, team) in self._teams
 
     def observe(self, report: Report) -> list[Decisions | None]:
         """Applies a message. Gives, for each of its lists, the decisions to `answer`, if any."""
@@ -71,45 +71,45 @@ class TrajectoryQueues:
             self._ticks = np.pad(self._ticks, (0, report.player + 1 - len(self._ticks)))
         self._ticks[report.player] += 1
         message = Message(report.player, int(self._ticks[report.player]))
-        lanes = [self._lanes[spec.name, team] for spec, team, _ in report.lists]
-        asked = [lane.apply(report.lists[at].steps, message) for at, lane in enumerate(lanes)]
-        if message.arrived and len(self._lanes) > 1:
+        teams = [self._teams[spec.name, team_id] for spec, team_id, _ in report.lists]
+        asked = [team.apply(report.lists[at].steps, message) for at, team in enumerate(teams)]
+        if message.arrived and len(self._teams) > 1:
             self._end_switched(message)
         if message.groups:
             self._name_mates(message)
         if message.tick % (self._limits.silence_limit // 16 or 1) == 0:
             live = self._agents.live(report.player)
             self._end(live[self._silence(live) > self._limits.silence_limit], Ending.ABANDONED)
-        for lane in lanes:
-            tally = lane.behavior.tally
+        for team in teams:
+            tally = team.behavior.tally
             tally.peak_live_agents = max(tally.peak_live_agents, tally.live_agents)
         return asked
 
-    def anticipate(self, reports: Sequence[Report]) -> list[Actions | None] | None:
+    def act_early(self, reports: Sequence[Report]) -> list[Actions | None] | None:
         """Each list's answer, before it is observed: the games can then go on while we keep the
         books. None if a policy needs what the queues remember of its agents."""
-        questions: list[tuple[Lane, Steps] | None] = []
+        questions: list[tuple[Team, Steps] | None] = []
         for report in reports:
-            for spec, team, steps in report.lists:
-                lane, done = self._lanes[spec.name, team], np.count_nonzero(steps.done)
+            for spec, team_id, steps in report.lists:
+                team, done = self._teams[spec.name, team_id], np.count_nonzero(steps.done)
                 if done == len(steps):
                     questions.append(None)
-                elif lane.remembers:
+                elif team.remembers:
                     return None
                 else:
                     asking = steps[np.flatnonzero(~steps.done)] if done else steps
-                    questions.append((lane, asking if is_finite(asking) else zeroed(asking)))
+                    questions.append((team, asking if is_finite(asking) else zeroed(asking)))
         return self._act(questions)
 
     def answer(
-        self, asked: Sequence[Decisions | None], anticipated: list[Actions | None] | None = None
+        self, asked: Sequence[Decisions | None], early_answers: list[Actions | None] | None = None
     ) -> list[Actions | None]:
         """Gives and stores the answers to all that was observed since the last call."""
-        answers = anticipated or self._act([each and (each.lane, each.steps) for each in asked])
+        answers = early_answers or self._act([each and (each.team, each.steps) for each in asked])
         for decisions, actions in zip(asked, answers, strict=True):
             if decisions and actions:
-                lane, _, slots, rows = decisions
-                lane.answer(slots, rows, actions, self._policies[lane].version)
+                team, _, slots, rows = decisions
+                team.answer(slots, rows, actions, self._policies[team].version)
         self._agents.recycle()
         if self.open_bytes > self._limits.max_open_bytes:
             self._make_room()
@@ -149,48 +149,48 @@ class TrajectoryQueues:
     def _queues(self) -> list[RowQueue]:
         return [behavior.queue for behavior in self._behaviors.values()]
 
-    def _act(self, questions: Sequence[tuple[Lane, Steps] | None]) -> list[Actions | None]:
+    def _act(self, questions: Sequence[tuple[Team, Steps] | None]) -> list[Actions | None]:
         """Asks each policy once, about all its decisions."""
-        batches: dict[Lane, dict[int, Steps]] = {}
+        batches: dict[Team, dict[int, Steps]] = {}
         for at, question in enumerate(questions):
             if question:
                 batches.setdefault(question[0], {})[at] = question[1]
         answers: list[Actions | None] = [None] * len(questions)
-        for lane, batch in batches.items():
-            actions, start = self._policies[lane].act(Steps.concatenate([*batch.values()])), 0
+        for team, batch in batches.items():
+            actions, start = self._policies[team].act(Steps.concatenate([*batch.values()])), 0
             for at, steps in batch.items():
                 answers[at] = actions if len(batch) == 1 else actions[start : start + len(steps)]
                 start += len(steps)
         return answers
 
-    def _by_lane(self, slots: Array) -> Iterator[tuple[Lane, Array]]:
-        numbers = self._agents["lane"][slots]
-        for lane in self._lanes.values():
-            if len(own := slots[numbers == lane.number]):
-                yield lane, own
+    def _by_team(self, slots: Array) -> Iterator[tuple[Team, Array]]:
+        numbers = self._agents["team"][slots]
+        for team in self._teams.values():
+            if len(own := slots[numbers == team.number]):
+                yield team, own
 
     def _end(self, slots: Array, ending: Ending) -> None:
-        for lane, own in self._by_lane(slots):
-            lane.end(own, ending)
+        for team, own in self._by_team(slots):
+            team.end(own, ending)
 
     def _silence(self, slots: Array) -> Array:
         silence: Array = self._ticks[self._agents["player"][slots]] - self._agents["seen"][slots]
         return silence
 
     def _end_switched(self, message: Message) -> None:
-        """An id that turned up in one lane has left any other in which it is still open.
+        """An id that turned up in one team has left any other in which it is still open.
 
         Lists have no order among themselves, so this waits until all of them are applied. Should
-        an id have begun episodes in two lanes at once, the later list wins.
+        an id have begun episodes in two teams at once, the later list wins.
         """
         index, opened = self._agents.index, self._agents["opened"]
-        for lane, ids in reversed(message.arrived):
-            here = index[lane.number, message.player]
-            for other in self._lanes.values():
+        for team, ids in reversed(message.arrived):
+            here = index[team.number, message.player]
+            for other in self._teams.values():
                 there = index[other.number, message.player]
                 left = [
                     there[agent_id]
-                    for agent_id in (ids if other is not lane else ())
+                    for agent_id in (ids if other is not team else ())
                     if agent_id in there
                     and (agent_id in here or opened[there[agent_id]] < message.tick)
                 ]
@@ -198,8 +198,8 @@ class TrajectoryQueues:
                     other.end(np.array(left), Ending.SWITCHED)
 
     def _name_mates(self, message: Message) -> None:
-        live = self._by_lane(self._agents.in_groups(message.player, message.groups, message.tick))
-        parts = [lane.members(slots, message.tick, done=False) for lane, slots in live]
+        live = self._by_team(self._agents.in_groups(message.player, message.groups, message.tick))
+        parts = [team.members(slots, message.tick, done=False) for team, slots in live]
         parts = [part for part in parts + message.departed if len(part.name)]
         if not parts:
             return
@@ -225,8 +225,8 @@ class TrajectoryQueues:
         target = limit * 3 // 4  # so that this is seldom needed
         self._abandon_silent(_RECENT, target)
         if self.open_bytes > target:
-            for lane, slots in self._by_lane(np.flatnonzero(self._agents["length"] > 0)):
-                lane.cut(slots)
+            for team, slots in self._by_team(np.flatnonzero(self._agents["length"] > 0)):
+                team.cut(slots)
             self._abandon_silent(0, target)
 
     def _abandon_silent(self, longer_than: int, target: int) -> None:
@@ -236,6 +236,6 @@ class TrajectoryQueues:
         slots = slots[np.argsort(-self._silence(slots), kind="stable")]
         row_bytes = np.array([0, *(each.behavior.queue.pool.row_bytes for each in self._policies)])
         rows = agents["length"][slots] + (agents["last_row"][slots] >= 0)
-        sizes = agents.slot_bytes + rows * row_bytes[agents["lane"][slots]]
+        sizes = agents.slot_bytes + rows * row_bytes[agents["team"][slots]]
         self._end(slots[np.cumsum(sizes) - sizes < self.open_bytes - target], Ending.ABANDONED)
         agents.recycle()

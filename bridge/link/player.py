@@ -9,7 +9,7 @@ from typing import Literal
 
 from bridge.errors import ProtocolError
 from bridge.link.behaviors import KnownBehaviors
-from bridge.link.mail import Mail
+from bridge.link.router import ChannelRouter
 from bridge.link.server import is_connected
 from bridge.link.settings import PlayerSettings
 from bridge.link.transport import MESSAGE_LIMIT, Call
@@ -24,7 +24,7 @@ _TOO_LARGE = (
 )
 
 
-class Stage(Enum):
+class State(Enum):
     ABSENT = auto()  # nobody has said hello
     CONNECTED = auto()  # no agent has reported yet
     PLAYING = auto()
@@ -35,17 +35,22 @@ class Player:
     """Answers what needs no policy, and turns the rest into `events`."""
 
     def __init__(
-        self, number: int, port: int, settings: PlayerSettings, mail: Mail, known: KnownBehaviors
+        self,
+        number: int,
+        port: int,
+        settings: PlayerSettings,
+        router: ChannelRouter,
+        known: KnownBehaviors,
     ) -> None:
         self.number = number
         self.port = port
         self.name = "The editor" if settings.env is None else f"Player {number}"
-        self.stage = Stage.ABSENT
+        self.state = State.ABSENT
         self.ever_played = False
         self.silence = 0.0  # seconds for which it has kept us waiting; the supervisor counts them
         self.events: list[Report | Break] = []  # not yet polled; a report can only be the last
         self.call: Call | None = None  # the one that waits for actions
-        self._settings, self._mail, self._known = settings, mail, known
+        self._settings, self._router, self._known = settings, router, known
         self._session: Session | None = None
         self._peer = ""
         self._reset_due = self._reset_sent = self._turned_away = False
@@ -70,7 +75,7 @@ class Player:
         self.silence = 0.0
 
     def reset(self) -> None:
-        self._reset_due = self.stage is Stage.PLAYING  # a session begins with one anyway
+        self._reset_due = self.state is State.PLAYING  # a session begins with one anyway
 
     def is_connected(self) -> bool:
         return is_connected(self.port, self._peer)
@@ -80,20 +85,20 @@ class Player:
         if self.call is not None:
             self.call.answer(CLOSE)
             self.call = None
-        if self.stage is Stage.PLAYING:
+        if self.state is State.PLAYING:
             self.events = [each for each in self.events if isinstance(each, Break)]
             self.events.append(Break(self.number, cause))
         self._reset_sent = False
-        self._enter(Stage.LEFT)
+        self._enter(State.LEFT)
 
-    def end_session(self, cause: Literal["stop", "crash"], stage: Stage) -> None:
+    def end_session(self, cause: Literal["stop", "crash"], state: State) -> None:
         self.interrupt(cause)
         self._session = None
         self._reset_due = self._turned_away = False
-        self._enter(stage)
+        self._enter(state)
 
-    def _enter(self, stage: Stage) -> None:
-        self.stage, self.silence = stage, 0.0
+    def _enter(self, state: State) -> None:
+        self.state, self.silence = state, 0.0
 
     def _take(self, call: Call) -> None:
         request = call.request
@@ -120,12 +125,12 @@ class Player:
             case Hello():
                 call.answer(self._session.welcome())
             case Ready():
-                call.answer(self._session.reset(self._mail.outgoing(self.number, first=True)))
-                self._mail.sent(self.number)
-                self._enter(Stage.CONNECTED)
+                call.answer(self._session.reset(self._router.outgoing(self.number, first=True)))
+                self._router.sent(self.number)
+                self._enter(State.CONNECTED)
             case Goodbye():
                 call.answer(CLOSE)
-                self.end_session("stop", Stage.LEFT)
+                self.end_session("stop", State.LEFT)
 
     def _read(self, request: bytes) -> Hello | Ready | Stepped | Goodbye | None:
         """Any hello starts a new session. None is for the last words of one that is over."""
@@ -137,7 +142,7 @@ class Player:
                     raise
         elif request == CLOSE or (self._peer and not is_hello(request)):
             return None
-        self.end_session("stop" if self._settings.env is None else "crash", Stage.CONNECTED)
+        self.end_session("stop" if self._settings.env is None else "crash", State.CONNECTED)
         seed = self._settings.seed + self.number
         self._session = Session(self.number, seed, self._settings.num_areas)
         return self._session.receive(request)
@@ -149,24 +154,24 @@ class Player:
             self._reset_sent = False
             self.events.append(Break(self.number, "reset"))
         if message.side_channel:
-            self._mail.deliver(self.number, message.side_channel)
+            self._router.deliver(self.number, message.side_channel)
         if message.lists:
             lists = [self._known.conform(self.number, each) for each in message.lists]
             self.events.append(Report(self.number, lists))
-            self.call, self.stage, self.ever_played = call, Stage.PLAYING, True
+            self.call, self.state, self.ever_played = call, State.PLAYING, True
         else:
             self._answer(call, session, [])
-        if self.stage is Stage.PLAYING:
+        if self.state is State.PLAYING:
             self.silence = 0.0
 
     def _answer(self, call: Call, session: Session, actions: Sequence[Actions | None]) -> None:
-        mail = self._mail.outgoing(self.number)
+        frames = self._router.outgoing(self.number)
         if self._reset_due:
-            call.answer(session.reset(mail))
+            call.answer(session.reset(frames))
             self._reset_due, self._reset_sent = False, True
         else:
-            call.answer(session.step(actions, mail))
-        self._mail.sent(self.number)
+            call.answer(session.step(actions, frames))
+        self._router.sent(self.number)
 
     def _turn_away(self, call: Call) -> None:
         reason = f"Port {self.port} already serves a game, so a second one was turned away."

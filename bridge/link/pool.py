@@ -15,8 +15,8 @@ from typing import Self
 from bridge.errors import InputError, PlaybridgeError, PlayerError
 from bridge.link.behaviors import KnownBehaviors
 from bridge.link.builds import Build, find_program
-from bridge.link.mail import Mail
-from bridge.link.player import Player, Stage
+from bridge.link.player import Player, State
+from bridge.link.router import ChannelRouter
 from bridge.link.server import LOOPBACK, best_transport, listen
 from bridge.link.settings import PlayerSettings
 from bridge.link.supervisor import QUIT_GRACE, TICK, Supervisor
@@ -40,7 +40,7 @@ class PlayerPool:
             )
         self.settings = settings
         numbers = range(settings.first_player, settings.first_player + settings.num_envs)
-        self._mail = Mail(numbers, settings.engine, side_channels)
+        self._router = ChannelRouter(numbers, settings.engine, side_channels)
         self._players: dict[int, Player] = {}
         self._builds: dict[int, Build] = {}
         self._failure: PlaybridgeError | None = None
@@ -63,7 +63,7 @@ class PlayerPool:
             else:
                 wanted = settings.base_port + number if settings.base_port else None
             port = listen(self._transport, settings.host, wanted)
-            self._players[number] = Player(number, port, settings, self._mail, known)
+            self._players[number] = Player(number, port, settings, self._router, known)
         if settings.host not in LOOPBACK:
             logger.warning(
                 "Listening on %s. Whoever can reach it can act as a player: the protocol has "
@@ -137,10 +137,10 @@ class PlayerPool:
             player.reset()
 
     def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
-        self._mail.set_parameters(parameters)
+        self._router.set_parameters(parameters)
 
     def take_stats(self) -> list[Stat]:
-        return self._mail.take_stats()
+        return self._router.take_stats()
 
     def close(self) -> None:
         self._failure = PlayerError("The players have been closed.")
@@ -151,8 +151,8 @@ class PlayerPool:
         """Lets the games end by themselves, as they may have files to write."""
         start = time.monotonic()
         players = self._players.values()
-        untold = {p.port for p in players if p.stage in (Stage.CONNECTED, Stage.PLAYING)}
-        told = {p.port for p in players if p.stage is Stage.LEFT}
+        untold = {p.port for p in players if p.state in (State.CONNECTED, State.PLAYING)}
+        told = {p.port for p in players if p.state is State.LEFT}
         for player in players:
             if player.call is not None:
                 player.call.answer(CLOSE)
@@ -161,13 +161,13 @@ class PlayerPool:
         while True:
             waited = time.monotonic() - start
             awaited = told | untold if waited < LAST_STEP_GRACE else told
-            if waited > QUIT_GRACE or not any(self._lingers(port, told) for port in awaited):
+            if waited > QUIT_GRACE or not any(self._is_running(port, told) for port in awaited):
                 return
             if call := self._transport.receive(0.01):
                 call.answer(CLOSE)
                 told |= {call.port} & untold  # refused a handshake, Unity would play on
 
-    def _lingers(self, port: int, told: set[int]) -> bool:
+    def _is_running(self, port: int, told: set[int]) -> bool:
         build = self._builds.get(self._by_port[port].number)
         return port not in told if build is None else build.process.status() is None
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from bridge.errors import PlayerError
 from bridge.link.builds import Build
 from bridge.link.errors import PlayerTimeoutError
-from bridge.link.player import Player, Stage
+from bridge.link.player import Player, State
 from bridge.link.settings import PlayerSettings
 from bridge.system import describe_exit
 
@@ -45,22 +45,22 @@ class Supervisor:
                 self._check_editor(player)
 
     def waiting_for(self) -> str | None:
-        late = [each for each in self._players if each.stage is not Stage.PLAYING]
+        late = [each for each in self._players if each.state is not State.PLAYING]
         late += [each for each in self._players if each.silence >= QUIET and each.call is None]
         if not late:
             return None
         player = late[0]
-        if player.stage is Stage.CONNECTED:
+        if player.state is State.CONNECTED:
             return f"an agent in {player.name.lower()} to ask for a decision"
         if not self._builds:
-            if player.stage is Stage.PLAYING:
+            if player.state is State.PLAYING:
                 return "the editor, which may be paused"
             return f"Play in the Unity editor (port {player.port})"
-        deed = {Stage.ABSENT: "connect", Stage.PLAYING: "step", Stage.LEFT: "exit"}[player.stage]
+        deed = {State.ABSENT: "connect", State.PLAYING: "step", State.LEFT: "exit"}[player.state]
         return f"{player.name.lower()} to {deed}"
 
     def _check_editor(self, player: Player) -> None:
-        if player.stage in (Stage.CONNECTED, Stage.PLAYING) and not player.is_connected():
+        if player.state in (State.CONNECTED, State.PLAYING) and not player.is_connected():
             logger.warning("The editor left without a goodbye. Press Play to carry on.")
             player.interrupt("stop")
 
@@ -68,20 +68,20 @@ class Supervisor:
         status, kind = build.process.status(), PlayerError
         if status is not None:
             moment = {
-                Stage.ABSENT: " before it connected",
-                Stage.CONNECTED: " before any agent asked for a decision",
-                Stage.PLAYING: "",
-                Stage.LEFT: " after the game quit",
-            }[player.stage]
+                State.ABSENT: " before it connected",
+                State.CONNECTED: " before any agent asked for a decision",
+                State.PLAYING: "",
+                State.LEFT: " after the game quit",
+            }[player.state]
             failure = f"{player.name} exited with {describe_exit(status)}{moment}."
-        elif player.stage is Stage.LEFT:
+        elif player.state is State.LEFT:
             failure = f"{player.name} quit." if player.silence > QUIT_GRACE else ""
         else:
             failure, kind = self._overdue(player), PlayerTimeoutError
         if not failure:
             return
         build.kill()
-        player.end_session("crash", Stage.ABSENT)
+        player.end_session("crash", State.ABSENT)
         if not player.ever_played:
             raise kind(failure + build.last_words())
         if limit := build.why_not_restart():
@@ -93,18 +93,18 @@ class Supervisor:
         if self._patience is None or player.silence <= self._patience:
             return ""
         name, wait = player.name, f"{self._patience:g} s"
-        if player.stage is Stage.PLAYING:
+        if player.state is State.PLAYING:
             return (
                 f"{name} stalled: no step came for {wait}. Look for an endless loop, or a spell "
                 "in which no agent asks for decisions. If that is intended, raise --timeout-wait."
             )
-        if player.stage is Stage.CONNECTED:
+        if player.state is State.CONNECTED:
             return (
                 f"{name} connected, but no agent asked for a decision in {wait}. Give the agents "
                 "a Decision Requester, and set their Behavior Type to Default."
             )
         if not self._builds:
-            deed = "didn't come back" if player.stage is Stage.LEFT else "never connected"
+            deed = "didn't come back" if player.state is State.LEFT else "never connected"
             return (
                 f"{name} {deed} to port {player.port} in {wait}. Press Play once the "
                 "trainer is waiting, and leave out --timeout-wait to wait for ever."

@@ -32,8 +32,8 @@ from bridge.steps import Array
 
 logger = logging.getLogger(__name__)
 
-STRANDS = 8  # how many places `stream` reads from at a time
-MIN_STRAND_BYTES = 16_000_000  # a cut between strands loses a transition for each live agent
+SPANS = 8  # how many places `stream` reads from at a time
+MIN_SPAN_BYTES = 16_000_000  # a cut between spans loses a transition for each live agent
 MAX_PROBLEMS = 100
 _ORIGIN_SHIFT = 40  # a serial is `origin << 40 | n`
 _ORIGINS = 1 << 23
@@ -41,7 +41,7 @@ _ORIGINS = 1 << 23
 Source = Demo | list[Shard]  # a recording is its shards, in order
 
 
-class _Strand(NamedTuple):
+class _Span(NamedTuple):
     """Rows that are read in order."""
 
     spec: BehaviorSpec
@@ -129,14 +129,14 @@ class Dataset:
         origins = count()
         sources = self._sources_of(behavior)
         while True:
-            strands = [strand for source in sources for strand in self._strands(source, rng)]
-            waiting = (strands[index] for index in rng.permutation(len(strands)))
+            spans = [span for source in sources for span in self._spans(source, rng)]
+            waiting = (spans[index] for index in rng.permutation(len(spans)))
             left: dict[Iterator[Experience], int] = {}
             transitions = 0
             while True:
-                for strand in islice(waiting, STRANDS - len(left)):
-                    reader = self._read(strand, behavior, origins, MAX_HELD_BYTES // STRANDS)
-                    left[reader] = max(1, strand.rows)
+                for span in islice(waiting, SPANS - len(left)):
+                    reader = self._read(span, behavior, origins, MAX_HELD_BYTES // SPANS)
+                    left[reader] = max(1, span.rows)
                 if not left:
                     break
                 weights = np.array(list(left.values()), float)
@@ -169,16 +169,16 @@ class Dataset:
             raise InputError(f"The data has no behavior {behavior!r}, only {names}.")
         return self._sources[behavior]
 
-    def _whole(self, source: Source) -> _Strand:
+    def _whole(self, source: Source) -> _Span:
         if isinstance(source, Demo):
-            return _Strand(source.spec, source.records, source.chunks)
+            return _Span(source.spec, source.records, source.chunks)
         rows = sum(shard.rows for shard in source)
-        return _Strand(source[0].spec, rows, partial(self._chunks, source))
+        return _Span(source[0].spec, rows, partial(self._chunks, source))
 
-    def _strands(self, source: Source, rng: np.random.Generator) -> list[_Strand]:
-        """A long recording is cut into equal strands, from a random shard on, as a ring."""
+    def _spans(self, source: Source, rng: np.random.Generator) -> list[_Span]:
+        """A long recording is cut into equal spans, from a random shard on, as a ring."""
         whole = self._whole(source)
-        pieces = min(STRANDS, whole.rows * row_bytes(whole.spec) // MIN_STRAND_BYTES)
+        pieces = min(SPANS, whole.rows * row_bytes(whole.spec) // MIN_SPAN_BYTES)
         if isinstance(source, Demo) or (pieces := min(pieces, len(source))) < 2:
             return [whole]
         ring = np.roll(np.arange(len(source)), rng.integers(len(source)))
@@ -192,12 +192,12 @@ class Dataset:
                 self.report(f"{error} The rest of it is left out.")
 
     def _read(
-        self, strand: _Strand, behavior: str, origins: Iterator[int], max_held_bytes: int
+        self, span: _Span, behavior: str, origins: Iterator[int], max_held_bytes: int
     ) -> Iterator[Experience]:
         spec = self.specs[behavior]
         renamed: dict[int, int] = {}
-        chunks = (self._usable(chunk, strand.spec) for chunk in strand.chunks())
-        for experience in relink(strand.spec, chunks, max_held_bytes):
+        chunks = (self._usable(chunk, span.spec) for chunk in span.chunks())
+        for experience in relink(span.spec, chunks, max_held_bytes):
             if not len(experience):
                 continue
             found, index = np.unique(experience.serial >> _ORIGIN_SHIFT, return_inverse=True)

@@ -13,8 +13,8 @@ from bridge.errors import PlayerError, ProtocolError
 from bridge.players import AgentList
 from bridge.sim import messages
 from bridge.sim.engine import Engine
+from bridge.sim.runner import SceneRunner
 from bridge.sim.scene import Scene
-from bridge.sim.stage import Stage
 from bridge.wire import METHOD, side_channels
 from bridge.wire import unity_pb2 as pb
 from bridge.wire.channels import ENGINE_CHANNEL, PARAMETERS_CHANNEL, read_parameter, stat_frame
@@ -67,7 +67,7 @@ def dial(scene: Scene, port: int, host: str = "127.0.0.1") -> None:
 
 def play(scene: Scene, exchange: Exchange) -> None:
     """A whole session, over any way of trading a message for its reply."""
-    stage = Stage(scene, Engine())
+    runner = SceneRunner(scene, Engine())
     try:
         welcome = exchange(messages.hello(type(scene).__name__))
         if welcome.header.status != messages.OK:
@@ -75,23 +75,23 @@ def play(scene: Scene, exchange: Exchange) -> None:
         if not welcome.input.HasField("initialization"):
             raise ProtocolError("The trainer didn't answer the handshake. Is it an ML-Agents one?")
         settings = welcome.input.initialization
-        stage.engine = Engine(settings.seed, max(settings.num_areas, 1))
-        _step_until_closed(stage, exchange)
+        runner.engine = Engine(settings.seed, max(settings.num_areas, 1))
+        _step_until_closed(runner, exchange)
     finally:
-        stage.close()
+        runner.close()
 
 
-def _step_until_closed(stage: Stage, exchange: Exchange) -> None:
+def _step_until_closed(runner: SceneRunner, exchange: Exchange) -> None:
     encoder = messages.Encoder()
     lists: list[AgentList] | None = None
     reply = exchange(messages.READY)
     while reply.header.status == messages.OK and (orders := reply.input.step).command != pb.QUIT:
-        _apply_side_channels(orders.side_channel, stage.engine)
+        _apply_side_channels(orders.side_channel, runner.engine)
         if lists is None or orders.command == pb.RESET:
-            lists = stage.reset()
+            lists = runner.reset()
         else:
-            lists = stage.step(messages.read_actions(orders, lists))
-        stats = stage.engine.take_stats()
+            lists = runner.step(messages.read_actions(orders, lists))
+        stats = runner.engine.take_stats()
         frames = (stat_frame(stat.key, stat.value, stat.aggregation) for stat in stats)
         reply = exchange(encoder.report(lists, side_channels.pack(frames)))
 

@@ -7,8 +7,8 @@ from typing import Self
 
 from bridge.players import Break, Report, Sampler, Stat
 from bridge.sim.engine import Engine
+from bridge.sim.runner import SceneRunner
 from bridge.sim.scene import Scene
-from bridge.sim.stage import Stage
 from bridge.steps import Actions
 
 
@@ -16,8 +16,8 @@ class LocalPlayers:
     """Implements `Players`. Scene `i` is player `i`, seeded `seed + i`. It plays in `poll`."""
 
     def __init__(self, scenes: Sequence[Scene], seed: int = 0, num_areas: int = 1) -> None:
-        self._stages = [
-            Stage(scene, Engine(seed + player, num_areas, player))
+        self._runners = [
+            SceneRunner(scene, Engine(seed + player, num_areas, player))
             for player, scene in enumerate(scenes)
         ]
         self._starting = set(range(len(scenes)))
@@ -32,15 +32,15 @@ class LocalPlayers:
 
     def poll(self, timeout: float) -> Sequence[Report | Break]:
         events: list[Report | Break] = []
-        for player, stage in enumerate(self._stages):
+        for player, runner in enumerate(self._runners):
             if player in self._broken:
                 events.append(Break(player, "reset"))
             if player in self._starting or player in self._broken:
                 self._starting.discard(player)
                 self._broken.discard(player)
-                lists = stage.reset()
+                lists = runner.reset()
             elif player in self._replies:
-                lists = stage.step(self._replies.pop(player))
+                lists = runner.step(self._replies.pop(player))
             else:
                 continue
             self._asked[player] = len(lists)
@@ -61,16 +61,16 @@ class LocalPlayers:
         self._to_reset = {*self._asked, *self._replies}  # the others are about to start afresh
 
     def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
-        for stage in self._stages:
+        for runner in self._runners:
             for name, value in parameters.items():
-                stage.engine.set_parameter(name, value)
+                runner.engine.set_parameter(name, value)
 
     def take_stats(self) -> list[Stat]:
-        return [stat for stage in self._stages for stat in stage.engine.take_stats()]
+        return [stat for runner in self._runners for stat in runner.engine.take_stats()]
 
     def close(self) -> None:
-        while self._stages:
-            self._stages.pop().close()
+        while self._runners:
+            self._runners.pop().close()
 
     def __enter__(self) -> Self:
         return self

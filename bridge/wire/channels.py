@@ -107,7 +107,7 @@ def _read_key(message: IncomingMessage) -> str:
     return key
 
 
-class _Room:
+class _Quota:
     """Counts what a channel keeps for its owner, who may never come for it."""
 
     def __init__(self, what: str) -> None:
@@ -217,16 +217,16 @@ class StatsSideChannel(SideChannel):
     def __init__(self) -> None:
         super().__init__(STATS_CHANNEL)
         self.stats: defaultdict[str, list[tuple[float, Aggregation]]] = defaultdict(list)
-        self._room = _Room("stats")
+        self._quota = _Quota("stats")
 
     def on_message_received(self, msg: IncomingMessage) -> None:
         stat = read_stat(bytes(msg.buffer), player=0)
-        if self._room.take(len(msg.buffer)):
+        if self._quota.take(len(msg.buffer)):
             self.stats[stat.key].append((stat.value, stat.aggregation))
 
     def get_and_reset_stats(self) -> dict[str, list[tuple[float, Aggregation]]]:
         stats, self.stats = self.stats, defaultdict(list)
-        self._room.clear()
+        self._quota.clear()
         return stats
 
 
@@ -236,11 +236,11 @@ class FloatPropertiesChannel(SideChannel):
     def __init__(self, channel_id: UUID | None = None) -> None:
         super().__init__(channel_id or FLOAT_PROPERTIES_CHANNEL)
         self._properties: dict[str, float] = {}
-        self._room = _Room("float properties")
+        self._quota = _Quota("float properties")
 
     def on_message_received(self, msg: IncomingMessage) -> None:
         key, value = _read_key(msg), msg.read_float32()
-        if key in self._properties or self._room.take(len(key)):
+        if key in self._properties or self._quota.take(len(key)):
             self._properties[key] = value
 
     def set_property(self, key: str, value: float) -> None:
@@ -266,15 +266,15 @@ class RawBytesChannel(SideChannel):
     def __init__(self, channel_id: UUID) -> None:
         super().__init__(channel_id)
         self._received: list[bytes] = []
-        self._room = _Room("raw messages")
+        self._quota = _Quota("raw messages")
 
     def on_message_received(self, msg: IncomingMessage) -> None:
-        if self._room.take(len(msg.buffer)):
+        if self._quota.take(len(msg.buffer)):
             self._received.append(bytes(msg.buffer))
 
     def get_and_clear_received_messages(self) -> list[bytes]:
         received, self._received = self._received, []
-        self._room.clear()
+        self._quota.clear()
         return received
 
     def send_raw_data(self, data: bytes | bytearray) -> None:

@@ -81,7 +81,7 @@ def play(cluster, policy, until, **options):
 
 
 def all_played(cluster, steps=500):
-    return lambda: all(post.steps >= steps for post in cluster.posts)
+    return lambda: all(slot.steps >= steps for slot in cluster.slots)
 
 
 def table_of(harvests):
@@ -100,7 +100,7 @@ def test_every_step_of_every_player_arrives_once():
     serials = table.serial[table.transitions]
     assert len(set(serials)) == len(serials) == sum(scene.decisions for scene in nodes.scenes)
     assert set(table.player) == set(range(6))
-    assert sum(it.decisions for it in tallies) == sum(post.steps for post in cluster.posts)
+    assert sum(it.decisions for it in tallies) == sum(slot.steps for slot in cluster.slots)
     assert sum(it.endings[Ending.TERMINAL] for it in tallies) == sum(
         scene.episodes for scene in nodes.scenes
     )
@@ -131,7 +131,7 @@ def test_an_exploring_policy_leaves_its_random_start_with_its_first_weights():
         harvests = play(cluster, policy, all_played(cluster))
         actor.mean_head.bias.data.fill_(20)
         policy.version += 1
-        goal = max(post.steps for post in cluster.posts) + 1500
+        goal = max(slot.steps for slot in cluster.slots) + 1500
         table = table_of(harvests + play(cluster, policy, all_played(cluster, goal)))
     table = table.take(table.transitions)
     assert table.continuous[table.version == 0].std() > 0.5
@@ -150,7 +150,7 @@ def test_a_slow_actor_holds_the_learner_to_the_limit_on_lag():
                 policy.version = policy.value = policy.version + 1
             if policy.version >= 30 and all_played(cluster)():
                 break
-    assert max(lags) == MOST_LAG == max(post.peak_lag for post in cluster.posts)
+    assert max(lags) == MOST_LAG == max(slot.peak_lag for slot in cluster.slots)
 
 
 def test_a_slow_learner_stops_the_games_with_few_bytes_in_flight():
@@ -160,7 +160,7 @@ def test_a_slow_learner_stops_the_games_with_few_bytes_in_flight():
         taken = 0
         for number, harvest in enumerate(rounds(cluster, Stamp(), demand=10**6, horizon=None)):
             taken += sum(len(table.transitions) for table in harvest.experience.values())
-            answers = [call.answer for post in cluster.posts for call in post.calls]
+            answers = [call.answer for slot in cluster.slots for call in slot.calls]
             wait(answers)  # the learner is busy for as long as anything moves
             assert sum(len(answer.result()) for answer in answers) < 400_000 + 4 * 4000
             assert sum(scene.decisions for scene in nodes.scenes) - taken < 2 * 32 * 60
@@ -175,7 +175,7 @@ def test_parameters_and_resets_reach_everyone_and_earlier_play_is_marked_stale()
         assert not any(each.stale for each in play(cluster, Stamp(), all_played(cluster)))
         cluster.set_parameters({"level": 2.0})
         cluster.reset()
-        goal = max(post.steps for post in cluster.posts) + 2000
+        goal = max(slot.steps for slot in cluster.slots) + 2000
         harvests = [it for it in play(cluster, Stamp(), all_played(cluster, goal)) if it.tallies]
     assert harvests[0].stale
     assert not harvests[-1].stale
@@ -193,9 +193,9 @@ def test_a_lost_actor_is_replaced_and_told_everything(fate, caplog):
             nodes.actors[1].dead = True
         else:
             nodes.actors[1].awake.clear()
-            goal = cluster.posts[0].steps + 3000
-            harvests += play(cluster, policy, lambda: cluster.posts[0].steps > goal)
-            cluster.posts[1].silence = 1000
+            goal = cluster.slots[0].steps + 3000
+            harvests += play(cluster, policy, lambda: cluster.slots[0].steps > goal)
+            cluster.slots[1].silence = 1000
         harvests += play(cluster, policy, lambda: nodes.scenes[2:] and nodes.scenes[2].episodes)
         harvests.append(cluster.finish())
     table, tallies = table_of(harvests), tallies_of(harvests)
@@ -215,12 +215,12 @@ def test_rows_from_an_actor_that_was_held_up_are_left_out(caplog):
     with closing(nodes.cluster(grace=0.2)) as cluster:
         play(cluster, policy, all_played(cluster))
         nodes.actors[1].awake.clear()
-        goal = cluster.posts[0].steps + 5000
-        play(cluster, policy, lambda: cluster.posts[0].steps > goal)
+        goal = cluster.slots[0].steps + 5000
+        play(cluster, policy, lambda: cluster.slots[0].steps > goal)
         policy.version = 1
         nodes.actors[1].awake.set()
-        goal = cluster.posts[1].steps + 2000
-        table = table_of(play(cluster, policy, lambda: cluster.posts[1].steps > goal))
+        goal = cluster.slots[1].steps + 2000
+        table = table_of(play(cluster, policy, lambda: cluster.slots[1].steps > goal))
     assert set(table.version[(table.player == 1) & (table.next < 0) & ~table.done]) == {1}
     assert "too old to use" in caplog.text
 
@@ -230,13 +230,13 @@ def test_the_run_goes_on_without_room_for_a_replacement_until_nobody_is_left():
     with closing(nodes.cluster(patience=500)) as cluster:
         play(cluster, Stamp(), all_played(cluster))
         nodes.room, nodes.actors[1].dead = False, True
-        play(cluster, Stamp(), lambda: cluster.posts[1].replacements)
-        cluster.posts[1].silence, goal = 1000, cluster.posts[0].steps + 1000
-        play(cluster, Stamp(), lambda: cluster.posts[0].steps > goal)
+        play(cluster, Stamp(), lambda: cluster.slots[1].replacements)
+        cluster.slots[1].silence, goal = 1000, cluster.slots[0].steps + 1000
+        play(cluster, Stamp(), lambda: cluster.slots[0].steps > goal)
         nodes.actors[0].dead = True
-        play(cluster, Stamp(), lambda: cluster.posts[0].replacements)
+        play(cluster, Stamp(), lambda: cluster.slots[0].replacements)
         cluster.collect({}, 0.1)  # the last one's replacement gets its own time to start
-        cluster.posts[0].silence = 1000
+        cluster.slots[0].silence = 1000
         with pytest.raises(PlayerError, match="needs a free CPU"):
             play(cluster, Stamp(), lambda: False)
 
@@ -298,7 +298,7 @@ def test_an_actors_warnings_and_faults_reach_the_learner(caplog):
         pytest.raises(PlaybridgeError, match=r"(?s)Actor 0 on .*KeyError: 'gap'"),
     ):
         play(cluster, Stamp(), lambda: False)
-    assert f"{cluster.posts[0]}: Mind the gap." in caplog.messages
+    assert f"{cluster.slots[0]}: Mind the gap." in caplog.messages
 
 
 def test_a_policy_that_cannot_travel_says_why():

@@ -19,7 +19,7 @@ from trainers.config import load_config
 from trainers.jobs.doctor import notes
 from trainers.jobs.doctor.examination import examine
 from trainers.jobs.doctor.watch import Length
-from trainers.play.cast import Cast
+from trainers.play.policies import PolicyMap
 
 BRIEF = "doctor --steps 400 --seconds 600 --seed 1 --compare-time-scale 0 --json -"
 PICTURES = np.random.default_rng(0).integers(0, 256, (4, 3, 6, 8))
@@ -179,7 +179,7 @@ def died():
 def test_a_game_that_ends_early_is_still_judged(monkeypatch, then, found):
     clock = iter(np.arange(0, 1000, 0.01))
     monkeypatch.setattr(time, "monotonic", lambda: next(clock))
-    result = examine(Cut(then), Cast([]), load_config(), Length(seconds=30))
+    result = examine(Cut(then), PolicyMap([]), load_config(), Length(seconds=30))
     assert [finding.kind for finding in result.findings] == found
     assert result.watch.scores["Patient"].steps == 400
 
@@ -211,7 +211,7 @@ def test_notes_stay_bounded_and_whole(monkeypatch):
     monkeypatch.setattr(notes, "MOST_LIVES", 30)
     monkeypatch.setattr(notes, "MOST_REWARDS", 100)
     scene = SpecScene(SPEC, episode_length=70, reward=0.5)
-    result = examine(LocalPlayers([scene]), Cast([]), load_config(), Length(600, steps=4000))
+    result = examine(LocalPlayers([scene]), PolicyMap([]), load_config(), Length(600, steps=4000))
     seen = result.watch.notes["Patient"]
     assert (len(seen.lives), len(seen.rewards), seen.reward.count) == (30, 100, scene.decisions)
     assert 4 < len(seen.sensors[1].frames) <= 8

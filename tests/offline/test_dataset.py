@@ -183,7 +183,7 @@ def test_a_stream_gives_each_transition_once_a_pass(tmp_path):
 
 
 def test_a_stream_reads_all_over_a_long_recording_at_once(tmp_path, monkeypatch):
-    monkeypatch.setattr(dataset_module, "MIN_STRAND_BYTES", 1000)
+    monkeypatch.setattr(dataset_module, "MIN_SPAN_BYTES", 1000)
     last = record(tmp_path, SpecScene(VECTOR), 3000, max_rows=50)[-1].tick.max()
     start = islice(open_dataset(tmp_path).stream("Ball", np.random.default_rng(0)), 15)
     assert {int(4 * part.tick.mean() / last) for part in start} == {0, 1, 2, 3}

@@ -163,10 +163,10 @@ def test_answering_before_the_books_are_kept_changes_nothing(rounds):
                 )
                 for player, message in messages.items()
             ]
-            anticipated = driver.queues.anticipate(reports) if early else None
-            assert (anticipated is not None) == early
+            early_answers = driver.queues.act_early(reports) if early else None
+            assert (early_answers is not None) == early
             asked = [each for report in reports for each in driver.queues.observe(report)]
-            answers = driver.queues.answer(asked, anticipated)
+            answers = driver.queues.answer(asked, early_answers)
             replies.append([each and each.continuous.tolist() for each in answers])
         driver.queues.abandon()
         tables = driver.queues.drain()

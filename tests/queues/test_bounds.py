@@ -4,7 +4,7 @@ import pytest
 
 from bridge import Ending, Intake, PlayerError, QueueLimits
 from bridge.experience.groups import MAX_GROUP, find_mates
-from bridge.experience.screening import QUARANTINE
+from bridge.experience.nan_guard import QUARANTINE
 from tests.queues.driver import Driver, Echo, Entry
 
 

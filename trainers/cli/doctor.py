@@ -79,7 +79,7 @@ def _examine(args: Namespace, config: RunConfig) -> tuple[int, Examination]:
     from trainers.jobs.doctor.watch import Length
     from trainers.run.interrupts import catch_interrupts
 
-    seed, cast = read_cast(args, config)
+    seed, policies = read_cast(args, config)
     length = Length(args.seconds, args.steps or math.inf, args.episodes or math.inf)
     other_scale = args.compare_time_scale
     if other_scale is None:
@@ -92,14 +92,14 @@ def _examine(args: Namespace, config: RunConfig) -> tuple[int, Examination]:
         pool.set_parameters(first_lessons | dict(args.parameter or ()))
         examination = examine(
             pool,
-            cast,
+            policies,
             config,
             length,
             other_scale,
             lambda scale: engine.set_configuration_parameters(time_scale=scale),
             lambda: interrupts.pending,
         )
-    cast.warn_of_unused()
+    policies.warn_of_unused()
     return seed, examination
 
 

@@ -15,7 +15,7 @@ from trainers.cli.flags import add_player_flags, add_record_flags, read_config
 
 if TYPE_CHECKING:
     from trainers.config import RunConfig
-    from trainers.play.cast import Cast
+    from trainers.play.policies import PolicyMap
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ def run(args: Namespace) -> int:
     with ExitStack() as stack:
         if output and output.path is None:
             stack.enter_context(redirect_stdout(sys.stderr))  # a heuristic's prints too
-        seed, cast = read_cast(args, config)
+        seed, policies = read_cast(args, config)
         interrupts = stack.enter_context(catch_interrupts())
         recorder, data = None, config.data_settings
         if data.record:
@@ -58,7 +58,7 @@ def run(args: Namespace) -> int:
         stepping = args.single_step or args.agent is not None
         players = Stepper(pool, args.agent) if stepping else pool
         session = Session(
-            players, cast, config.queue_limits(), recorder.write if recorder else None
+            players, policies, config.queue_limits(), recorder.write if recorder else None
         )
         try:
             with suppress(KeyboardInterrupt):
@@ -73,7 +73,7 @@ def run(args: Namespace) -> int:
                     output.write_json({"seed": seed, **session.to_dict()})
     if recorder:
         logger.info("Recorded %s rows in %s.", f"{recorder.rows_written:,}", recorder.folder)
-    cast.warn_of_unused()
+    policies.warn_of_unused()
     return 0
 
 
@@ -99,17 +99,17 @@ def add_policy_flags(parser: ArgumentParser) -> None:
     )
 
 
-def read_cast(args: Namespace, config: RunConfig) -> tuple[int, Cast]:
+def read_cast(args: Namespace, config: RunConfig) -> tuple[int, PolicyMap]:
     """The seed, and the policies. The seed also governs the generators that a heuristic may use."""
     import numpy as np
 
-    from trainers.play.cast import Cast
+    from trainers.play.policies import PolicyMap
 
     seed = config.env_settings.draw_seed()
     random.seed(seed)
     np.random.seed(seed)
     options = {"best": args.best, "trust_code": args.trust_code}
-    return seed, Cast(args.policy, seed, bool(args.deterministic), args.results_dir, **options)
+    return seed, PolicyMap(args.policy, seed, bool(args.deterministic), args.results_dir, **options)
 
 
 def count(text: str) -> int:

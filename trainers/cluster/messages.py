@@ -57,7 +57,7 @@ class Orders:
     """What has changed since the actor's last orders, and how much to play."""
 
     launch: Launch | None = None
-    lineup: dict[tuple[str, int], Assignment] | None = None  # by behavior and team
+    assignments: dict[tuple[str, int], Assignment] | None = None  # by behavior and team
     policies: dict[int, bytes] = field(default_factory=dict)  # from `pack_policy`
     weights: dict[int, Weights] = field(default_factory=dict)
     parameters: dict[str, float | Sampler] | None = None

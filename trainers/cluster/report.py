@@ -51,7 +51,7 @@ class ClusterReport(Callback):
 
     def _list_actors(self, run: Run) -> None:
         assert isinstance(run.source, Cluster)
-        present = [post.report() for post in run.source.posts]
+        present = [slot.report() for slot in run.source.slots]
         nobody: dict[str, Any] = dict.fromkeys(_TOTALS, 0)
         self._actors = run.notes["actors"] = [
             now | {name: now[name] + then[name] for name in _TOTALS}

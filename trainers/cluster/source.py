@@ -21,10 +21,10 @@ from bridge.link.settings import BUILD_TIMEOUT, PlayerSettings
 from bridge.players import Sampler
 from bridge.specs import BehaviorSpec
 from bridge.steps import Policy
-from trainers.cluster.briefing import Briefing
 from trainers.cluster.harvests import merge
 from trainers.cluster.messages import Launch, Orders, Remote
-from trainers.cluster.post import Post
+from trainers.cluster.slot import ActorSlot
+from trainers.cluster.worker_config import WorkerConfig
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ _DEPTH = 2  # calls to an actor at a time, so that it plays on while one travels
 _LEAST_QUOTA = 128  # decisions in a call, below which its cost shows
 _IDLE_QUOTA = 1024  # for when nobody learns
 _TICK = 0.25  # seconds; a longer spell counts as this much, since we may have been suspended
-_FAREWELL = 20.0  # seconds for the last deliveries
+_FINISH_SECONDS = 20.0  # seconds for the last deliveries
 _MOST_LAST_BYTES = 1_000_000_000
 
 
@@ -69,31 +69,33 @@ class Cluster:
         self._actors, self._players, self._limits = actors, players, limits
         self._patience = patience or max(players.patience or 0.0, BUILD_TIMEOUT)
         self._grace, self._flight_bytes = grace, flight_bytes
-        self._briefing = Briefing()
+        self._config = WorkerConfig()
         self._round = 0
-        self._appetite: dict[str, int] = {}  # each learner's largest demand
+        self._largest_demand: dict[str, int] = {}  # by behavior
         self._held: list[Harvest] = []
         self._held_bytes = 0
         self._held_rows: Counter[str] = Counter()
         self._lags: Counter[int] = Counter()
-        self._oldest_era = math.inf  # of the held deliveries
+        self._oldest_generation = math.inf  # of the held deliveries
         self._peaks: Counter[str] = Counter()
-        self.posts = [Post(n, start, partial(self._launch, n)) for n in range(actors)]
+        self.slots = [ActorSlot(n, start, partial(self._launch, n)) for n in range(actors)]
 
     def assign(self, spec: BehaviorSpec, team: int, policy: Policy, intake: Intake | None) -> None:
-        self._briefing.assign(spec, team, policy, intake)
+        self._config.assign(spec, team, policy, intake)
 
     def reset(self) -> None:
-        self._briefing.reset()
+        self._config.reset()
 
     def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
-        self._briefing.set_parameters(parameters)
+        self._config.set_parameters(parameters)
 
     def collect(self, demand: Mapping[str, int], timeout: float) -> Round:
         began, busy = time.perf_counter(), time.thread_time()
-        self._appetite = {n: max(count, self._appetite.get(n, 1)) for n, count in demand.items()}
-        for post in self.posts:
-            self._take_answers(post)
+        self._largest_demand = {
+            n: max(count, self._largest_demand.get(n, 1)) for n, count in demand.items()
+        }
+        for slot in self.slots:
+            self._take_answers(slot)
         while True:
             left, due = began + timeout - time.perf_counter(), self._is_due(demand)
             ending = (due or left <= 0) and not self._has_straggler()
@@ -102,9 +104,9 @@ class Cluster:
             if ending or left <= 0:
                 break
             self._wait(min(left, _TICK))
-            for post in self.posts:
-                self._take_answers(post)
-                self._check_silence(post)
+            for slot in self.slots:
+                self._take_answers(slot)
+                self._check_silence(slot)
         harvest = self._hand_over() if ending else Round(early=True)
         harvest.waiting_for = self._waiting_for()
         whole = time.perf_counter() - began
@@ -113,34 +115,34 @@ class Cluster:
 
     def finish(self) -> Round:
         """Closes the games, and gathers their last rows from the actors that answer in time."""
-        posts = [post for post in self.posts if post.started]
+        slots = [slot for slot in self.slots if slot.started]
         last = Orders(most_bytes=self._call_bytes, finish=True)
-        for post in posts:
-            post.send(last, self._round)
-            post.silence = 0.0
-        while posts := [post for post in posts if post.calls and post.silence < _FAREWELL]:
+        for slot in slots:
+            slot.send(last, self._round)
+            slot.silence = 0.0
+        while slots := [slot for slot in slots if slot.calls and slot.silence < _FINISH_SECONDS]:
             self._wait(_TICK)
-            for post in posts:
+            for slot in slots:
                 try:
-                    while post.calls and post.calls[0].answer.done():
-                        self._hold(post.receive())
+                    while slot.calls and slot.calls[0].answer.done():
+                        self._hold(slot.receive())
                 except Exception as error:  # whatever became of it, the run must be saved
                     reason = str(error).strip().partition("\n")[0]
-                    logger.warning("%s gave no last rows: %s", post, reason)
-                    post.calls.clear()
+                    logger.warning("%s gave no last rows: %s", slot, reason)
+                    slot.calls.clear()
                     continue
-                if post.has_more and not post.calls:
+                if slot.has_more and not slot.calls:
                     if self._held_bytes < _MOST_LAST_BYTES:
-                        post.send(last, self._round)
+                        slot.send(last, self._round)
                     else:
-                        logger.warning("%s has more last rows than there is room for.", post)
+                        logger.warning("%s has more last rows than there is room for.", slot)
         harvest = self._hand_over()
         harvest.arrivals, harvest.seconds = [], {}
         return harvest
 
     def close(self) -> None:
-        for post in self.posts:
-            post.kill()
+        for slot in self.slots:
+            slot.kill()
 
     @property
     def _call_bytes(self) -> int:
@@ -159,54 +161,55 @@ class Cluster:
         """All calls together ask for about as much as the learner takes at once."""
         calls = self._actors * _DEPTH
         quota = {
-            name: max(-(-most // calls), _LEAST_QUOTA) for name, most in self._appetite.items()
+            name: max(-(-most // calls), _LEAST_QUOTA)
+            for name, most in self._largest_demand.items()
         }
-        quota = quota or {name: _IDLE_QUOTA for name, _ in self._briefing.lineup}
-        for post in self.posts:
-            while post.started and len(post.calls) < _DEPTH:
-                orders = self._briefing.news(post.heard)
+        quota = quota or {name: _IDLE_QUOTA for name, _ in self._config.assignments}
+        for slot in self.slots:
+            while slot.started and len(slot.calls) < _DEPTH:
+                orders = self._config.changes_since(slot.sent)
                 orders.quota, orders.most_bytes = quota, self._call_bytes
-                post.send(orders, self._round, self._briefing.era)
+                slot.send(orders, self._round, self._config.generation)
 
     def _wait(self, seconds: float) -> None:
-        began, asked = time.monotonic(), [post for post in self.posts if post.calls]
-        wait([post.calls[0].answer for post in asked], seconds, FIRST_COMPLETED)
-        for post in asked:
-            post.silence += min(time.monotonic() - began, _TICK)
+        began, asked = time.monotonic(), [slot for slot in self.slots if slot.calls]
+        wait([slot.calls[0].answer for slot in asked], seconds, FIRST_COMPLETED)
+        for slot in asked:
+            slot.silence += min(time.monotonic() - began, _TICK)
 
-    def _take_answers(self, post: Post) -> None:
-        while post.calls and (call := post.calls[0]).answer.done():
+    def _take_answers(self, slot: ActorSlot) -> None:
+        while slot.calls and (call := slot.calls[0]).answer.done():
             if error := call.answer.exception():
-                self._hold(post.replace(str(error).strip() or type(error).__name__))
+                self._hold(slot.replace(str(error).strip() or type(error).__name__))
                 return
-            harvest, lag = post.receive(), self._round - call.round
+            harvest, lag = slot.receive(), self._round - call.round
             if decisions := sum(tally.decisions for tally in harvest.tallies.values()):
-                self._oldest_era = min(self._oldest_era, call.era)
+                self._oldest_generation = min(self._oldest_generation, call.generation)
             if lag > MOST_LAG and harvest.experience:
-                logger.warning("%s was held up, so its latest rows are too old to use.", post)
+                logger.warning("%s was held up, so its latest rows are too old to use.", slot)
                 harvest.experience = {}
             elif lag <= MOST_LAG and decisions:
                 self._lags[lag] += decisions
-                post.peak_lag = max(post.peak_lag, lag)
+                slot.peak_lag = max(slot.peak_lag, lag)
             self._hold(harvest)
 
-    def _check_silence(self, post: Post) -> None:
-        if post.silence <= self._patience:
+    def _check_silence(self, slot: ActorSlot) -> None:
+        if slot.silence <= self._patience:
             return
         wait = f"{self._patience:g} s"
-        if post.started:
-            self._hold(post.replace(f"it hasn't answered for {wait}."))
-        elif not post.replacements or all(
-            not each.started and each.silence > self._patience for each in self.posts
+        if slot.started:
+            self._hold(slot.replace(f"it hasn't answered for {wait}."))
+        elif not slot.replacements or all(
+            not each.started and each.silence > self._patience for each in self.slots
         ):
             raise PlayerError(
-                f"Actor {post.number} didn't start in {wait}. Each actor needs a free CPU in Ray: "
+                f"Actor {slot.number} didn't start in {wait}. Each actor needs a free CPU in Ray: "
                 "see `ray status`, then add a node or lower --actors. If the nodes are only slow, "
                 "raise --timeout-wait."
             )
 
     def _hold(self, harvest: Harvest) -> None:
-        known = self._briefing.lineup
+        known = self._config.assignments
         harvest.arrivals = [it for it in harvest.arrivals if (it.spec.name, it.team) not in known]
         self._held.append(harvest)
         for name, table in harvest.experience.items():
@@ -217,7 +220,7 @@ class Cluster:
             self._peaks[name] = max(self._peaks[name], peak)
 
     def _live(self, behavior: str) -> int:
-        return sum(post.live.get(behavior, 0) for post in self.posts)
+        return sum(slot.live.get(behavior, 0) for slot in self.slots)
 
     def _is_due(self, demand: Mapping[str, int]) -> bool:
         return (
@@ -229,27 +232,32 @@ class Cluster:
     def _has_straggler(self) -> bool:
         """Whether one more round would take a call past the limit on lag."""
         return bool(self._held_bytes) and any(
-            self._round - post.calls[0].round >= MOST_LAG and post.silence < self._grace
-            for post in self.posts
-            if post.started and post.calls
+            self._round - slot.calls[0].round >= MOST_LAG and slot.silence < self._grace
+            for slot in self.slots
+            if slot.started and slot.calls
         )
 
     def _hand_over(self) -> Round:
         harvest = Round(**vars(merge(self._held)), decisions_by_lag=self._lags)
-        harvest.stale = self._oldest_era < self._briefing.era
+        harvest.stale = self._oldest_generation < self._config.generation
         for name, peak in self._peaks.items():
             tally = harvest.tallies.setdefault(name, Tally())
             tally.live_agents, tally.peak_live_agents = self._live(name), peak
         self._round += bool(harvest.experience)
-        self._held, self._held_bytes, self._lags, self._oldest_era = [], 0, Counter(), math.inf
+        self._held, self._held_bytes, self._lags, self._oldest_generation = (
+            [],
+            0,
+            Counter(),
+            math.inf,
+        )
         self._held_rows.clear()
         self._peaks.clear()
         return harvest
 
     def _waiting_for(self) -> str | None:
         wants = [
-            post.waiting_for if post.started else f"actor {post.number} to start"
-            for post in self.posts
+            slot.waiting_for if slot.started else f"actor {slot.number} to start"
+            for slot in self.slots
         ]
         return wants[0] if all(wants) else None
 

@@ -28,7 +28,7 @@ from trainers.cluster.harvests import merge, split
 from trainers.cluster.messages import Assignment, Delivery, Launch, Orders, unpack_policy
 
 LONGEST_CALL = 1.0  # seconds: an actor answers however its games are doing
-_GLANCE = 0.1  # seconds between looks at the quota and the clock
+_POLL_SECONDS = 0.1  # seconds between looks at the quota and the clock
 _MOST_LOG_LINES = 100  # in a delivery
 
 
@@ -41,7 +41,7 @@ class Worker:
     def __init__(self, open_players: Callable[[PlayerSettings], Players] = PlayerPool) -> None:
         self._open_players = open_players
         self._collector: Collector | None = None
-        self._lineup: dict[tuple[str, int], Assignment] = {}
+        self._assignments: dict[tuple[str, int], Assignment] = {}
         self._seen: list[Arrival] = []  # the teams that this node's games have shown
         self._policies: dict[int, Any] = {}
         self._backlog: dict[str, Experience] = {}
@@ -50,7 +50,7 @@ class Worker:
         with _captured_log() as log:
             harvest, failure = Harvest(early=True), None
             try:
-                harvest = self._obey(pickle.loads(orders))
+                harvest = self._handle(pickle.loads(orders))
             except PlaybridgeError as error:
                 failure = error
             except Exception:
@@ -66,7 +66,7 @@ class Worker:
         if collector:
             collector.players.close()
 
-    def _obey(self, orders: Orders) -> Harvest:
+    def _handle(self, orders: Orders) -> Harvest:
         if orders.launch:
             self._launch(orders.launch)
             return Harvest(early=True)
@@ -116,9 +116,11 @@ class Worker:
         for key, (arrays, attributes) in orders.weights.items():
             self._policies[key].load_weights(arrays)
             vars(self._policies[key]).update(attributes)
-        if orders.lineup is not None:
-            self._lineup = orders.lineup
-            self._policies = {it.policy: self._policies[it.policy] for it in self._lineup.values()}
+        if orders.assignments is not None:
+            self._assignments = orders.assignments
+            self._policies = {
+                it.policy: self._policies[it.policy] for it in self._assignments.values()
+            }
             self._assign(collector)
         if orders.parameters is not None:
             collector.set_parameters(orders.parameters)
@@ -127,7 +129,7 @@ class Worker:
 
     def _assign(self, collector: Collector) -> None:
         for own, team in self._seen:
-            if assignment := self._lineup.get((own.name, team)):
+            if assignment := self._assignments.get((own.name, team)):
                 spec, policy, intake = assignment
                 if spec != own:
                     lines = spec.differences(own) or ["the names or compression of its sensors"]
@@ -141,14 +143,14 @@ class Worker:
         deadline, room = time.monotonic() + LONGEST_CALL, orders.most_bytes
         parts, left = [], Counter(orders.quota)
         while True:
-            parts.append(part := collector.collect(left, _GLANCE))
+            parts.append(part := collector.collect(left, _POLL_SECONDS))
             if part.arrivals:
                 self._seen += [each for each in part.arrivals if each not in self._seen]
                 self._assign(collector)
                 part.arrivals = [
                     each
                     for each in part.arrivals
-                    if (each.spec.name, each.team) not in self._lineup
+                    if (each.spec.name, each.team) not in self._assignments
                 ]
             decisions = {name: tally.decisions for name, tally in part.tallies.items()}
             left.subtract({name: decisions.get(name, 0) for name in left})

@@ -14,9 +14,9 @@ from bridge.experience.intake import QueueLimits
 from bridge.experience.table import Experience
 from bridge.players import Players
 from bridge.recordings.recorder import INTAKE
-from trainers.play.cast import Cast
-from trainers.play.relay import Gate
+from trainers.play.policies import PolicyMap
 from trainers.play.scores import Score
+from trainers.play.wrappers import StepLimit
 
 logger = logging.getLogger(__name__)
 
@@ -30,14 +30,14 @@ class Session:
     def __init__(
         self,
         players: Players,
-        cast: Cast,
+        policies: PolicyMap,
         limits: QueueLimits | None = None,
         keep: Callable[[Experience], None] | None = None,
     ) -> None:
         self.scores: defaultdict[str, Score] = defaultdict(Score)
-        self._gate = Gate(players)
-        self._collector = Collector(self._gate, limits)
-        self._cast, self._keep = cast, keep
+        self._limit = StepLimit(players)
+        self._collector = Collector(self._limit, limits)
+        self._policies, self._keep = policies, keep
         self._waiting_for: str | None = None
         self._began: float | None = None
         self._seconds = self._shown = 0.0
@@ -58,13 +58,13 @@ class Session:
     ) -> None:
         """Until the exchange in which either total is reached, or until `stop` says so."""
         while self.steps < steps and self.episodes < episodes and not stop():
-            self._gate.decisions, self._gate.dones = steps - self.steps, episodes - self.episodes
+            self._limit.decisions, self._limit.dones = steps - self.steps, episodes - self.episodes
             harvest = self._collector.collect(timeout=_TURN)
             self._take(harvest)
             for spec, team in harvest.arrivals:
-                policy = self._cast.policy(spec, team)
+                policy = self._policies.policy(spec, team)
                 self._collector.assign(spec, team, policy, INTAKE if self._keep else None)
-            if harvest.arrivals:  # the gate has counted their exchange, so it is served alone
+            if harvest.arrivals:  # the limit has counted their exchange, so it is served alone
                 self._began = self._began or time.monotonic()
                 self._take(self._collector.collect(timeout=0))
             if any(each.cause == "stop" for each in harvest.breaks) and not stop():

@@ -14,14 +14,14 @@ from bridge.players import AgentList, Break, Players, Report
 from bridge.specs import SensorSpec
 from bridge.steps import Actions, Array
 from bridge.text import printable
-from trainers.play.relay import Relay
 from trainers.play.simple import branch_slices
+from trainers.play.wrappers import PlayersWrapper
 
 _PROMPT = "Enter: next, a number: that many, a: another agent, c: continue, q: quit > "
 _PATIENCE = 1000  # exchanges without the agent, after which another is followed
 
 
-class Stepper(Relay):
+class Stepper(PlayersWrapper):
     """Follows `agent`; with None, the first to ask. Raises KeyboardInterrupt to quit."""
 
     def __init__(self, players: Players, agent: int | None = None) -> None:

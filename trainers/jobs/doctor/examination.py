@@ -17,7 +17,7 @@ from trainers.jobs.doctor.findings import LEVELS, Finding
 from trainers.jobs.doctor.time_scale import Comparison, can_compare, compare
 from trainers.jobs.doctor.watch import Length, Watch
 from trainers.jobs.inspect.inspection import actions_in_words, row, spec_facts
-from trainers.play.cast import Cast
+from trainers.play.policies import PolicyMap
 from trainers.play.scores import counted
 
 logger = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ class Examination:
 
 def examine(
     players: Players,
-    cast: Cast,
+    policies: PolicyMap,
     config: RunConfig,
     length: Length,
     other_scale: float = 0.0,
@@ -81,7 +81,7 @@ def examine(
     stop: Callable[[], bool] = lambda: False,
 ) -> Examination:
     """`set_time_scale` reaches the players with their next reply. An `other_scale` of 0 is none."""
-    watch = Watch(players, cast, config.queue_limits())
+    watch = Watch(players, policies, config.queue_limits())
     watch.play(length, stop)
     scale, comparisons = config.engine_settings.time_scale, {}
     undisturbed = not (watch.failure or watch.watcher.breaks or stop())
@@ -89,7 +89,7 @@ def examine(
         logger.info("Playing again at time scale %g.", other_scale)
         set_time_scale(other_scale)
         players.reset()
-        again = Watch(players, cast, config.queue_limits())
+        again = Watch(players, policies, config.queue_limits())
         # A player that restarts is back at the first scale.
         again.play(
             Length(length.seconds, exchanges=watch.watcher.exchanges),

@@ -13,7 +13,7 @@ from bridge.experience.table import Ending, Experience
 from bridge.players import Players
 from trainers.jobs.doctor.notes import Life, Notes
 from trainers.jobs.doctor.watcher import Watcher
-from trainers.play.cast import Cast
+from trainers.play.policies import PolicyMap
 from trainers.play.session import Session
 
 # Unless told otherwise, we watch for LEAST_EXCHANGES, and on until every behavior has had
@@ -33,11 +33,13 @@ class Length:
 
 
 class Watch:
-    def __init__(self, players: Players, cast: Cast, limits: QueueLimits | None = None) -> None:
+    def __init__(
+        self, players: Players, policies: PolicyMap, limits: QueueLimits | None = None
+    ) -> None:
         self.watcher = Watcher(players)
         self.notes: dict[str, Notes] = {}
         self.failure: str | None = None  # why the game couldn't go on
-        self._session = Session(self.watcher, cast, limits, self._keep)
+        self._session = Session(self.watcher, policies, limits, self._keep)
         self.scores = self._session.scores
 
     def play(self, length: Length, stop: Callable[[], bool] = lambda: False) -> None:

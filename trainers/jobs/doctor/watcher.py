@@ -12,7 +12,7 @@ import numpy as np
 from bridge.players import AgentList, Break, Players, Report
 from bridge.specs import BehaviorSpec
 from bridge.steps import Array
-from trainers.play.relay import Relay
+from trainers.play.wrappers import PlayersWrapper
 
 _LONGEST_TURN = 1.0  # seconds; a longer pause was ours, such as a breakpoint in a heuristic
 
@@ -26,7 +26,7 @@ class NotFinite:
     rows: int = 0
 
 
-class Watcher(Relay):
+class Watcher(PlayersWrapper):
     """Passes on zeros for bad numbers, or the queues would drop the episodes that show them.
 
     `ticks` counts each player's reports, as the queues do. `seconds` runs while a game is

@@ -24,7 +24,7 @@ MAX_STATS = 100_000  # between two calls of `take_stats`; the oldest go first
 MAX_UNKNOWN_CHANNELS = 16
 
 
-class Mail:
+class ChannelRouter:
     """Whatever is sent goes to every player, with its next reply."""
 
     def __init__(
@@ -55,7 +55,7 @@ class Mail:
         """What `player` has yet to get. A session's `first` reply carries every lasting setting."""
         for channel in self._channels.values():
             if channel.message_queue:
-                self._post(pack((channel.channel_id, each) for each in channel.message_queue))
+                self._broadcast(pack((channel.channel_id, each) for each in channel.message_queue))
                 channel.message_queue.clear()
         data = self._outboxes[player]
         if parameters := self._parameters if first else self._changes[player]:
@@ -63,7 +63,7 @@ class Mail:
         return self._engine + data if first else data
 
     def sent(self, player: int) -> None:
-        """Apart from `outgoing`, so that a reply that fails loses no mail."""
+        """Apart from `outgoing`, so that a reply that fails loses no message."""
         self._outboxes[player] = b""
         self._changes[player].clear()
 
@@ -76,7 +76,7 @@ class Mail:
             elif channel_id != STATS_CHANNEL:
                 self._warn_once(channel_id)
 
-    def _post(self, frames: bytes) -> None:
+    def _broadcast(self, frames: bytes) -> None:
         for player, waiting in self._outboxes.items():
             if waiting and len(waiting) + len(frames) > MAX_REPLY_BYTES:
                 logger.warning("Player %d was away so long that it missed messages.", player)

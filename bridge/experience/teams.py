@@ -10,8 +10,8 @@ import numpy as np
 from bridge.experience.agents import AgentTable
 from bridge.experience.groups import Members, group_ids
 from bridge.experience.intake import Intake
+from bridge.experience.nan_guard import QUARANTINE, NanGuard
 from bridge.experience.rows import RowQueue
-from bridge.experience.screening import QUARANTINE, Screen
 from bridge.experience.table import Ending
 from bridge.experience.tally import Episodes, Tally
 from bridge.steps import Actions, Array, Steps
@@ -22,7 +22,7 @@ class BehaviorState:
     """What a behavior's teams share."""
 
     queue: RowQueue
-    screen: Screen
+    nan_guard: NanGuard
     tally: Tally = field(default_factory=Tally)
 
 
@@ -32,7 +32,7 @@ class Message:
 
     player: int
     tick: int
-    arrived: list[tuple[Lane, list[int]]] = field(default_factory=list)  # ids with no episode open
+    arrived: list[tuple[Team, list[int]]] = field(default_factory=list)  # ids with no episode open
     groups: set[int] = field(default_factory=set)  # those in which somebody got a row
     departed: list[Members] = field(default_factory=list)  # done rows of group members
 
@@ -40,18 +40,18 @@ class Message:
 class Decisions(NamedTuple):
     """The entries of a list that wait for an action, and where their answers go."""
 
-    lane: Lane
+    team: Team
     steps: Steps
     slots: Array
     rows: Array  # -1 where no row is kept
 
 
 @dataclass(eq=False)
-class Lane:
+class Team:
     """One team of one behavior. Its agents share a policy, and their rows are kept or not."""
 
     number: int
-    team: int
+    team_id: int
     behavior: BehaviorState
     agents: AgentTable
     intake: Intake | None = None
@@ -65,7 +65,7 @@ class Lane:
 
     def apply(self, steps: Steps, message: Message) -> Decisions | None:
         """Applies one list, in order."""
-        steps, bad = self.behavior.screen.clean(steps)
+        steps, bad = self.behavior.nan_guard.clean(steps)
         self.behavior.tally.reward_sum += sum(steps.reward.tolist())
         if self.intake and self.intake.groups != "scene":
             steps = replace(steps, group_id=group_ids(steps, self.intake))
@@ -91,7 +91,7 @@ class Lane:
 
         agents = self.agents
         self.behavior.tally.decisions += len(slots)
-        self.behavior.tally.team_decisions[self.team] += len(slots)
+        self.behavior.tally.team_decisions[self.team_id] += len(slots)
         if not self.remembers:
             return Decisions(self, steps, slots, rows)
         asked = replace(
@@ -174,8 +174,8 @@ class Lane:
             message.departed.append(self.members(slots, message.tick, done=True))
         clean = slots[~agents["spoiled"][slots]]
         totals = [agents[name][clean] for name in ("reward", "group_reward", "step")]
-        tally.ended.append(Episodes._make([*totals, np.full(len(clean), self.team)]))
-        self.behavior.screen.note_clean(len(clean))
+        tally.ended.append(Episodes._make([*totals, np.full(len(clean), self.team_id)]))
+        self.behavior.nan_guard.note_clean(len(clean))
         for ending in sorted(set(endings.tolist())):
             self.end(slots[endings == ending], Ending(ending))
 
@@ -193,7 +193,7 @@ class Lane:
         if wasted := np.count_nonzero(left):
             agents["quarantine"][slots] -= left > 0
             recovered = int(np.count_nonzero(left == 1))
-            self.behavior.screen.note_recovered(recovered, self.behavior.tally.live_agents)
+            self.behavior.nan_guard.note_recovered(recovered, self.behavior.tally.live_agents)
         if self.intake and not wasted:
             return self._append(steps, slots, message, ending)
         rows = np.full(len(slots), -1)
@@ -206,7 +206,7 @@ class Lane:
         agents, queue = self.agents, self.behavior.queue
         previous, step = agents["last_row"][slots], agents["step"][slots]
         rows = queue.append(
-            steps, previous=previous, step=step, ending=ending, tick=message.tick, team=self.team
+            steps, previous=previous, step=step, ending=ending, tick=message.tick, team=self.team_id
         )
         linked = previous >= 0
         if np.count_nonzero(linked) < len(slots):
@@ -224,7 +224,7 @@ class Lane:
     def _spoil(self, slots: Array) -> None:
         """Drops what isn't drained of these episodes, and what is still to come. An episode may
         never end, so that lasts only until its numbers have long been finite."""
-        agents, screen, tally = self.agents, self.behavior.screen, self.behavior.tally
+        agents, nan_guard, tally = self.agents, self.behavior.nan_guard, self.behavior.tally
         left = agents["quarantine"][slots]
         kept = slots[agents["last_row"][slots] >= 0]
         if len(kept):
@@ -235,8 +235,8 @@ class Lane:
         agents["last_row"][slots] = -1
         agents["length"][slots] = 0
         if not left.all():
-            screen.note_dropped()
-        screen.note_wasted(int((QUARANTINE + 1 - left[left > 0]).sum()) / tally.live_agents)
+            nan_guard.note_dropped()
+        nan_guard.note_wasted(int((QUARANTINE + 1 - left[left > 0]).sum()) / tally.live_agents)
 
     def members(self, slots: Array, tick: int, *, done: bool) -> Members:
         """The latest rows of those of these agents that are in a group."""

@@ -14,8 +14,8 @@ from bridge.errors import PlayerError
 from bridge.experience.table import Ending
 from bridge.experience.tally import Tally
 from bridge.players import Break
-from trainers.cluster.briefing import Heard
 from trainers.cluster.messages import Delivery, Launch, Orders, Remote
+from trainers.cluster.worker_config import SentConfig
 
 logger = logging.getLogger(__name__)
 
@@ -25,11 +25,11 @@ MOST_LOSSES = 3  # in a row, of actors that never played
 class Call(NamedTuple):
     answer: Future[bytes]
     round: int  # the learner's, when the orders went out
-    era: int  # see `Briefing.era`
+    generation: int  # see `WorkerConfig.generation`
 
 
-class Post:
-    """`launch` gives the first orders for the post's actor number 0, 1, and so on."""
+class ActorSlot:
+    """`launch` gives the first orders for the slot's actor number 0, 1, and so on."""
 
     def __init__(
         self, number: int, start: Callable[[], Remote], launch: Callable[[int], Launch]
@@ -52,9 +52,9 @@ class Post:
     def started(self) -> bool:
         return self.pid is not None
 
-    def send(self, orders: Orders, round: int = 0, era: int = 0) -> None:
+    def send(self, orders: Orders, round: int = 0, generation: int = 0) -> None:
         data = pickle.dumps(orders, pickle.HIGHEST_PROTOCOL)
-        self.calls.append(Call(self._remote.call(data), round, era))
+        self.calls.append(Call(self._remote.call(data), round, generation))
         self.bytes += len(data)
 
     def receive(self) -> Harvest:
@@ -110,7 +110,7 @@ class Post:
         first = launch.players.first_player
         self._players = range(first, first + launch.players.num_envs)
         self._remote = self._start()
-        self.heard = Heard()
+        self.sent = SentConfig()
         self.calls: deque[Call] = deque()
         self.silence = 0.0  # seconds for which the learner has waited for it in vain
         self.send(Orders(launch))

@@ -19,7 +19,7 @@ _EPISODE = 20.0  # what a dropped episode adds to the score, and a clean one tak
 _GIVE_UP = 100 * _EPISODE
 
 
-class Screen:
+class NanGuard:
     """Watches one behavior. It gives up once 100 more episodes were dropped than ended clean, or
     when all its agents have spent 2,000 decisions between one bad number and the next."""
 

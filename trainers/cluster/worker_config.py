@@ -1,4 +1,4 @@
-"""How the learner wants the games played, and which part of that each actor has yet to hear."""
+"""How the learner wants the games played, and which part of that each actor has yet to get."""
 
 from __future__ import annotations
 
@@ -17,18 +17,18 @@ from trainers.cluster.messages import Assignment, Orders, Weights, pack_policy
 
 
 @dataclass
-class Heard:
+class SentConfig:
     """What one actor has been told. A new actor starts from nothing, and so gets everything."""
 
-    lineup: dict[tuple[str, int], Assignment] = field(default_factory=dict)
+    assignments: dict[tuple[str, int], Assignment] = field(default_factory=dict)
     versions: dict[int, int] = field(default_factory=dict)  # by policy
     parameter_changes: int = 0
     resets: int = 0
 
 
-class Briefing:
+class WorkerConfig:
     def __init__(self) -> None:
-        self.lineup: dict[tuple[str, int], Assignment] = {}
+        self.assignments: dict[tuple[str, int], Assignment] = {}
         self._policies: dict[int, Any] = {}
         self._weights: dict[int, Weights] = {}  # the latest that any actor has asked for
         self._keys = itertools.count()
@@ -36,7 +36,7 @@ class Briefing:
         self._parameter_changes = self._resets = 0
 
     @property
-    def era(self) -> int:
+    def generation(self) -> int:
         """Rises whenever the games themselves are changed."""
         return self._parameter_changes + self._resets
 
@@ -44,8 +44,8 @@ class Briefing:
         known = (key for key, each in self._policies.items() if each is policy)
         key = next(known, next(self._keys))
         self._policies[key] = policy
-        self.lineup[spec.name, team] = Assignment(spec, key, intake)
-        for unused in self._policies.keys() - {each.policy for each in self.lineup.values()}:
+        self.assignments[spec.name, team] = Assignment(spec, key, intake)
+        for unused in self._policies.keys() - {each.policy for each in self.assignments.values()}:
             del self._policies[unused]
             self._weights.pop(unused, None)
 
@@ -56,23 +56,23 @@ class Briefing:
     def reset(self) -> None:
         self._resets += 1
 
-    def news(self, heard: Heard) -> Orders:
-        """Orders that bring an actor up to date, as `heard` then is."""
-        orders = Orders(reset=heard.resets != self._resets and bool(heard.lineup))
-        if heard.lineup != self.lineup:
-            orders.lineup = heard.lineup = dict(self.lineup)
-        if heard.parameter_changes != self._parameter_changes:
+    def changes_since(self, sent: SentConfig) -> Orders:
+        """Orders that bring an actor up to date, as `sent` then is."""
+        orders = Orders(reset=sent.resets != self._resets and bool(sent.assignments))
+        if sent.assignments != self.assignments:
+            orders.assignments = sent.assignments = dict(self.assignments)
+        if sent.parameter_changes != self._parameter_changes:
             orders.parameters = self._parameters
         versions = {key: getattr(each, "version", 0) for key, each in self._policies.items()}
         for key, version in versions.items():
-            if heard.versions.get(key) == version:
+            if sent.versions.get(key) == version:
                 continue
-            if key in heard.versions and hasattr(self._policies[key], "weights"):
+            if key in sent.versions and hasattr(self._policies[key], "weights"):
                 orders.weights[key] = self._latest_weights(key)
             else:
                 orders.policies[key] = _packed(self._policies[key])
-        heard.versions, heard.resets = versions, self._resets
-        heard.parameter_changes = self._parameter_changes
+        sent.versions, sent.resets = versions, self._resets
+        sent.parameter_changes = self._parameter_changes
         return orders
 
     def _latest_weights(self, key: int) -> Weights:

@@ -3,7 +3,7 @@ from uuid import UUID
 import pytest
 
 from bridge.errors import InputError
-from bridge.link import mail
+from bridge.link import router
 from bridge.players import Aggregation, Sampler, Stat
 from bridge.sim import messages
 from bridge.wire.channels import (
@@ -55,15 +55,15 @@ def test_a_message_without_agents_is_answered_and_its_mail_read(open_pool):
 
 
 def test_stats_that_nobody_takes_stay_bounded(monkeypatch):
-    monkeypatch.setattr(mail, "MAX_STATS", 3)
-    box = mail.Mail([0], None, [])
+    monkeypatch.setattr(router, "MAX_STATS", 3)
+    box = router.ChannelRouter([0], None, [])
     box.deliver(0, pack(stat_frame("a", value, Aggregation.SUM) for value in range(10)))
     assert [stat.value for stat in box.take_stats()] == [7, 8, 9]
 
 
 def test_mail_for_an_absent_player_stays_within_one_reply(caplog):
     channel = RawBytesChannel(OURS)
-    box = mail.Mail([0, 1], None, [channel])
+    box = router.ChannelRouter([0, 1], None, [channel])
     for number in range(10):
         channel.send_raw_data(bytes([number]) * 10**6)
         assert len(unpack(box.outgoing(0))) == 1
@@ -73,13 +73,13 @@ def test_mail_for_an_absent_player_stays_within_one_reply(caplog):
 
 
 def test_unknown_channels_are_warned_of_once_and_only_so_many(caplog):
-    box = mail.Mail([0], None, [])
+    box = router.ChannelRouter([0], None, [])
     box.deliver(0, pack([(OURS, b"")] * 3))
     assert len(caplog.records) == 1
     box.deliver(0, pack((UUID(int=number), b"") for number in range(100)))
-    assert len(caplog.records) == mail.MAX_UNKNOWN_CHANNELS
+    assert len(caplog.records) == router.MAX_UNKNOWN_CHANNELS
 
 
 def test_two_channels_cannot_share_an_id():
     with pytest.raises(InputError, match=str(OURS)):
-        mail.Mail([0], None, [RawBytesChannel(OURS), RawBytesChannel(OURS)])
+        router.ChannelRouter([0], None, [RawBytesChannel(OURS), RawBytesChannel(OURS)])

@@ -12,7 +12,7 @@ from bridge.players import Break, Players, Report, Sampler, Stat
 from bridge.steps import Actions
 
 
-class Relay:
+class PlayersWrapper:
     """`Players` that pass everything on. Subclasses see reports as the game sent them."""
 
     def __init__(self, players: Players) -> None:
@@ -41,8 +41,8 @@ class Relay:
         self._players.close()
 
 
-class Gate(Relay):
-    """Shuts after the exchange that uses up its allowance of `decisions` or of `dones`."""
+class StepLimit(PlayersWrapper):
+    """Stops polling after the exchange that uses up its allowance of `decisions` or of `dones`."""
 
     decisions = dones = math.inf
 

@@ -15,7 +15,7 @@ from bridge.sim.scene import Answer, Scene
 from bridge.steps import Actions, Array
 
 
-class Stage:
+class SceneRunner:
     """A scene in play. Its empty lists are kept from the trainer, and answered with no rows."""
 
     def __init__(self, scene: Scene, engine: Engine) -> None:
