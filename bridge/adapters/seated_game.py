@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import time
 from collections import Counter, defaultdict
@@ -14,13 +13,12 @@ import numpy as np
 from bridge.adapters.game import Game
 from bridge.adapters.seats import Seats
 from bridge.errors import InputError, PlayerError
+from bridge.findings import Findings
 from bridge.link.settings import PlayerSettings
 from bridge.players import AgentList
 from bridge.steps import Actions
 from bridge.wire.channels import EngineSettings
 from bridge.wire.side_channels import SideChannel
-
-logger = logging.getLogger(__name__)
 
 CENSUS_MESSAGES = 200  # the most that are spent on counting a scene's agents
 
@@ -45,7 +43,7 @@ class SeatedGame:
         settings = {"engine": EngineSettings(), **settings}
         path = None if env is None else os.fspath(env)
         self._game = Game(PlayerSettings(path, **settings), side_channels)
-        self._warned: set[str] = set()
+        self.findings = Findings()
         try:
             census = self._take_census(behavior)
             if only_one and len(census) > 1:
@@ -122,9 +120,9 @@ class SeatedGame:
         for key, (_, _, steps) in lists.items():
             for other in self.seats.keys() - {key}:
                 self.seats[other].release(steps.agent_id[~steps.done])
-            if key not in self._warned and (key not in self.seats or self.seats[key].turned_away):
-                self._warned.add(key)
-                logger.warning("Agents of %r that this adapter has no place for stand idle.", key)
+            if key not in self.seats or self.seats[key].turned_away:
+                what = f"Agents of {key!r} that this adapter has no place for stand idle."
+                self.findings.warn("idle-agents", what, about=key)
 
     def _take_census(self, behavior: str | None) -> dict[str, int]:
         """The most agents that each wanted behavior has at once.

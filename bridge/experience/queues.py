@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -15,12 +14,11 @@ from bridge.experience.rows import RowQueue
 from bridge.experience.table import Ending, Experience
 from bridge.experience.tally import Tally
 from bridge.experience.teams import BehaviorState, Decisions, Message, Team
+from bridge.findings import Findings
 from bridge.players import Report
 from bridge.specs import BehaviorSpec
 from bridge.steps import Actions, Array, Policy, Steps
 from bridge.text import format_bytes
-
-logger = logging.getLogger(__name__)
 
 _RECENT = 32  # exchanges; Unity's longest decision period is 20, so such an agent is likely alive
 
@@ -40,7 +38,7 @@ class TrajectoryQueues:
         self._teams: dict[tuple[str, int], Team] = {}
         self._policies: dict[Team, Policy] = {}
         self._ticks = np.zeros(0, np.int64)  # messages so far, by player
-        self._warned_of_bytes = False
+        self.findings = Findings()
 
     def assign(self, spec: BehaviorSpec, team: int, policy: Policy, intake: Intake | None) -> None:
         """Says who answers a team's decisions, and how its rows are kept: with None, not at all."""
@@ -213,15 +211,12 @@ class TrajectoryQueues:
         """The longest silent go first. Agents that seem alive only have their segments cut short,
         and are abandoned last of all."""
         limit = self._limits.max_open_bytes
-        if not self._warned_of_bytes:
-            self._warned_of_bytes = True
-            logger.warning(
-                "%d open trajectories hold more than %s. From now on those silent the longest are "
-                "abandoned, and the others cut short. If those agents are alive, raise "
-                "env_settings.max_open_bytes or lower time_horizon.",
-                self._agents.used,
-                format_bytes(limit),
-            )
+        self.findings.warn(
+            "queues-full",
+            f"{self._agents.used} open trajectories hold more than {format_bytes(limit)}. From now "
+            "on those silent the longest are abandoned, and the others cut short.",
+            "If those agents are alive, raise env_settings.max_open_bytes or lower time_horizon.",
+        )
         target = limit * 3 // 4  # so that this is seldom needed
         self._abandon_silent(_RECENT, target)
         if self.open_bytes > target:

@@ -8,6 +8,7 @@ from enum import Enum, auto
 from typing import Literal
 
 from bridge.errors import ProtocolError
+from bridge.findings import Findings
 from bridge.link.behaviors import KnownBehaviors
 from bridge.link.router import ChannelRouter
 from bridge.link.server import is_connected
@@ -53,7 +54,8 @@ class Player:
         self._settings, self._router, self._known = settings, router, known
         self._session: Session | None = None
         self._peer = ""
-        self._reset_due = self._reset_sent = self._turned_away = False
+        self._reset_due = self._reset_sent = False
+        self.findings = Findings()  # of the present session
 
     def take(self, call: Call) -> None:
         try:
@@ -94,7 +96,7 @@ class Player:
     def end_session(self, cause: Literal["stop", "crash"], state: State) -> None:
         self.interrupt(cause)
         self._session = None
-        self._reset_due = self._turned_away = False
+        self._reset_due, self.findings = False, Findings()
         self._enter(state)
 
     def _enter(self, state: State) -> None:
@@ -176,6 +178,5 @@ class Player:
     def _turn_away(self, call: Call) -> None:
         reason = f"Port {self.port} already serves a game, so a second one was turned away."
         call.refuse(reason)
-        if not self._turned_away:
-            self._turned_away = True
-            logger.warning("%s Give each game its own port; --num-envs does so for builds.", reason)
+        cure = "Give each game its own port; --num-envs does so for builds."
+        self.findings.warn("second-game", reason, cure)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from uuid import UUID
 
 from bridge.errors import InputError
+from bridge.findings import Findings
 from bridge.players import Sampler, Stat
 from bridge.wire import MAX_REPLY_BYTES
 from bridge.wire.channels import (
@@ -39,7 +40,7 @@ class ChannelRouter:
         self._changes: dict[int, dict[str, float | Sampler]] = {number: {} for number in players}
         self._outboxes = dict.fromkeys(self._changes, b"")
         self._stats: deque[Stat] = deque(maxlen=MAX_STATS)
-        self._unknown: set[UUID] = set()
+        self.findings = Findings()
 
     def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
         pack(parameter_frames(parameters))  # a bad one fails here, and not at every later reply
@@ -73,8 +74,9 @@ class ChannelRouter:
                 self._stats.append(read_stat(payload, player))
             if channel := self._channels.get(channel_id):
                 channel.on_message_received(IncomingMessage(payload))
-            elif channel_id != STATS_CHANNEL:
-                self._warn_once(channel_id)
+            elif channel_id != STATS_CHANNEL and len([*self.findings]) < MAX_UNKNOWN_CHANNELS:
+                what = f"The game sends on side channel {channel_id}, which nothing reads."
+                self.findings.warn("unknown-channel", what, about=str(channel_id))
 
     def _broadcast(self, frames: bytes) -> None:
         for player, waiting in self._outboxes.items():
@@ -82,8 +84,3 @@ class ChannelRouter:
                 logger.warning("Player %d was away so long that it missed messages.", player)
                 waiting = b""
             self._outboxes[player] = waiting + frames
-
-    def _warn_once(self, channel_id: UUID) -> None:
-        if channel_id not in self._unknown and len(self._unknown) < MAX_UNKNOWN_CHANNELS:
-            self._unknown.add(channel_id)
-            logger.warning("The game sends on side channel %s, which nothing reads.", channel_id)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass
@@ -10,10 +9,9 @@ from typing import Literal, NamedTuple, TypeAlias
 from uuid import UUID
 
 from bridge.errors import InputError, ProtocolError
+from bridge.findings import Findings
 from bridge.players import Aggregation, Sampler, Stat
 from bridge.wire.side_channels import IncomingMessage, OutgoingMessage, SideChannel
-
-logger = logging.getLogger(__name__)
 
 ENGINE_CHANNEL = UUID("e951342c-4f7e-11ea-b238-784f4387d1f7")
 PARAMETERS_CHANNEL = UUID("534c891e-810f-11ea-a9d0-822485860400")
@@ -113,16 +111,14 @@ class _Quota:
     def __init__(self, what: str) -> None:
         self._what = what
         self._items = self._bytes = 0
-        self._warned = False
+        self.findings = Findings()
 
     def take(self, size: int) -> bool:
         if self._items < MAX_UNREAD and self._bytes + size <= MAX_UNREAD_BYTES:
             self._items += 1
             self._bytes += size
             return True
-        if not self._warned:
-            logger.warning("Dropping new %s: %d are kept already.", self._what, self._items)
-            self._warned = True
+        self.findings.warn("unread", f"Dropping new {self._what}: {self._items} are kept already.")
         return False
 
     def clear(self) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bridge.errors import PolicyError
+from bridge.findings import Findings
 from bridge.specs import BehaviorSpec
 from bridge.steps import Actions, Array, Policy, Steps
 from trainers.play.script import Script
@@ -22,7 +23,7 @@ class HeuristicPolicy(Policy):
     def __init__(self, script: Script, spec: BehaviorSpec) -> None:
         self._script, self._spec = script, spec
         self._branches = branch_slices(spec)
-        self._warned_of_range = False
+        self.findings = Findings(spec.name)
 
     def act(self, steps: Steps) -> Actions:
         script = self._script
@@ -55,13 +56,11 @@ class HeuristicPolicy(Policy):
             if not (finite := np.abs(values) <= np.finfo(np.float32).max).all():
                 row = int(finite.all(axis=1).argmin())
                 raise self._fault(f"gave {values[row].tolist()} to {_agent(steps, row)}.")
-            if not self._warned_of_range:
-                self._warned_of_range = True
-                logger.warning(
-                    "%s gives continuous actions beyond -1 to 1. They are sent as they are, but "
-                    "no trained policy can imitate them.",
-                    self._script,
-                )
+            self.findings.warn(
+                "actions-out-of-range",
+                f"{self._script} gives continuous actions beyond -1 to 1. They are sent as they "
+                "are, but no trained policy can imitate them.",
+            )
         return values.astype(np.float32)
 
     def _discrete(self, given: Actions, steps: Steps) -> Array:

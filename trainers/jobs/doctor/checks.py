@@ -8,9 +8,9 @@ import numpy as np
 
 from bridge.errors import InputError
 from bridge.experience.table import Ending
+from bridge.findings import LEVELS, Finding
 from bridge.recordings.dataset import open_dataset
 from trainers.config import BehaviorSettings, RunConfig
-from trainers.jobs.doctor.findings import LEVELS, Finding
 from trainers.jobs.doctor.notes import Notes
 from trainers.jobs.doctor.sensor_checks import LEAST_ROWS, check_sensors
 from trainers.jobs.doctor.time_scale import Comparison

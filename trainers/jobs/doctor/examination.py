@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from textwrap import fill
 from typing import Any
 
+from bridge.findings import LEVELS, Finding
 from bridge.players import Players
 from bridge.text import printable
 from trainers.config import RunConfig
 from trainers.jobs.doctor.checks import diagnose
-from trainers.jobs.doctor.findings import LEVELS, Finding
 from trainers.jobs.doctor.time_scale import Comparison, can_compare, compare
 from trainers.jobs.doctor.watch import Length, Watch
 from trainers.jobs.inspect.inspection import actions_in_words, row, spec_facts

@@ -9,10 +9,10 @@ from importlib.resources import files
 
 import numpy as np
 
+from bridge.findings import Finding
 from bridge.text import printable
 from trainers.jobs.doctor import charts
 from trainers.jobs.doctor.examination import Examination
-from trainers.jobs.doctor.findings import Finding
 from trainers.jobs.doctor.notes import Camera, Ranges
 from trainers.jobs.doctor.starter import starter_config
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from bridge.findings import Finding, Level
 from bridge.steps import Array
-from trainers.jobs.doctor.findings import Finding, Level
 from trainers.jobs.doctor.notes import Camera, Notes, Ranges
 from trainers.jobs.doctor.watcher import NotFinite
 
