@@ -6,14 +6,37 @@ import itertools
 import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Protocol, runtime_checkable
 
 from bridge.errors import PolicyError
 from bridge.experience.intake import Intake
 from bridge.players import Sampler
 from bridge.specs import BehaviorSpec
-from bridge.steps import Policy
+from bridge.steps import Array, Policy
 from trainers.cluster.messages import Assignment, Orders, Weights, pack_policy
+
+
+@runtime_checkable
+class Versioned(Protocol):
+    """Sent again whenever `version` changes. Any other policy is sent once."""
+
+    version: int
+
+
+@runtime_checkable
+class Reloadable(Versioned, Protocol):
+    """After the first time, only its weights and its public numbers are sent."""
+
+    def weights(self) -> dict[str, Array]: ...
+
+    def load_weights(self, weights: Mapping[str, Array]) -> None: ...
+
+
+@runtime_checkable
+class Copyable(Protocol):
+    """Gives the copy to send in its place, such as one on the CPU."""
+
+    def snapshot(self) -> Policy: ...
 
 
 @dataclass
@@ -29,7 +52,7 @@ class SentConfig:
 class WorkerConfig:
     def __init__(self) -> None:
         self.assignments: dict[tuple[str, int], Assignment] = {}
-        self._policies: dict[int, Any] = {}
+        self._policies: dict[int, Policy] = {}
         self._weights: dict[int, Weights] = {}  # the latest that any actor has asked for
         self._keys = itertools.count()
         self._parameters: dict[str, float | Sampler] = {}
@@ -63,20 +86,20 @@ class WorkerConfig:
             orders.assignments = sent.assignments = dict(self.assignments)
         if sent.parameter_changes != self._parameter_changes:
             orders.parameters = self._parameters
-        versions = {key: getattr(each, "version", 0) for key, each in self._policies.items()}
-        for key, version in versions.items():
-            if sent.versions.get(key) == version:
+        versions = {}
+        for key, policy in self._policies.items():
+            versions[key] = policy.version if isinstance(policy, Versioned) else 0
+            if sent.versions.get(key) == versions[key]:
                 continue
-            if key in sent.versions and hasattr(self._policies[key], "weights"):
-                orders.weights[key] = self._latest_weights(key)
+            if key in sent.versions and isinstance(policy, Reloadable):
+                orders.weights[key] = self._latest_weights(key, policy)
             else:
-                orders.policies[key] = _packed(self._policies[key])
+                orders.policies[key] = _packed(policy)
         sent.versions, sent.resets = versions, self._resets
         sent.parameter_changes = self._parameter_changes
         return orders
 
-    def _latest_weights(self, key: int) -> Weights:
-        policy = self._policies[key]
+    def _latest_weights(self, key: int, policy: Reloadable) -> Weights:
         if key not in self._weights or self._weights[key].attributes["version"] != policy.version:
             attributes = {
                 name: value
@@ -87,9 +110,9 @@ class WorkerConfig:
         return self._weights[key]
 
 
-def _packed(policy: Any) -> bytes:
+def _packed(policy: Policy) -> bytes:
     try:
-        return pack_policy(policy.snapshot() if hasattr(policy, "snapshot") else policy)
+        return pack_policy(policy.snapshot() if isinstance(policy, Copyable) else policy)
     except (pickle.PicklingError, TypeError, AttributeError) as error:
         raise PolicyError(
             f"A {type(policy).__name__} can't be sent to the actors: {error}\n"
