@@ -28,6 +28,7 @@ SAVED = {
     "utf-16 with no bom": PLAIN.encode("utf-16-be"),
     "utf-32": PLAIN.encode("utf-32"),
     "windows-1252": PLAIN.encode("cp1252"),
+    "a comment in shift jis": "# 歩く、走る。\n".encode("shift_jis") + PLAIN.encode("cp1252"),
     "non-breaking spaces": PLAIN.replace("  ", "\xa0\xa0").replace(": ", ":\xa0"),
     "zero-width spaces": PLAIN.replace("max_", "\u200bmax_"),
     "tabs after the text": PLAIN.replace(": ", ":\t").replace("\n", "\t\n\t\n"),

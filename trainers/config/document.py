@@ -4,14 +4,15 @@ YAML guesses types from spelling: `010` is eight, `no` is false, and `5e5` is te
 stays text until a setting, which knows its own type, reads it.
 """
 
-import codecs
 import logging
+import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 import yaml
+from charset_normalizer import from_bytes
 
 from bridge.errors import InputError
 from trainers.config.numbers import read_number
@@ -24,12 +25,7 @@ MAX_DEPTH = 32
 
 Keys = tuple[str | int, ...]
 
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _ODD_SPACE = "\xa0\u2000-\u200a\u202f\u3000"
 _BLANK = f"[ \t{_ODD_SPACE}]"
 _LAYOUT = re.compile(f"(?<=[-:,]){_BLANK}++|(?<!{_BLANK}){_BLANK}++(?=#|$)")
@@ -135,17 +131,15 @@ def _read(path: Path) -> bytes:
 
 
 def _decode(content: bytes, path: Path) -> str:
-    encoding = next((name for bom, name in _BOMS if content.startswith(bom)), "utf-8")
-    if encoding == "utf-8" and content[:2].count(0) == 1:
-        encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
-    try:
-        text = content.decode(encoding)
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", errors="replace")
-        if "\0" not in text:
-            logger.warning("%s isn't UTF-8, so it is read as Windows-1252.", path)
+    # Left to rank them all, the library takes some UTF-8 for cp1252, and short files for UTF-16.
+    encodings = _WIDE_ENCODINGS if b"\0" in content else ["utf_8"]
+    match = from_bytes(content, cp_isolation=encodings, threshold=math.inf).best()
+    # Comments in another code page, such as Shift JIS, hold bytes that cp1252 lacks.
+    text = content.decode("cp1252", errors="replace") if match is None else str(match)
     if "\0" in text or text.startswith("{\\rtf"):
         raise InputError(f"{path} isn't plain text. A config is a YAML file, best saved as UTF-8.")
+    if match is None:
+        logger.warning("%s isn't UTF-8, so it is read as Windows-1252.", path)
     return text
 
 

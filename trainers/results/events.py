@@ -1,19 +1,15 @@
-"""TensorBoard's event files.
-
-Its own writer starts a thread, and imports TensorFlow wherever that is installed. The format is
-only a length and a checksum around each message.
-"""
+"""TensorBoard's event files. Its `EventFileWriter` would start a thread for each."""
 
 from __future__ import annotations
 
 import os
-import struct
 import time
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 from tensorboard.compat.proto import event_pb2, summary_pb2, types_pb2
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from bridge.errors import PlaybridgeError
 from trainers.results.metrics import Series
@@ -46,11 +42,9 @@ class EventFile:
 
     def _append(self, event: event_pb2.Event) -> None:
         event.wall_time = time.time()
-        data = event.SerializeToString()
-        length = struct.pack("<Q", len(data))
         try:
             with self._path.open("ab") as file:
-                file.write(length + _checksum(length) + data + _checksum(data))
+                RecordWriter(file).write(event.SerializeToString())
         except OSError as error:
             raise PlaybridgeError(f"Can't write {self._path}: {error.strerror}.") from error
 
@@ -68,22 +62,3 @@ def _histogram(samples: list[float]) -> summary_pb2.HistogramProto:
         bucket_limit=edges.tolist(),
         bucket=[0, *counts.tolist()],
     )
-
-
-def _crc_table() -> list[int]:
-    table = np.arange(256)
-    for _ in range(8):
-        table = table >> 1 ^ (table & 1) * 0x82F63B78
-    return list(table.tolist())
-
-
-_CRC_TABLE = _crc_table()
-
-
-def _checksum(data: bytes) -> bytes:
-    """CRC-32C, rotated and offset as TFRecord has it."""
-    crc = 0xFFFFFFFF
-    for byte in data:
-        crc = _CRC_TABLE[(crc ^ byte) & 0xFF] ^ crc >> 8
-    crc ^= 0xFFFFFFFF
-    return struct.pack("<I", (crc >> 15 | crc << 17) + 0xA282EAD8 & 0xFFFFFFFF)
