@@ -6,6 +6,8 @@ from bridge.lazy import lazy_names
 
 if TYPE_CHECKING:
     from trainers.config import BehaviorSettings, RunConfig, load_config
+    from trainers.jobs.doctor.examination import doctor
+    from trainers.jobs.inspect.paths import inspect
     from trainers.jobs.train import Result, train
     from trainers.learner import Context, Learner
     from trainers.networks.actor import Actor
@@ -28,6 +30,8 @@ else:
             "run.loop": ["Run"],
             "results.metrics": ["Summary"],
             "run.callbacks": ["Callback"],
+            "jobs.doctor.examination": ["doctor"],
+            "jobs.inspect.paths": ["inspect"],
             "jobs.train": ["Result", "train"],
         },
     )
@@ -45,6 +49,8 @@ __all__ = [
     "Run",
     "RunConfig",
     "Summary",
+    "doctor",
+    "inspect",
     "load_config",
     "train",
 ]

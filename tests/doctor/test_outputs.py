@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from bridge.errors import InputError
+from bridge.link import pool
 from bridge.sim.local import LocalPlayers
 from bridge.specs import SensorSpec
 from tests.docs import DOCS
@@ -16,6 +18,7 @@ from tests.doctor.sick import SENSORS, SPEC, Sick, sets
 from tests.scenes import SpecScene
 from trainers import doctor, train
 from trainers.config import load_config
+from trainers.jobs.doctor import checks
 
 BRIEF = "doctor --steps 400 --seconds 600 --seed 1"
 ODD = '<script>x</script>"&\x1b[2J\n: #'
@@ -85,9 +88,22 @@ def test_a_bad_flag_is_refused_before_the_game_starts(command, tmp_path, flags):
 
 
 def test_every_kind_of_finding_is_documented():
-    source = "".join(map(Path.read_text, Path(doctor.__file__).parent.glob("*checks.py")))
+    source = "".join(map(Path.read_text, Path(checks.__file__).parent.glob("*checks.py")))
     kinds = set(re.findall(r'Finding\(\s*[^,]+,\s*"([a-z-]+)"', source))
     page = (DOCS / "debugging.md").read_text(encoding="utf-8")
     assert kinds == set(
         re.findall(r"^\| `([a-z-]+)` \| (?:error|warning|note)", page, re.MULTILINE)
     )
+
+
+def test_the_function_returns_what_the_command_writes(command, monkeypatch):
+    written = command(f"{BRIEF} --policy zero --json -", on=Sick(sets(0, 0))).data
+    monkeypatch.setattr(pool, "PlayerPool", lambda *_: LocalPlayers([Sick(sets(0, 0))], seed=1))
+    assert written["findings"]
+    assert doctor(policy="zero", steps=400, seconds=600, seed=1) == written
+
+
+@pytest.mark.parametrize("arguments", [{"seconds": 0}, {"steps": 0}, {"sede": 1}])
+def test_the_function_refuses_a_bad_argument(arguments):
+    with pytest.raises(InputError):
+        doctor(env="builtin:balance", **arguments)

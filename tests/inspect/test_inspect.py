@@ -8,6 +8,7 @@ from onnx import numpy_helper
 
 from tests.scenes import Identity
 from tests.training import small, train_on
+from trainers import inspect
 
 RECORDING = Path(__file__).parents[1] / "fixtures" / "recording-v1"
 
@@ -171,3 +172,9 @@ def test_a_wrong_path_says_what_to_name(command, run, path, said):
 def test_a_scene_that_doctor_wrote_in_format_1_still_reads(command):
     data = command("inspect --json", RECORDING.with_name("doctor-v1.json")).data
     assert shape_of(data["behaviors"]["Balance"]) == ([[8]], 2, [])
+
+
+def test_the_function_returns_what_the_command_prints(command, run):
+    found = inspect("first", against=RECORDING)
+    assert found["kind"] == "run" and found["problems"]
+    assert found == command("inspect first --json --against", RECORDING).data

@@ -6,17 +6,12 @@ import logging
 import math
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from contextlib import ExitStack, redirect_stdout, suppress
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from bridge.errors import InputError
 from trainers.cli.flags import add_player_flags, read_config
-from trainers.cli.play import add_policy_flags, count, read_cast
-
-if TYPE_CHECKING:
-    from trainers.config import RunConfig
-    from trainers.jobs.doctor.examination import Examination
+from trainers.cli.play import add_policy_flags, count, read_policies
 
 logger = logging.getLogger(__name__)
 
@@ -43,8 +38,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     from bridge.catalog import default_config
+    from trainers.jobs.doctor.examination import examine_game
     from trainers.jobs.doctor.report import HTML_START, html_report
     from trainers.jobs.doctor.starter import starter_config
+    from trainers.jobs.doctor.watch import Length
     from trainers.results.outputs import JSON_START, Output
 
     config = read_config(args, args.config or default_config(args.env))
@@ -55,52 +52,23 @@ def run(args: Namespace) -> int:
         raise InputError("--report, --write-config and --json each need a file of their own.")
 
     with redirect_stdout(sys.stderr if None in paths else sys.stdout):
-        seed, examination = _examine(args, config)
+        policies, parameters = read_policies(args, config), dict(args.parameter or ())
+        length = Length(args.seconds, args.steps or math.inf, args.episodes or math.inf)
+        examination = examine_game(config, policies, length, args.compare_time_scale, parameters)
         if not examination.watch.watcher.connected:  # stopped while waiting
             return 0
         print("\n".join(examination.lines()), flush=True)
     if data:
-        data.write_json({"seed": seed, **examination.to_dict()})
+        data.write_json(examination.to_dict())
     if report:
         scene = Path(config.env_settings.env_path or "The editor").name
-        details = f"seed {seed}, policy {', '.join(args.policy or ['random'])}"
+        details = f"seed {examination.seed}, policy {', '.join(args.policy or ['random'])}"
         report.write(html_report(examination, scene, details))
     if starter and examination.watch.notes:
         starter.write(starter_config(examination.watch))
     elif starter:
         logger.warning("No behavior appeared, so there is no config to write.")
     return 1 if any(finding.level == "error" for finding in examination.findings) else 0
-
-
-def _examine(args: Namespace, config: RunConfig) -> tuple[int, Examination]:
-    from bridge.link.pool import PlayerPool
-    from bridge.wire.channels import EngineConfigurationChannel
-    from trainers.jobs.doctor.examination import examine
-    from trainers.jobs.doctor.watch import Length
-    from trainers.run.interrupts import catch_interrupts
-
-    seed, policies = read_cast(args, config)
-    length = Length(args.seconds, args.steps or math.inf, args.episodes or math.inf)
-    other_scale = args.compare_time_scale
-    if other_scale is None:
-        other_scale = 20.0 if config.engine_settings.time_scale <= 1 else 1.0
-    engine = EngineConfigurationChannel()
-    with ExitStack() as stack:
-        interrupts = stack.enter_context(catch_interrupts())
-        pool = stack.enter_context(PlayerPool(config.player_settings(seed), [engine]))
-        first_lessons = {name: values[0] for name, values in config.lesson_values(seed).items()}
-        pool.set_parameters(first_lessons | dict(args.parameter or ()))
-        examination = examine(
-            pool,
-            policies,
-            config,
-            length,
-            other_scale,
-            lambda scale: engine.set_configuration_parameters(time_scale=scale),
-            lambda: interrupts.pending,
-        )
-    policies.warn_of_unused()
-    return seed, examination
 
 
 def _number(text: str) -> float:

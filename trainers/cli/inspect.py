@@ -17,21 +17,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from trainers.jobs.inspect.paths import compare, inspect_path
+    from trainers.jobs.inspect.paths import inspect_against
     from trainers.results.outputs import Output
 
-    found = inspect_path(args.path, args.results_dir)
-    if args.against:
-        other = inspect_path(args.against, args.results_dir)
-        for (ours, theirs), lines in compare(found, other).items():
-            if lines:
-                heading = f"{ours!r} doesn't fit {theirs!r}. {args.path} vs {args.against}:"
-                found.problems.append("\n".join([heading, *lines]))
-            else:
-                found.lines.append(f"{ours!r} fits {theirs!r} of {args.against}.")
+    found = inspect_against(args.path, args.against, args.results_dir)
     if args.json:
-        remarks = {"problems": found.problems, "warnings": found.warnings}
-        Output("-").write_json({"kind": found.kind, **found.facts, **remarks})
+        Output("-").write_json(found.to_dict())
     else:
         print(*map(printable, [f"{args.path}: a {found.kind}", *found.lines]), sep="\n", flush=True)
     for warning in found.warnings:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import math
-import random
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from contextlib import ExitStack, redirect_stdout, suppress
@@ -45,7 +44,7 @@ def run(args: Namespace) -> int:
     with ExitStack() as stack:
         if output and output.path is None:
             stack.enter_context(redirect_stdout(sys.stderr))  # a heuristic's prints too
-        seed, policies = read_cast(args, config)
+        policies = read_policies(args, config)
         interrupts = stack.enter_context(catch_interrupts())
         recorder, data = None, config.data_settings
         if data.record:
@@ -53,7 +52,7 @@ def run(args: Namespace) -> int:
 
             limits = data.record_max_rows, data.record_max_bytes
             recorder = stack.enter_context(Recorder(Path(data.record).expanduser(), *limits))
-        pool = stack.enter_context(PlayerPool(config.player_settings(seed)))
+        pool = stack.enter_context(PlayerPool(config.player_settings(policies.seed)))
         pool.set_parameters(dict(args.parameter or ()))
         stepping = args.single_step or args.agent is not None
         players = Stepper(pool, args.agent) if stepping else pool
@@ -70,7 +69,7 @@ def run(args: Namespace) -> int:
             if session.steps or not failed:
                 print("\n".join(session.lines()))
                 if output:
-                    output.write_json({"seed": seed, **session.to_dict()})
+                    output.write_json({"seed": policies.seed, **session.to_dict()})
     if recorder:
         logger.info("Recorded %s rows in %s.", f"{recorder.rows_written:,}", recorder.folder)
     policies.warn_of_unused()
@@ -99,17 +98,11 @@ def add_policy_flags(parser: ArgumentParser) -> None:
     )
 
 
-def read_cast(args: Namespace, config: RunConfig) -> tuple[int, PolicyMap]:
-    """The seed, and the policies. The seed also governs the generators that a heuristic may use."""
-    import numpy as np
-
+def read_policies(args: Namespace, config: RunConfig) -> PolicyMap:
     from trainers.play.policies import PolicyMap
 
-    seed = config.env_settings.draw_seed()
-    random.seed(seed)
-    np.random.seed(seed)
-    options = {"best": args.best, "trust_code": args.trust_code}
-    return seed, PolicyMap(args.policy, seed, bool(args.deterministic), args.results_dir, **options)
+    seed, deterministic = config.env_settings.draw_seed(), bool(args.deterministic)
+    return PolicyMap(args.policy, seed, deterministic, args.results_dir, args.best, args.trust_code)
 
 
 def count(text: str) -> int:

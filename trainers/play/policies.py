@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import logging
+import random
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 from bridge.errors import InputError
 from bridge.lfs import refuse_lfs_pointer
@@ -91,7 +93,7 @@ class PolicyMap:
     """Which policy plays which behavior.
 
     Each of `choices` is `P` for all, `NAME=P` for a behavior, or `NAME?team=1=P` for a team.
-    `options` are `PolicySource`'s.
+    `seed` also goes to the global generators, which a heuristic may use as its file runs.
     """
 
     def __init__(
@@ -100,9 +102,13 @@ class PolicyMap:
         seed: int = 0,
         deterministic: bool = False,
         results_dir: str = "results",
-        **options: Any,
+        best: bool = False,
+        trust_code: bool = False,
     ) -> None:
-        self._seed, self._deterministic = seed, deterministic
+        random.seed(seed)
+        np.random.seed(seed)
+        options = results_dir, best, trust_code
+        self.seed, self._deterministic = seed, deterministic
         self._sources: dict[str | None, PolicySource] = {}
         self._seen: set[str] = set()
         for choice in choices or ["random"]:
@@ -113,14 +119,14 @@ class PolicyMap:
                     "For one behavior, write --policy NAME=P."
                 )
             same = (source for source in self._sources.values() if source.text == text)
-            self._sources[name] = next(same, None) or PolicySource(text, results_dir, **options)
+            self._sources[name] = next(same, None) or PolicySource(text, *options)
 
     def policy(self, spec: BehaviorSpec, team: int) -> Policy:
         key = f"{spec.name}?team={team}"
         self._seen |= {key, spec.name}
         for name in (key, spec.name, None):
             if source := self._sources.get(name):
-                seed = zlib.crc32(key.encode(errors="replace"), self._seed)
+                seed = zlib.crc32(key.encode(errors="replace"), self.seed)
                 return source.policy(spec, deterministic=self._deterministic, seed=seed)
         raise InputError(
             f"The scene has the behavior {spec.name!r} (team {team}), but --policy names "

@@ -48,7 +48,11 @@ class Output:
             file.write(text.encode(errors="backslashreplace"))
 
     def write_json(self, data: dict[str, Any]) -> None:
-        self.write(json.dumps({"playbridge_report": FORMAT, **data}, indent=2) + "\n")
+        self.write(to_json(data))
+
+
+def to_json(data: dict[str, Any]) -> str:
+    return json.dumps({"playbridge_report": FORMAT, **data}, indent=2) + "\n"
 
 
 def _is_replaceable(path: Path, start: str | None) -> bool:

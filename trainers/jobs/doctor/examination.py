@@ -2,29 +2,38 @@
 
 from __future__ import annotations
 
+import json
 import logging
+import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from textwrap import fill
 from typing import Any
 
+from bridge.catalog import default_config
+from bridge.errors import InputError
 from bridge.findings import LEVELS, Finding
 from bridge.players import Players
 from bridge.text import printable
-from trainers.config import RunConfig
+from bridge.wire.channels import EngineConfigurationChannel
+from trainers.config import RunConfig, load_config
 from trainers.jobs.doctor.checks import diagnose
 from trainers.jobs.doctor.time_scale import Comparison, can_compare, compare
 from trainers.jobs.doctor.watch import Length, Watch
 from trainers.jobs.inspect.inspection import actions_in_words, row, spec_facts
 from trainers.play.policies import PolicyMap
 from trainers.play.scores import counted
+from trainers.results.outputs import to_json
+from trainers.run.interrupts import catch_interrupts
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass
 class Examination:
+    seed: int
     watch: Watch  # at the time scale of training
     comparisons: dict[str, Comparison]
     findings: list[Finding]
@@ -68,7 +77,62 @@ class Examination:
                 "time_scale": comparison._asdict() if comparison else None,
                 "spec": notes.spec.to_dict(),
             }
-        return {"findings": [each._asdict() for each in self.findings], "behaviors": behaviors}
+        findings = [each._asdict() for each in self.findings]
+        return {"seed": self.seed, "findings": findings, "behaviors": behaviors}
+
+
+def doctor(
+    config: Path | str | Mapping[str, Any] | RunConfig | None = None,
+    *,
+    policy: str | Sequence[str] = "random",
+    seconds: float = 20.0,
+    steps: int | None = None,
+    **flags: Any,
+) -> dict[str, Any]:
+    """Watches a game as `playbridge doctor` does, and returns what its `--json` writes.
+
+    `flags` are those that `train` takes for the game, such as `env=` or `seed=`.
+    """
+    if not seconds > 0 or (steps is not None and steps < 1):
+        raise InputError(f"seconds and steps should be above 0, not {seconds} and {steps}.")
+    settings = load_config(config or default_config(str(flags.get("env", ""))), flags)
+    policies = PolicyMap(
+        [policy] if isinstance(policy, str) else policy,
+        settings.env_settings.draw_seed(),
+        bool(flags.get("deterministic")),
+        settings.checkpoint_settings.results_dir,
+    )
+    examination = examine_game(settings, policies, Length(seconds, steps or math.inf))
+    return dict(json.loads(to_json(examination.to_dict())))
+
+
+def examine_game(
+    config: RunConfig,
+    policies: PolicyMap,
+    length: Length,
+    other_scale: float | None = None,
+    parameters: Mapping[str, float] | None = None,
+) -> Examination:
+    """Opens the config's game at its first lessons, with `parameters` over them."""
+    from bridge.link.pool import PlayerPool
+
+    if other_scale is None:
+        other_scale = 20.0 if config.engine_settings.time_scale <= 1 else 1.0
+    engine, seed = EngineConfigurationChannel(), policies.seed
+    first_lessons = {name: values[0] for name, values in config.lesson_values(seed).items()}
+    with catch_interrupts() as signals, PlayerPool(config.player_settings(seed), [engine]) as pool:
+        pool.set_parameters({**first_lessons, **(parameters or {})})
+        examination = examine(
+            pool,
+            policies,
+            config,
+            length,
+            other_scale,
+            lambda scale: engine.set_configuration_parameters(time_scale=scale),
+            lambda: signals.pending,
+        )
+    policies.warn_of_unused()
+    return examination
 
 
 def examine(
@@ -98,4 +162,4 @@ def examine(
         if again.failure or again.watcher.count("crash"):
             watch.failure = f"At time scale {other_scale:g}: {again.failure or 'a player crashed.'}"
         comparisons = compare(watch, again, (scale, other_scale))
-    return Examination(watch, comparisons, diagnose(watch, config, comparisons))
+    return Examination(policies.seed, watch, comparisons, diagnose(watch, config, comparisons))

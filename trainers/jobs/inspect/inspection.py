@@ -20,6 +20,10 @@ class Inspection:
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
+    def to_dict(self) -> dict[str, Any]:
+        remarks = {"problems": self.problems, "warnings": self.warnings}
+        return {"kind": self.kind, **self.facts, **remarks}
+
 
 def row(label: str, text: object) -> str:
     return f"  {label:<13} {text}"

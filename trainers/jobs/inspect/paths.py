@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from bridge.errors import InputError
 from bridge.lfs import refuse_lfs_pointer
@@ -15,6 +16,7 @@ from bridge.specs import BehaviorSpec
 from trainers.jobs.inspect.inspection import Inspection, spec_facts, spec_rows
 from trainers.play.models import is_stock_run, latest_model
 from trainers.results.folder import LATEST, RunFolder
+from trainers.results.outputs import to_json
 
 _KINDS = "a .yaml config, a .demo, a recording, an .onnx model, a .pt checkpoint or a run"
 _READERS = {
@@ -29,7 +31,27 @@ _READERS = {
 }
 
 
-def inspect_path(text: str, results_dir: str = "results") -> Inspection:
+def inspect(
+    path: Path | str, *, against: Path | str | None = None, results_dir: Path | str = "results"
+) -> dict[str, Any]:
+    """Checks a file or folder as `playbridge inspect` does, and returns what `--json` prints."""
+    found = inspect_against(str(path), str(against or ""), str(results_dir))
+    return dict(json.loads(to_json(found.to_dict())))
+
+
+def inspect_against(path: str, against: str | None, results_dir: str) -> Inspection:
+    found = _inspect_path(path, results_dir)
+    if against:
+        for (ours, theirs), lines in _compare(found, _inspect_path(against, results_dir)).items():
+            if lines:
+                heading = f"{ours!r} doesn't fit {theirs!r}. {path} vs {against}:"
+                found.problems.append("\n".join([heading, *lines]))
+            else:
+                found.lines.append(f"{ours!r} fits {theirs!r} of {against}.")
+    return found
+
+
+def _inspect_path(text: str, results_dir: str) -> Inspection:
     """Raises InputError if nothing of it can be read."""
     try:
         path = _find(text, results_dir)
@@ -58,7 +80,7 @@ def inspect_scene(path: Path) -> Inspection:
     return Inspection("scene", facts, lines, specs)
 
 
-def compare(ours: Inspection, theirs: Inspection) -> dict[tuple[str, str], list[str]]:
+def _compare(ours: Inspection, theirs: Inspection) -> dict[tuple[str, str], list[str]]:
     """How each pair of behaviors differs. They pair by name, or else with a side's only one."""
     for side in (ours, theirs):
         if not side.specs:
