@@ -13,6 +13,14 @@ class PlayerError(PlaybridgeError):
     """A player can't be found, started, reached or kept alive."""
 
 
+class PlayerTimeoutError(PlayerError):
+    """A player didn't connect, ask for a decision or step in time."""
+
+
+class PortInUseError(PlayerError):
+    """Another program listens on the port that we were given."""
+
+
 class ProtocolError(PlaybridgeError):
     """A player sent something that the protocol doesn't allow."""
 

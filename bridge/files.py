@@ -10,10 +10,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from bridge.errors import PlaybridgeError
+from bridge.errors import InputError, PlaybridgeError
 
 PARTIAL = ".partial"  # the suffix of a file that is still being written
 
+_LFS_POINTER = b"version https://git-lfs"
 _PAUSES = 0.01, 0.05, 0.25, 1.0, 2.0  # seconds
 _FORBIDDEN = re.compile(r'[\x00-\x1f\x7f-\x9f\ud800-\udfff<>:"/\\|?*%]|^[. ]|[. ]\Z')
 _RESERVED = re.compile(  # Windows' devices, and what else lives in a run's folder
@@ -62,6 +63,20 @@ def _sync_folder(folder: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def refuse_lfs_pointer(path: Path) -> None:
+    """Unity projects keep demos and models in Git LFS. A clone without it has only their pointers.
+
+    A file that can't be opened is left for its reader to explain.
+    """
+    try:
+        with path.open("rb") as file:
+            head = file.read(len(_LFS_POINTER))
+    except OSError:
+        return
+    if head == _LFS_POINTER:
+        raise InputError(f"{path} is only a Git LFS pointer. Fetch it: git lfs pull.")
 
 
 def safe_name(name: str) -> str:

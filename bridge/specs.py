@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from itertools import zip_longest
+from itertools import accumulate, pairwise, zip_longest
 from typing import Any, Literal
 
 
@@ -76,3 +76,18 @@ class BehaviorSpec:
         )
         branches = tuple(data["discrete_branches"])
         return cls(data["name"], tuple(sensors), data["continuous_size"], branches)
+
+
+def branch_slices(spec: BehaviorSpec) -> list[slice]:
+    """Where each branch lies in an action mask."""
+    return [slice(*ends) for ends in pairwise(accumulate(spec.discrete_branches, initial=0))]
+
+
+def spec_facts(spec: BehaviorSpec) -> dict[str, Any]:
+    """The keys by which JSON reports describe a behavior."""
+    return {
+        "observation_shapes": [list(sensor.shape) for sensor in spec.sensors],
+        "sensor_names": [sensor.name for sensor in spec.sensors],
+        "continuous_size": spec.continuous_size,
+        "discrete_branches": list(spec.discrete_branches),
+    }

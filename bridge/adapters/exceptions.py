@@ -6,8 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from bridge.adapters.game import GameStoppedError
-from bridge.errors import PlaybridgeError, PolicyError, ProtocolError
-from bridge.link.errors import PlayerTimeoutError, PortInUseError
+from bridge.errors import (
+    PlaybridgeError,
+    PlayerTimeoutError,
+    PolicyError,
+    PortInUseError,
+    ProtocolError,
+)
 
 
 class UnityException(PlaybridgeError):

@@ -16,6 +16,7 @@ from bridge.errors import InputError, PlayerError
 from bridge.findings import Findings
 from bridge.link.settings import PlayerSettings
 from bridge.players import AgentList
+from bridge.specs import branch_slices
 from bridge.steps import Actions
 from bridge.wire.channels import EngineSettings
 from bridge.wire.side_channels import SideChannel
@@ -166,8 +167,6 @@ def idle_actions(entries: AgentList) -> Actions:
     spec, _, steps = entries
     allowed = steps.action_mask[~steps.done]
     discrete = np.zeros((len(allowed), len(spec.discrete_branches)), np.int32)
-    start = 0
-    for branch, size in enumerate(spec.discrete_branches):
-        discrete[:, branch] = allowed[:, start : start + size].argmax(axis=1)
-        start += size
+    for index, branch in enumerate(branch_slices(spec)):
+        discrete[:, index] = allowed[:, branch].argmax(axis=1)
     return Actions(np.zeros((len(allowed), spec.continuous_size), np.float32), discrete)

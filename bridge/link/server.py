@@ -12,8 +12,7 @@ from functools import cache
 import grpc
 import psutil
 
-from bridge.errors import PlayerError
-from bridge.link.errors import PortInUseError
+from bridge.errors import PlayerError, PortInUseError
 from bridge.link.transport import ThreadedTransport, Transport
 from bridge.wire import METHOD
 

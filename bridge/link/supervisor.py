@@ -6,9 +6,8 @@ import logging
 import time
 from collections.abc import Mapping, Sequence
 
-from bridge.errors import PlayerError
+from bridge.errors import PlayerError, PlayerTimeoutError
 from bridge.link.builds import Build
-from bridge.link.errors import PlayerTimeoutError
 from bridge.link.player import Player, State
 from bridge.link.settings import PlayerSettings
 from bridge.system import describe_exit

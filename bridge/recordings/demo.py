@@ -19,7 +19,7 @@ from google.protobuf.message import DecodeError
 
 from bridge.errors import InputError, ProtocolError
 from bridge.experience.table import Ending
-from bridge.lfs import refuse_lfs_pointer
+from bridge.files import refuse_lfs_pointer
 from bridge.recordings.shards import Columns, chunk_rows
 from bridge.steps import Actions, Steps
 from bridge.wire import unity_pb2 as pb

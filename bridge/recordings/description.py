@@ -11,7 +11,7 @@ import numpy as np
 from bridge.experience.table import Ending, Experience
 from bridge.recordings.demo import Demo
 from bridge.recordings.shards import Shard
-from bridge.specs import BehaviorSpec
+from bridge.specs import BehaviorSpec, spec_facts
 
 
 class Description:
@@ -45,10 +45,7 @@ class Description:
             "transitions": self._transitions,
             "episodes": {ending.name.lower(): self._endings[ending] for ending in endings},
             "mean_reward": self._return_sum / self._returns if self._returns else None,
-            "observation_shapes": [list(sensor.shape) for sensor in spec.sensors],
-            "sensor_names": [sensor.name for sensor in spec.sensors],
-            "continuous_size": spec.continuous_size,
-            "discrete_branches": list(spec.discrete_branches),
+            **spec_facts(spec),
             "recordings": self._recordings,
             "shards": self._shards,
             "demos": self._demos,

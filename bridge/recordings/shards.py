@@ -18,7 +18,7 @@ import numpy as np
 
 from bridge.errors import InputError
 from bridge.experience.table import Experience
-from bridge.lfs import refuse_lfs_pointer
+from bridge.files import refuse_lfs_pointer
 from bridge.specs import BehaviorSpec
 from bridge.steps import Array
 

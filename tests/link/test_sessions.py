@@ -7,9 +7,8 @@ import grpc
 import numpy as np
 import pytest
 
-from bridge.errors import InputError, PolicyError, ProtocolError
+from bridge.errors import InputError, PlayerTimeoutError, PolicyError, PortInUseError, ProtocolError
 from bridge.link import player, supervisor
-from bridge.link.errors import PlayerTimeoutError, PortInUseError
 from bridge.players import Break
 from bridge.sim import messages
 from bridge.specs import SensorSpec

@@ -6,10 +6,9 @@ import time
 
 import pytest
 
-from bridge.errors import PlayerError, ProtocolError
+from bridge.errors import PlayerError, PlayerTimeoutError, ProtocolError
 from bridge.link import pool as pool_module
 from bridge.link import supervisor
-from bridge.link.errors import PlayerTimeoutError
 from bridge.players import Break
 from bridge.sim import messages
 from bridge.specs import BehaviorSpec

@@ -9,10 +9,9 @@ import numpy as np
 
 from bridge.errors import PolicyError
 from bridge.findings import Findings
-from bridge.specs import BehaviorSpec
+from bridge.specs import BehaviorSpec, branch_slices
 from bridge.steps import Actions, Array, Policy, Steps
 from trainers.play.script import Script
-from trainers.play.simple import branch_slices
 
 logger = logging.getLogger(__name__)
 

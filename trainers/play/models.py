@@ -6,8 +6,7 @@ import re
 from pathlib import Path
 
 from bridge.errors import InputError
-from bridge.files import safe_name
-from bridge.lfs import refuse_lfs_pointer
+from bridge.files import refuse_lfs_pointer, safe_name
 from bridge.text import format_bytes
 from trainers.results.folder import LATEST, RunFolder
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from bridge.errors import InputError
-from bridge.lfs import refuse_lfs_pointer
+from bridge.files import refuse_lfs_pointer
 from bridge.specs import BehaviorSpec
 from bridge.steps import Policy
 from trainers.play.heuristic import HeuristicPolicy

@@ -2,17 +2,10 @@
 
 from __future__ import annotations
 
-from itertools import accumulate, pairwise
-
 import numpy as np
 
-from bridge.specs import BehaviorSpec
+from bridge.specs import BehaviorSpec, branch_slices
 from bridge.steps import Actions, Array, Policy, Steps
-
-
-def branch_slices(spec: BehaviorSpec) -> list[slice]:
-    """Where each branch lies in an action mask."""
-    return [slice(*ends) for ends in pairwise(accumulate(spec.discrete_branches, initial=0))]
 
 
 class ZeroPolicy(Policy):

@@ -11,10 +11,9 @@ from contextlib import ExitStack
 import numpy as np
 
 from bridge.players import AgentList, Break, Players, Report
-from bridge.specs import SensorSpec
+from bridge.specs import SensorSpec, branch_slices
 from bridge.steps import Actions, Array
 from bridge.text import printable
-from trainers.play.simple import branch_slices
 from trainers.play.wrappers import PlayersWrapper
 
 _PROMPT = "Enter: next, a number: that many, a: another agent, c: continue, q: quit > "

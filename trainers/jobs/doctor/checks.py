@@ -98,11 +98,11 @@ def _check_actions(notes: Notes, decisions: int) -> Iterator[Finding]:
     if not notes.spec.continuous_size and max(notes.spec.discrete_branches, default=0) < 2:
         cure = "In Behavior Parameters, set Continuous Actions, or a branch's size to 2 or more."
         yield Finding("error", "no-actions", "Its agents have nothing to choose.", cure)
-    for branch in np.flatnonzero(notes.dead_ends):
+    for branch in np.flatnonzero(notes.all_masked):
         yield Finding(
             "error",
             "all-masked",
-            f"Every action of branch {branch} is masked in {notes.dead_ends[branch]:,} of "
+            f"Every action of branch {branch} is masked in {notes.all_masked[branch]:,} of "
             f"{decisions:,} decisions, so a forbidden one has to be taken.",
             "In WriteDiscreteActionMask, always leave a choice, such as doing nothing.",
         )

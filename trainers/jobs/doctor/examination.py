@@ -16,13 +16,14 @@ from bridge.catalog import default_config
 from bridge.errors import InputError
 from bridge.findings import LEVELS, Finding
 from bridge.players import Players
+from bridge.specs import spec_facts
 from bridge.text import printable
 from bridge.wire.channels import EngineConfigurationChannel
 from trainers.config import RunConfig, load_config
 from trainers.jobs.doctor.checks import diagnose
 from trainers.jobs.doctor.time_scale import Comparison, can_compare, compare
 from trainers.jobs.doctor.watch import Length, Watch
-from trainers.jobs.inspect.inspection import actions_in_words, row, spec_facts
+from trainers.jobs.inspect.inspection import actions_in_words, row
 from trainers.play.policies import PolicyMap
 from trainers.play.scores import counted
 from trainers.results.outputs import to_json

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bridge.experience.table import Ending, Experience
-from bridge.specs import BehaviorSpec, SensorSpec
+from bridge.specs import BehaviorSpec, SensorSpec, branch_slices
 from bridge.steps import Array
 from trainers.play.moments import Moments
 
@@ -121,7 +121,7 @@ class Notes:
         self.rewards = np.zeros(0, np.float32)  # the earliest ones, each with its group's
         self.grouped = False
         self.longest_gap = 0  # ticks between two reports of one agent
-        self.dead_ends = np.zeros(len(spec.discrete_branches), int)  # decisions with all masked
+        self.all_masked = np.zeros(len(spec.discrete_branches), int)  # decisions with all masked
 
     def add(self, table: Experience) -> None:
         linked = table.next >= 0
@@ -139,9 +139,8 @@ class Notes:
         gaps = table.tick[after] - table.tick[before]
         self.longest_gap = int(gaps.max(initial=self.longest_gap))
         masks = table.action_mask[rows[~table.done[rows]]]
-        edges = np.cumsum(self.spec.discrete_branches, dtype=int)
-        for branch, mask in enumerate(np.split(masks, edges, axis=1)[:-1]):
-            self.dead_ends[branch] += np.count_nonzero(~mask.any(axis=1))
+        for index, branch in enumerate(branch_slices(self.spec)):
+            self.all_masked[index] += np.count_nonzero(~masks[:, branch].any(axis=1))
         self._follow(table, earned)
 
     def _follow(self, table: Experience, earned: Array) -> None:

@@ -39,12 +39,3 @@ def actions_in_words(spec: BehaviorSpec) -> str:
     kinds = [f"{spec.continuous_size} continuous"] * bool(spec.continuous_size)
     kinds += [f"discrete branches {list(spec.discrete_branches)}"] * bool(spec.discrete_branches)
     return ", ".join(kinds) or "none"
-
-
-def spec_facts(spec: BehaviorSpec) -> dict[str, Any]:
-    return {
-        "observation_shapes": [list(sensor.shape) for sensor in spec.sensors],
-        "sensor_names": [sensor.name for sensor in spec.sensors],
-        "continuous_size": spec.continuous_size,
-        "discrete_branches": list(spec.discrete_branches),
-    }

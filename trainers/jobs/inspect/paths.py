@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from bridge.errors import InputError
-from bridge.lfs import refuse_lfs_pointer
-from bridge.specs import BehaviorSpec
-from trainers.jobs.inspect.inspection import Inspection, spec_facts, spec_rows
+from bridge.files import refuse_lfs_pointer
+from bridge.specs import BehaviorSpec, spec_facts
+from trainers.jobs.inspect.inspection import Inspection, spec_rows
 from trainers.play.models import is_stock_run, latest_model
 from trainers.results.folder import LATEST, RunFolder
 from trainers.results.outputs import to_json

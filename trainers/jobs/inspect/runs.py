@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from bridge.errors import InputError
-from trainers.jobs.inspect.inspection import Inspection, row, spec_facts, spec_rows
+from bridge.specs import spec_facts
+from trainers.jobs.inspect.inspection import Inspection, row, spec_rows
 from trainers.jobs.inspect.models import inspect_model
 from trainers.play.models import is_stock_run, latest_model
 from trainers.results.folder import LATEST, RunFolder
