@@ -13,7 +13,7 @@ from bridge.specs import BehaviorSpec, SensorSpec
 from tests.play.harness import heuristic
 from tests.scenes import Identity, SpecScene
 from tests.training import read_json, small, train_on
-from trainers.play.moments import Moments
+from trainers.play.scores import Moments
 
 SPEC = BehaviorSpec("Walker", (SensorSpec("eyes", (3,)),), 2, (3, 2))
 

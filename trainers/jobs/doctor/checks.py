@@ -16,8 +16,7 @@ from trainers.jobs.doctor.sensor_checks import LEAST_ROWS, check_sensors
 from trainers.jobs.doctor.time_scale import Comparison
 from trainers.jobs.doctor.watch import Watch
 from trainers.jobs.inspect.configs import demo_paths
-from trainers.play.moments import Moments
-from trainers.play.scores import counted
+from trainers.play.scores import Moments, counted
 
 LARGE_REWARD, TINY_REWARD, TINY_RETURN = 20.0, 1e-3, 1e-2
 _LONG_EPISODE = 1000  # decisions

@@ -9,7 +9,7 @@ import numpy as np
 from bridge.experience.table import Ending, Experience
 from bridge.specs import BehaviorSpec, SensorSpec, branch_slices
 from bridge.steps import Array
-from trainers.play.moments import Moments
+from trainers.play.scores import Moments
 
 MOST_LIVES = 50_000  # later ones count in the scores, but aren't followed
 MOST_REWARDS = 100_000  # for the histogram
