@@ -1,7 +1,5 @@
 """Plays the games: takes what players report to the queues, and the policies' answers back."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence

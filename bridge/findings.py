@@ -1,7 +1,5 @@
 """The one way to say that something was dropped, cut, ignored, or looks wrong."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterator
 from typing import Literal, NamedTuple, TypeAlias

@@ -1,7 +1,5 @@
 """What the rest of the product knows of running games: they report, and we reply."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum

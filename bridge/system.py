@@ -1,7 +1,5 @@
 """All that depends on the operating system."""
 
-from __future__ import annotations
-
 import ctypes
 import math
 import os

@@ -1,38 +1,66 @@
-"""What the training loop asks of an algorithm."""
+"""What the training loop asks of an algorithm, and what it gives in return."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import Any, Protocol, TypeAlias, TypeVar, runtime_checkable
 
 import torch
 
 from bridge.experience.intake import Intake
 from bridge.experience.table import Experience
+from bridge.findings import Findings
+from trainers.policy import ActorPolicy
 
-if TYPE_CHECKING:
-    from trainers.policy.actor_policy import ActorPolicy
+Job: TypeAlias = Callable[[], Mapping[str, float]]  # gives metrics by TensorBoard tag
+Shared = TypeVar("Shared")
+
+
+def run_now(job: Job) -> Mapping[str, float]:
+    return job()
+
+
+@dataclass
+class DiskBudget:
+    """The run's one account of the disk, so that two behaviors don't count on the same space."""
+
+    promised: int = 0  # bytes
 
 
 @dataclass(frozen=True)
 class Context:
-    """What a learner may know of the run around it."""
+    """What a learner may know of the run around it.
+
+    `defer(job)` hands the loop work on weights that nothing else is using, such as a critic's fit.
+    It returns the job's metrics if it ran at once, and otherwise the loop reports them. The job
+    has ended before `learn` is next given as many rows as it demands, and before any save.
+    """
 
     seed: int = 0
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     memory_budget: int = 2_000_000_000  # this behavior's share, in bytes
     folder: Path | None = None  # this behavior's own, for what doesn't fit in memory
-    peers: Mapping[str, Learner] = field(default_factory=dict)  # all learners, as they appear
+    peers: Mapping[str, Learner] = field(default_factory=dict)  # for older learners; use `shared`
     lags: bool = False  # whether an older policy plays while it learns: `threaded`, or a cluster
+    defer: Callable[[Job], Mapping[str, float]] = run_now
+    findings: Findings = field(default_factory=Findings)
+    disk: DiskBudget = field(default_factory=DiskBudget)
+    instances: dict[type, Any] = field(default_factory=dict)  # behind `shared`
+
+    def shared(self, kind: type[Shared]) -> Shared:
+        """The run's one instance of a class, for behaviors that learn together."""
+        instance: Shared = self.instances.setdefault(kind, kind())
+        return instance
 
 
 class Learner(Protocol):
     """Takes experience; gives weights, through its policy, and metrics.
 
-    It is built as `Learner(spec, settings, context)`. Ours are torch modules, whose optimizers are
-    modules too, so the last two methods come for free.
+    It is built as `Learner(spec, settings, context)`. Its class may declare `Settings`, the class
+    of its hyperparameters, and `traits`. Ours are torch modules, whose optimizers are modules too,
+    so the last two methods come for free. The protocols below are the optional members.
     """
 
     policy: ActorPolicy  # acts on the live weights; `policy.actor` is what gets exported
@@ -55,19 +83,27 @@ class Learner(Protocol):
 
 
 @runtime_checkable
-class Lingers(Protocol):
-    """A learner whose update may go on in the background, on weights that acting doesn't use."""
-
-    lingering: object  # None while nothing does
-
-    def settle(self) -> Mapping[str, float]:
-        """Waits for it, and gives its metrics."""
-
-
-@runtime_checkable
 class KeepsFiles(Protocol):
     """A learner with state that is too large for a checkpoint, such as replay."""
 
     def save_files(self, folder: Path) -> None: ...
 
     def load_files(self, folder: Path) -> None: ...
+
+
+@runtime_checkable
+class Grows(Protocol):
+    """A learner that adds networks as it runs."""
+
+    def grow_to_fit(self, state: Mapping[str, Any]) -> None:
+        """Builds those that a saved state has, before that is loaded."""
+
+
+@runtime_checkable
+class Anchored(Protocol):
+    """A learner that stays near its first policy for a while, if that was learnt offline."""
+
+    def anchor_to(self, weights: Mapping[str, Any]) -> None: ...
+
+    def anchor_weights(self) -> Mapping[str, Any]:
+        """That actor's, for a checkpoint; nothing once they are no longer needed."""

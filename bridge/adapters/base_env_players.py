@@ -1,7 +1,5 @@
 """Any `BaseEnv` as a player, so that it can be trained on."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import numpy as np

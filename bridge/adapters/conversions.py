@@ -1,7 +1,5 @@
 """Our specs and steps as those of mlagents-envs, and back."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from bridge.adapters import base_env

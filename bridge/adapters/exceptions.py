@@ -1,7 +1,5 @@
 """The exceptions that a script for mlagents-envs catches, under the same names."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 

@@ -1,7 +1,5 @@
 """One player, stepped by its caller one message at a time."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

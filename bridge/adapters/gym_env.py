@@ -1,7 +1,5 @@
 """A game as a Gymnasium `Env` (one agent) or `VectorEnv` (all the agents of one behavior)."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """A game as a PettingZoo `ParallelEnv`."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any

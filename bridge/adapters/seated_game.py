@@ -1,7 +1,5 @@
 """What the Gymnasium and PettingZoo adapters share: a game whose agents sit in seats."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections import Counter, defaultdict

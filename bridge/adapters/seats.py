@@ -1,7 +1,5 @@
 """Agents that come, go and end at any time, seen as a fixed number of rows."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from bridge.specs import BehaviorSpec

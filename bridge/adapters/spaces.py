@@ -1,7 +1,5 @@
 """A behavior's observations, actions and masks in Gymnasium's terms."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

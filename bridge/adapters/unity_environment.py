@@ -1,7 +1,5 @@
 """A stand-in for `mlagents_envs.environment.UnityEnvironment`."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path

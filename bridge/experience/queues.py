@@ -1,7 +1,5 @@
 """The per-behavior trajectory queues: every trajectory is finalized once, and nothing stays."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A behavior keeps the sensors and actions that it first had, in every player and session."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

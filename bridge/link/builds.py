@@ -1,7 +1,5 @@
 """Finding a build, launching it, and reading its last words."""
 
-from __future__ import annotations
-
 import os
 import sys
 import time

@@ -5,8 +5,6 @@ answer can't leave until the trainer lets go of the interpreter lock. This layer
 private, so `bridge.link.server` tries it out before relying on it.
 """
 
-from __future__ import annotations
-
 import threading
 import time
 from collections import deque

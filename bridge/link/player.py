@@ -1,7 +1,5 @@
 """One port, and the sessions that a game has on it one after another."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Sequence
 from enum import Enum, auto

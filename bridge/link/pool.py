@@ -1,7 +1,5 @@
 """The editor, or any number of builds, behind the `Players` interface."""
 
-from __future__ import annotations
-
 import atexit
 import logging
 import shutil

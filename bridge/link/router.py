@@ -1,7 +1,5 @@
 """Side-channel traffic between the trainer and all of its players."""
 
-from __future__ import annotations
-
 import logging
 from collections import deque
 from collections.abc import Iterable, Mapping

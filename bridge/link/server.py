@@ -1,7 +1,5 @@
 """Choosing a transport and its ports, and telling who is still connected."""
 
-from __future__ import annotations
-
 import errno
 import logging
 import socket

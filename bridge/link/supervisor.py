@@ -1,7 +1,5 @@
 """Noticing that a player has died or hung, and restarting it or saying at which stage it failed."""
 
-from __future__ import annotations
-
 import logging
 import time
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Unary gRPC calls as objects that can be answered later, on grpcio's public API."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor

@@ -4,8 +4,6 @@ Unity writes a record before the decision is made, so the action that answered a
 observation is in the *next* record. The oldest files differ; see `Layout`.
 """
 
-from __future__ import annotations
-
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

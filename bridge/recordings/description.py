@@ -1,7 +1,5 @@
 """What one behavior's recordings and demos hold, in figures."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any

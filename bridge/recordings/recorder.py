@@ -1,7 +1,5 @@
 """Writes experience to a folder of Parquet shards, in bounded memory."""
 
-from __future__ import annotations
-
 import secrets
 import tempfile
 import threading

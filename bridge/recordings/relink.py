@@ -1,7 +1,5 @@
 """Turns stored rows back into segments, whichever files a trajectory is spread over."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 
 import numpy as np

@@ -4,8 +4,6 @@ In place of `next`, a shard has `next_serial`, which still holds when the next r
 shard. docs/recordings.md gives the schema. pyarrow is slow to import, so it waits until needed.
 """
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,5 @@
 """Dials a trainer and plays a scene for it, as Unity's communicator does."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """A scene made of copies of an environment, each of which begins again when it is over."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 

@@ -1,7 +1,5 @@
 """What a scene learns from its trainer, and tells it, besides agents and actions."""
 
-from __future__ import annotations
-
 from collections import deque
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A Gymnasium environment as a copy with one agent."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping
 from typing import Any
 

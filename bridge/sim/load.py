@@ -1,7 +1,5 @@
 """From `--env` and `--env-args` to a scene."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import math

@@ -1,7 +1,5 @@
 """Scenes as players in the trainer's own process, with no connection in between."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Self
 

@@ -1,7 +1,5 @@
 """A player's messages: agents' arrays to bytes, and the trainer's bytes to actions."""
 
-from __future__ import annotations
-
 import struct
 import zlib
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """A scene as a program: a player's flags, its log file and its exit status."""
 
-from __future__ import annotations
-
 import argparse
 import io
 import os

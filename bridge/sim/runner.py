@@ -1,7 +1,5 @@
 """Steps a scene for a trainer, whether that is in this process or across a connection."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

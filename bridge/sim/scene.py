@@ -1,7 +1,5 @@
 """What a simulator implements, and how it describes its agents."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 

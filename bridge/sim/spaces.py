@@ -1,7 +1,5 @@
 """Gymnasium's spaces as sensors and actions. Dicts and Tuples are taken leaf by leaf, in order."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping
 from functools import reduce

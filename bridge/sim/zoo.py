@@ -1,7 +1,5 @@
 """A PettingZoo environment, parallel or turn-based, as a copy whose agents form a group."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Mapping

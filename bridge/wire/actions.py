@@ -1,7 +1,5 @@
 """Actions to the bytes of a reply, and AgentActions back to arrays."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """A behavior's AgentInfos to Steps, whether they come from a player or from a .demo file."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from operator import attrgetter

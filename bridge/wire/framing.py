@@ -1,7 +1,5 @@
 """The little of protobuf's encoding that we handle ourselves, and parsing in bounded memory."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, TypeVar

@@ -4,8 +4,6 @@ Opening a tiny file with Pillow costs several times more than decoding it. So we
 inflate them here, never past the declared size, and Pillow unfilters many files as one tall image.
 """
 
-from __future__ import annotations
-
 import struct
 import zlib
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """One sensor's observations to one array."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

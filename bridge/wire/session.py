@@ -6,8 +6,6 @@ Stepped  -> step() or reset(), again and again
 Goodbye  -> CLOSE, which may answer any of the others too
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from contextlib import suppress

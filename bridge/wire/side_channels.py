@@ -4,8 +4,6 @@ The classes have the names and methods of `mlagents_envs.side_channel`'s, so tha
 for those needs only its imports changed.
 """
 
-from __future__ import annotations
-
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence

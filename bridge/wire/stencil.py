@@ -4,8 +4,6 @@ While the same agents go on in their episodes, each message is laid out like the
 is nothing to parse: its observations and rewards are at known offsets.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import Any
 

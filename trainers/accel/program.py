@@ -1,20 +1,22 @@
 """A list of torch's kernels, each with its tensors, as one call that runs without Python."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
+import optree
 import torch
 from torch import Tensor
-
-from trainers.networks.tensors import leaves
 
 Program: TypeAlias = Callable[..., list[Tensor]]
 
 core: Any = torch._C  # TorchScript's interpreter. It is private, so a tape tries what it gets
 _MEMORY_FORMATS = torch.contiguous_format, torch.preserve_format, torch.channels_last  # by number
+
+
+def leaves(tree: Any) -> list[Tensor]:
+    """The tensors in nested tuples, lists and dicts."""
+    return [each for each in optree.tree_leaves(tree) if isinstance(each, Tensor)]
 
 
 class Kernel(NamedTuple):
@@ -27,8 +29,12 @@ class Kernel(NamedTuple):
     @property
     def written(self) -> list[Tensor]:
         """The arguments that it changes."""
-        named = (each for each in self.op._schema.arguments if each.alias_info)
-        return leaves([self.arguments[each.name] for each in named if each.alias_info.is_write])
+        names = [
+            it.name for it in self.op._schema.arguments if it.alias_info and it.alias_info.is_write
+        ]
+        if self.arguments.get("training"):  # batch normalization's schema leaves these out
+            names += ["running_mean", "running_var"]
+        return leaves([self.arguments.get(name) for name in names])
 
 
 def assemble(kernels: Sequence[Kernel], inputs: list[Tensor], outputs: list[Tensor]) -> Program:
@@ -75,7 +81,7 @@ def _call(graph: Any, op: Any, arguments: dict[str, Any]) -> list[Any]:
     for each in schema.arguments:
         given = arguments.get(each.name, each.default_value)
         if isinstance(given, int | float) and isinstance(each.type, core.TensorType):
-            dtype = torch.result_type(leaves(arguments)[0], given)
+            dtype = torch.result_type(leaves([*arguments.values()])[0], given)
             given = torch.tensor(given, dtype=dtype, device="cpu")
         values.append(_value(graph, given, each.type))
     node = graph.insertNode(graph.create(schema.name, values, len(schema.returns)))

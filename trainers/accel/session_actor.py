@@ -3,25 +3,23 @@
 On a few rows, torch spends several times longer on entering its kernels than in them.
 """
 
-from __future__ import annotations
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from bridge.steps import Array, scaled
-from trainers.accel.acting import Heads, LiveActor
 from trainers.export.graph import Graph
 from trainers.export.sessions import open_session
 from trainers.export.tracing import Trace
 from trainers.export.writing import port
 from trainers.networks.actor import Actor
+from trainers.networks.inference import Heads
 
 PATIENCE = 32  # calls on the same weights. Building them in takes 5 to 30 ms: less than an update
 _SAMPLE = 16  # numbers from each tensor; any gradient step or load changes some of them
 
 
-class SessionActor(LiveActor):
+class SessionActor:
     """For any built-in network on the CPU that has no memory.
 
     One graph takes the weights as inputs, and so follows them. Another has them built in, which is
@@ -30,7 +28,7 @@ class SessionActor(LiveActor):
     """
 
     def __init__(self, actor: Actor) -> None:
-        super().__init__(actor)
+        self._fixed_log_std = actor.log_std.detach().numpy()
         self._actor = actor
         self._following = _Pass(actor, dict([*actor.named_parameters(), *actor.named_buffers()]))
         self._built_in: _Pass | None = None
@@ -50,7 +48,7 @@ class SessionActor(LiveActor):
         nothing = np.empty((len(observations[0]), 0), np.float32)
         return Heads(
             found.get("mean", nothing),
-            found.get("spread", self.fixed_log_std),
+            found.get("spread", self._fixed_log_std),
             found.get("logits", nothing),
         )
 
@@ -88,7 +86,7 @@ def _trace(actor: Actor, weights: dict[str, Tensor], batch: int) -> tuple[Graph,
             for index, sensor in enumerate(actor.spec.sensors)
         ]
         with trace:
-            policy, _ = actor.forward(observations, None)
+            policy, _ = actor(observations, None)
             heads = {"mean": policy.mean} if actor.mean_head else {}
             heads |= {"spread": policy.log_std} if actor.log_std_head else {}
             heads |= {"logits": torch.cat(policy.logits, dim=1)} if policy.logits else {}

@@ -6,201 +6,145 @@ read and wrote. Playing it calls those kernels and nothing else, so the numbers 
 is the idea of a CUDA graph, on the CPU and with no compiler.
 """
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable
-from contextvars import ContextVar
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
+import optree
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from trainers.accel.program import Kernel, Program, assemble
-from trainers.networks.tensors import leaves, map_leaves
+from bridge.findings import Findings
+from trainers.accel.program import Program, assemble, leaves
+from trainers.accel.python_state import PythonState
+from trainers.accel.recorder import Bystander, Recorder, detached, is_random
+from trainers.accel.scope import taping
 
 logger = logging.getLogger(__name__)
 
-Input = TypeVar("Input")
-Output = TypeVar("Output")
+Step = TypeVar("Step", bound=Callable[..., Any])
 
-MOST_BYTES = 16_000_000  # a tape keeps every intermediate; past this, arithmetic dominates anyway
-_recording: ContextVar[_Recorder | None] = ContextVar("recording", default=None)
+CHECK_PERIOD = 256  # playings between comparisons with plain torch
+_WORTH_TAPING = 32  # calls
+_MOST_RECORDINGS = 8
+
+
+def taped(step: Step, calls: int | None = None) -> Step:
+    """A faster `step`, for a run that has `accel` on. Its arguments and its result are tensors, in
+    tuples, lists and dicts. `calls` says how often it will be called, if that is known.
+
+    A tape doesn't run the step's Python. So a step that uses a Python value that changes, or has
+    an `if` on a tensor, is simply called. To keep the speed, pass what changes as a tensor.
+    """
+    return step if calls is not None and calls < _WORTH_TAPING else cast(Step, Taped(step))
 
 
 class _Tape(NamedTuple):
-    layout: object  # of the inputs
-    chores: list[Callable[[], object]]
+    layout: object  # of the arguments
     program: Program
-    output: Any  # as it was at the recording, for its nesting
+    nesting: optree.PyTreeSpec  # of the result
+    changes: list[Tensor]  # what it writes to, outside itself
+    draws: bool  # random numbers
+    python: PythonState
 
 
-class Taped(Generic[Input, Output]):
-    """Calls `step`, or plays its tape. Input and output are tensors, in tuples, lists and dicts.
+class Taped:
+    """Records the first call. The second, and one in `CHECK_PERIOD`, runs both ways."""
 
-    Whatever else `step` reads is fixed as it was at the first call, but for the contents of
-    tensors. So its Python must have no effects: see `before_each`. Nor may it read a tensor by
-    `tolist` or `numpy`, which no recorder sees. An input of another shape gets a new tape. A step
-    that can't be recorded, as one with an `if` on a tensor, is simply called.
-    """
-
-    def __init__(self, step: Callable[[Input], Output]) -> None:
+    def __init__(self, step: Callable[..., Any]) -> None:
         self.refusal: str | None = None  # why there is no tape
         self._step = step
         self._tape: _Tape | None = None
+        self._playings = self._recordings = 0
 
-    def __call__(self, given: Input) -> Output:
-        if self.refusal:
-            return self._step(given)
-        tensors, tape = leaves(given), self._tape
-        if tape is None or tape.layout != _layout(tensors):
-            return self._record(map_leaves(Tensor.clone, given))
-        for chore in tape.chores:
-            chore()
-        results = iter(tape.program(*tensors))
-        output: Output = map_leaves(lambda _: next(results), tape.output)
-        return output
+    def __call__(self, *arguments: Any) -> Any:
+        if self.refusal or (findings := taping.get()) is None:
+            return self._step(*arguments)
+        tensors: list[Any]
+        tensors, nesting = optree.tree_flatten(cast(Any, arguments))
+        if not all(isinstance(each, Tensor) for each in tensors):
+            self._fall_back("it takes an argument that isn't a tensor", findings)
+            return self._step(*arguments)
+        tape, layout = self._tape, (nesting, [(each.shape, each.dtype) for each in tensors])
+        if tape is None or tape.layout != layout:
+            return self._record(_cloned(arguments), layout, findings)
+        if name := tape.python.changed():
+            self._fall_back(f"it uses `{name}`, a Python value that changes", findings)
+            return self._step(*arguments)
+        self._playings += 1
+        if self._playings % CHECK_PERIOD == 1:
+            return self._check(tape, _cloned(arguments), findings)
+        return tape.nesting.unflatten(tape.program(*tensors))
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_tape": None}  # it points at the original's tensors
 
-    def _record(self, given: Input) -> Output:
-        recorder, self._tape = _Recorder(), None
-        token = _recording.set(recorder)
+    def _record(self, arguments: Any, layout: object, findings: Findings) -> Any:
+        recorder, python = Recorder(), PythonState()
+        self._tape, self._playings, self._recordings = None, 0, self._recordings + 1
+        with recorder, python.noting_calls():
+            result = self._step(*arguments)
+        inputs, (outputs, nesting) = leaves(arguments), optree.tree_flatten(detached(result))
+        if recorder.refusal or self._recordings > _MOST_RECORDINGS:
+            self._refuse(recorder.refusal or "the shapes of its arguments keep changing")
+            return result
         try:
-            with recorder:
-                output = self._step(given)
-        finally:
-            _recording.reset(token)
-        inputs, output = leaves(given), map_leaves(Tensor.detach, output)
-        try:
-            program = recorder.finish(inputs, leaves(output))
-            self._tape = _Tape(_layout(inputs), recorder.chores, program, output)
+            kernels = recorder.needed(outputs)
+            program = assemble(kernels, inputs, outputs)
+            python.watch(self._step)
         except Exception as error:  # a private API can change in any way
-            self.refusal = str(error) or repr(error)
-            logger.debug("A gradient step isn't taped: %s", self.refusal)
-        copied: Output = map_leaves(Tensor.clone, output)
-        return copied
+            self._refuse(str(error) or repr(error))
+            return result
+        changes, draws = recorder.lasting_changes(inputs), any(map(is_random, kernels))
+        self._tape = _Tape(layout, program, nesting, changes, draws, python)
+        if python.effect:
+            self._fall_back(f"it uses `{python.effect}`, which a tape would skip", findings)
+        return nesting.unflatten(each.clone() for each in outputs)
 
-
-def before_each(chore: Callable[[], object]) -> None:
-    """Calls `chore`. If a step is being recorded, it stays Python, and precedes every playing."""
-    if (recorder := _recording.get()) is None:
-        chore()
-        return
-    recorder.chores.append(chore)
-    recorder.paused = True
-    try:
-        chore()
-    finally:
-        recorder.paused = False
-
-
-class _Recorder(TorchDispatchMode):
-    """Sees each kernel below autograd. The mode is local to its thread."""
-
-    def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self.chores: list[Callable[[], object]] = []
-        self.paused = False
-        self._refusal: str | None = None
-        self._kernels: list[Kernel] = []
-        self._before: list[tuple[Tensor, Tensor]] = []  # what was changed in place, and from what
-        self._random: Tensor | None = None  # the generator's state before the first draw
-        self._bytes = 0
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or the first kernel imports torch's compiler, which takes seconds
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        # A view needs no playing, since the memory that it looks at stays where it is.
-        if self.paused or self._refusal or op.is_view or torch.Tag.inplace_view in op.tags:
-            return op(*args, **kwargs)
-        named = {each.name: each.default_value for each in op._schema.arguments}
-        named |= dict(zip(named, args, strict=False)) | kwargs
-        kernel = Kernel(op, map_leaves(Tensor.detach, named), None)
-        self._before += [(each, each.clone()) for each in kernel.written]
-        if self._random is None and _is_random(kernel):
-            self._random = torch.get_rng_state()
-
-        result = op(*args, **kwargs)
-        if op._schema.is_mutable:
-            self._kernels.append(kernel)
-        elif not _storages(result) <= _storages(named):
-            self._kernels.append(kernel._replace(results=map_leaves(Tensor.detach, result)))
-            self._bytes += sum(each.nbytes for each in leaves(result))
-        if _depends_on_data(kernel) or self._bytes > MOST_BYTES:
-            self._refusal = "it is too large" if self._bytes > MOST_BYTES else f"it calls {op}"
-            self._kernels, self._before = [], []
+    def _check(self, tape: _Tape, arguments: Any, findings: Findings) -> Any:
+        """Plays the tape, undoes that, and takes the step in plain torch, which is what counts."""
+        before, random = _cloned(tape.changes), torch.get_rng_state()
+        try:
+            played = tape.program(*leaves(arguments)) + _cloned(tape.changes)
+        except Exception as error:  # the interpreter is private too
+            self._refuse(str(error) or repr(error))
+        for tensor, value in zip(tape.changes, before, strict=True):
+            tensor.copy_(value)
+        if tape.draws:
+            torch.set_rng_state(random)
+        with Bystander():  # type: ignore[no-untyped-call]
+            result = self._step(*arguments)
+        if self.refusal:
+            return result
+        if name := tape.python.changed():
+            self._fall_back(f"it changes `{name}`, a Python value", findings)
+        elif not _same(played, leaves(result) + tape.changes):
+            late = f", and may have for up to {CHECK_PERIOD} steps" * (self._playings > 1)
+            self._fall_back(f"its tape gives other numbers than its code{late}", findings)
         return result
 
-    def finish(self, inputs: list[Tensor], outputs: list[Tensor]) -> Program:
-        """Undoes the step, and gives its tape if that does it again to the last bit."""
-        if self._refusal:
-            raise ValueError(self._refusal)
-        kernels = _needed(self._kernels, outputs)
-        program = assemble(kernels, inputs, outputs)
-        effects = [*outputs, *(each for each, _ in self._before)]
-        expected, random = [each.clone() for each in effects], torch.get_rng_state()
-        try:
-            for tensor, value in reversed(self._before):
-                tensor.copy_(value)
-            for tensor in leaves([kernel.results for kernel in kernels]):
-                tensor.zero_()
-            if self._random is not None:
-                torch.set_rng_state(self._random)
-            program(*inputs)
-            if not all(map(torch.equal, effects, expected)):
-                raise ValueError("its tape gives other numbers")
-        finally:
-            for tensor, value in zip(effects, expected, strict=True):
-                tensor.copy_(value)
-            if self._random is not None:
-                torch.set_rng_state(random)
-        return program
+    def _refuse(self, reason: str) -> None:
+        self.refusal, self._tape = reason, None
+        logger.debug("A gradient step isn't taped: %s", reason)
+
+    def _fall_back(self, reason: str, findings: Findings) -> None:
+        """A refusal that the step's author can do something about."""
+        self._refuse(reason)
+        name = getattr(self._step, "func", self._step).__qualname__.rpartition("<locals>.")[2]
+        findings.warn(
+            "untaped-step",
+            f"{name} runs as plain torch from here on, which is slower: {reason}.",
+            "To keep the speed, hold what changes in a tensor, and update that in place.",
+            about=name,
+        )
 
 
-def _constants(kernels: list[Kernel]) -> set[int]:
-    """The storages that come out the same every time, such as the loss's own gradient."""
-    changing, constants = _storages([each.written for each in kernels]), set[int]()
-    for kernel in kernels:
-        name, made = kernel.op.overloadpacket.__name__, _storages(kernel.results)
-        only_shapes = name.startswith("new_") or name.endswith("_like")
-        fixed = only_shapes or _storages(kernel.arguments) <= constants
-        if fixed and changing.isdisjoint(made) and not _is_random(kernel):
-            constants |= made
-    return constants
+def _cloned(tree: Any) -> Any:
+    return optree.tree_map(Tensor.clone, tree)
 
 
-def _needed(kernels: list[Kernel], outputs: list[Tensor]) -> list[Kernel]:
-    """Without those that give constants, or results that nobody reads, such as the summed loss."""
-    constants, wanted, needed = _constants(kernels), _storages(outputs), []
-    for kernel in reversed(kernels):
-        has_effects = kernel.results is None or _is_random(kernel)
-        if has_effects or (_storages(kernel.results) & wanted) - constants:
-            wanted |= _storages(kernel.arguments)
-            needed.append(kernel)
-    return needed[::-1]
-
-
-def _layout(tensors: list[Tensor]) -> object:
-    return [(each.shape, each.dtype) for each in tensors]
-
-
-def _is_random(kernel: Kernel) -> bool:
-    return torch.Tag.nondeterministic_seeded in kernel.op.tags
-
-
-def _depends_on_data(kernel: Kernel) -> bool:
-    """Whether Python reads its result, or its result's shape varies."""
-    if kernel.op is torch.ops.aten.index.Tensor:
-        return any(each.dtype == torch.bool for each in leaves(kernel.arguments["indices"]))
-    tags = torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape
-    return any(tag in kernel.op.tags for tag in tags)
-
-
-def _storages(tree: Any) -> set[int]:
-    return {each.untyped_storage().data_ptr() for each in leaves(tree) if each.numel()}
+def _same(ours: list[Tensor], theirs: list[Tensor]) -> bool:
+    return len(ours) == len(theirs) and all(
+        torch.equal(a, b) or torch.equal(a.nan_to_num(), b.nan_to_num())
+        for a, b in zip(ours, theirs, strict=True)
+    )

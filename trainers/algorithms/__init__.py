@@ -1,1 +1,1 @@
-"""One file per algorithm, beside the maths and the storage that they share."""
+"""One file for each algorithm. Copy one, edit it, and name it in `trainer_type`."""

@@ -3,115 +3,185 @@
 Agents of one behavior share an actor, which sees only their own observations and exports alone.
 """
 
-from __future__ import annotations
-
 import json
-import logging
-from collections.abc import Iterator, Mapping
-from typing import Any, cast
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
-from bridge.errors import InputError
-from bridge.experience.intake import Intake
-from bridge.experience.table import Experience
-from bridge.specs import BehaviorSpec
-from bridge.steps import Array
-from trainers.algorithms.group_critics import GroupCritics, MateRows, Others
+from bridge import Array, BehaviorSpec, Experience, InputError, Intake
 from trainers.algorithms.td3 import TD3
-from trainers.buffers.replay.batches import Rows, gather
-from trainers.buffers.replay.budget import flight_bytes
-from trainers.buffers.replay.ring import NO_LINK
-from trainers.config import BehaviorSettings, NetworkSettings
-from trainers.config.off_policy import MADDPGSettings
+from trainers.buffers import Rows
+from trainers.config import BehaviorSettings, MADDPGSettings, NetworkSettings
 from trainers.learner import Context
-from trainers.networks.encoders import join
-from trainers.networks.q_networks import Target, show_normalizers
-from trainers.networks.tensors import as_tensor
+from trainers.learning import Member, Roster, Target
+from trainers.networks import Encoder, QNetworks, as_tensor, join, mlp, update_normalizers
 from trainers.optim import Adam
 
-logger = logging.getLogger(__name__)
+# The other behaviors that mates can have, by name. Each is encoded as its own settings say.
+Others: TypeAlias = Mapping[str, tuple[BehaviorSpec, NetworkSettings]]
+
+
+class MateRows(NamedTuple):
+    """M mates, all of one behavior, of the rows in a batch."""
+
+    behavior: str
+    owner: Tensor  # int64 [M]: whose mate each is
+    observations: list[Tensor]
+    action: Tensor  # [M, continuous size + sum of branches]
+
+
+class GroupCritics(QNetworks):
+    """Embeds each mate's observations and action, and adds their mean and count to the features.
+
+    The paper joins a fixed list of agents end to end. A mean needs no fixed places, so mates can
+    die and join.
+    """
+
+    def __init__(
+        self,
+        spec: BehaviorSpec,
+        settings: NetworkSettings,
+        others: Others,
+        count: int,
+        outputs: int,
+    ) -> None:
+        self.width = width = settings.hidden_units
+        extra_size = width + 1 + spec.continuous_size + spec.mask_size
+        super().__init__(spec, settings, count=count, extra_size=extra_size, outputs=outputs)
+        self.others = others
+        encoders = [Encoder(other.sensors, its) for other, its in others.values()]
+        self.encoders = nn.ModuleList(encoders)  # mates of its own behavior share the trunk
+        specs = [spec, *(other for other, _ in others.values())]
+        self.embeddings = nn.ModuleList(
+            mlp(encoder.output_size + each.continuous_size + each.mask_size, width, num_layers=1)
+            for each, encoder in zip(specs, [self.trunk, *encoders], strict=True)
+        )
+        self.places = {each.name: place for place, each in enumerate(specs)}
+
+    def encoder(self, behavior: str) -> nn.Module:
+        """Of one of the `others`."""
+        return self.encoders[self.places[behavior] - 1]
+
+    def encode_group(self, observations: Sequence[Tensor], mates: Sequence[MateRows]) -> Tensor:
+        own = self.encode(observations)
+        total, count = own.new_zeros(len(own), self.width), own.new_zeros(len(own), 1)
+        for behavior, owner, seen, action in mates:
+            encoded = self.encoder(behavior)(seen) if behavior in self.others else self.encode(seen)
+            embedded = self.embeddings[self.places[behavior]](join([encoded, action]))
+            total = total.index_add(0, owner, embedded)
+            count += torch.bincount(owner, minlength=len(own))[:, None]
+        return join([own, total / count.clamp(min=1), count.log1p()])
 
 
 class MADDPG(TD3):
-    """A mate's row is kept once, in its own behavior's replay, and reached by a link."""
-
+    Settings = MADDPGSettings
     hyper: MADDPGSettings
     critics: GroupCritics
 
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, context: Context) -> None:
-        super().__init__(spec, settings, context)
-        self.intake = Intake(horizon=1, mates=True, groups=self.hyper.groups)
-        self._peers = context.peers
-        self._as_a_mate = _built_in(self.network.model_dump())
-        self._warned: set[str] = set()
-        self._met_a_mate = False
+        hyper = cast(MADDPGSettings, settings.hyperparameters)
+        super().__init__(spec, settings, context, hyper.max_mates)
+        # Each batch has other mates, and the critics may be rebuilt, so no tape would last.
+        self.critic_step, self.actor_step = self.update_critics, self.update_actor
+        self.intake = Intake(horizon=1, mates=True, groups=hyper.groups)
+        self.findings, self.roster = context.findings, context.shared(Roster)
+        network, signals = built_in(self.network.model_dump()), self.signals.names
+        self.roster[spec.name] = Member(
+            self.replay, network, signals, self.target_action, self.target_value
+        )
+        self.most_mates = 0  # that any agent has had
 
     def build_critics(self, others: Others | None = None) -> GroupCritics:
         count, outputs = 2 if self.hyper.twin_critics else 1, len(self.signals.names)
-        return GroupCritics(self.spec, self.network, others or {}, count=count, outputs=outputs)
+        return GroupCritics(self.spec, self.network, others or {}, count, outputs)
+
+    def group(self) -> dict[str, Member]:
+        """The behaviors that its critics can read."""
+        return {name: self.roster[name] for name in self.critics.places if name in self.roster}
 
     def encode(self, rows: Rows, *, target: bool = False) -> Tensor:
         """Mates do what they did, or in a target what their own target actors would do."""
-        device, mates = self.actor.device, []
-        for peer in self._group():
-            replay = peer.practice.replay
-            held = replay.ring.holds(rows.mates)
-            if target:  # a mate that has died does nothing more
-                held &= ~replay.ring.columns["terminal"][replay.ring.slots(rows.mates)]
-            if held.any():
-                seen = gather(replay, replay.ring.slots(rows.mates[held]), device)
-                action = (
-                    peer.target_action(seen) if target else join([seen.continuous, seen.choices])
+        links, mates = np.asarray(rows.mates), []
+        for name, member in self.group().items():
+            # In a target, a mate that has died does nothing more.
+            if (held := member.replay.holds(links, alive=target)).any():
+                seen = member.replay.rows(links[held])
+                did = (
+                    member.target_action(seen) if target else join([seen.continuous, seen.choices])
                 )
-                owner = as_tensor(held.nonzero()[0], device)
-                mates.append(MateRows(peer.spec.name, owner, seen.observations, action))
+                owner = as_tensor(held.nonzero()[0], self.actor.device)
+                mates.append(MateRows(name, owner, seen.observations, did))
         critics = cast(GroupCritics, self.target_critics.network) if target else self.critics
         return critics.encode_group(rows.observations, mates)
 
-    def future(self, rows: Rows, alive: Tensor) -> Tensor:
+    def next_value(self, rows: Rows, alive: Tensor) -> Tensor:
         """In a scene's own groups, a dead member's future is that of a mate who lives on."""
-        value = super().future(rows, alive)
+        value = super().next_value(rows, alive)
         if self.hyper.groups != "scene" or "extrinsic" not in self.signals.names:
             return value
-        column, device = self.signals.names.index("extrinsic"), self.actor.device
+        column = self.signals.names.index("extrinsic")
         dead = np.flatnonzero(alive[:, column].numpy(force=True) == 0)
-        heir, others = self._pick_survivors(rows.mates[dead])
-        for peer in self._group():
-            replay = peer.practice.replay
-            if (held := replay.ring.holds(heir)).any() and "extrinsic" in peer.signals.names:
-                view = gather(replay, replay.ring.slots(heir[held]), device)
-                theirs = TD3.future(peer, view._replace(mates=others[held]), alive.new_ones(1))
-                at = as_tensor(dead[held], device)
-                value[at, column] = theirs[:, peer.signals.names.index("extrinsic")]
+        survivor, others = self.pick_survivors(np.asarray(rows.mates)[dead])
+        for member in self.group().values():
+            if (held := member.replay.holds(survivor)).any() and "extrinsic" in member.signals:
+                view = member.replay.rows(survivor[held])._replace(mates=torch.tensor(others[held]))
+                theirs = member.target_value(view)[:, member.signals.index("extrinsic")]
+                value[as_tensor(dead[held], self.actor.device), column] = theirs
         return value
 
-    def routine(self) -> None:
-        """Each batch has other mates."""
+    def pick_survivors(self, links: Array) -> tuple[Array, Array]:
+        """For each row of links, one living mate at random, if any, and the rest. 0 is no link."""
+        living = np.any(
+            [it.replay.holds(links, alive=True) for it in self.group().values()], axis=0
+        )
+        others, rows = np.where(living, links, 0), np.arange(len(links))
+        picked = (living + self.replay.rng.random(links.shape)).argmax(axis=1)
+        survivor = others[rows, picked]
+        others[rows, picked] = 0
+        return survivor, others
 
     def remember(self, experience: Experience) -> None:
-        replay, width = self.practice.replay, self.hyper.max_mates
-        links = replay.add(experience)
-        found = [np.full((len(experience), width), NO_LINK)]
-        costs = np.full(len(experience), flight_bytes(self.spec))
-        for name, (rows, at) in experience.mates.items():
-            if len(rows) and (peer := self._meet(name, rows)):
-                found.append(np.where(at >= 0, peer.practice.replay.store(rows)[at], NO_LINK))
-                costs += flight_bytes(peer.spec) * np.minimum((at >= 0).sum(axis=1), width)
-        mates = np.concatenate(found, axis=1)
-        mates = np.take_along_axis(mates, np.argsort(mates == NO_LINK, kind="stable"), axis=1)
-        replay.ring.amend(links, mates=mates[:, :width])
-        self.practice.fit_batches(int(costs.max(initial=0)))
-
-        self._met_a_mate |= bool(mates.any())
-        if mates[:, width:].any():
-            self._warn(f"the critic sees only {width} mates of a larger group. Raise max_mates.")
-        if self.updates and not self._met_a_mate and replay.transitions >= self.hyper.batch_size:
-            self._warn(
-                "no agent has had a group mate, so this is plain DDPG. Put agents in groups in "
-                "the scene, or set the hyperparameter `groups`."
+        met = [name for name, (rows, _) in experience.mates.items() if self.meet(name, rows)]
+        most = self.replay.add_with_mates(experience, {it: self.roster[it].replay for it in met})
+        self.most_mates, name = max(self.most_mates, most), self.spec.name
+        if most > self.hyper.max_mates:
+            what = f"{name}: the critic sees only {self.hyper.max_mates} mates of a larger group."
+            self.findings.warn("too-many-mates", what, "Raise max_mates.")
+        if (
+            self.updates
+            and not self.most_mates
+            and self.replay.transitions >= self.hyper.batch_size
+        ):
+            self.findings.warn(
+                "no-mates",
+                f"{name}: no agent has had a group mate, so this is plain DDPG.",
+                "Put agents in groups in the scene, or set the hyperparameter `groups`.",
             )
+
+    def meet(self, name: str, rows: Experience) -> bool:
+        """Makes the critics able to read these rows of some mates, if that can be done."""
+        if len(rows) and name not in self.roster:
+            what = f"its mates in {name} don't learn by maddpg, so the critic leaves them out."
+            self.findings.warn("unseen-mates", f"{self.spec.name}: {what}", about=name)
+        elif len(rows) and name != self.spec.name:
+            kind = self.roster[name].replay.spec, self.roster[name].network
+            if self.critics.others.get(name) != kind:
+                self.rebuild_critics({**self.critics.others, name: kind})
+            update_normalizers([self.critics.encoder(name)], rows.observations)
+        return len(rows) > 0 and name in self.roster
+
+    def rebuild_critics(self, others: Others) -> None:
+        """Keeps the weights that still fit."""
+        old = self.critics.state_dict()
+        self.critics = self.build_critics(others).to(self.actor.device)
+        new = self.critics.state_dict()
+        kept = {key: old[key] for key in new if key in old and old[key].shape == new[key].shape}
+        self.critics.load_state_dict(new | kept)
+        self.target_critics = Target(self.critics)
+        self.critic_optimizer = Adam(self.critics.parameters(), self.hyper.learning_rate)
 
     def get_extra_state(self) -> str:
         """The other behaviors, whose encoders have to exist before their weights are loaded."""
@@ -122,64 +192,19 @@ class MADDPG(TD3):
         if state == self.get_extra_state():
             return
         try:
-            saved = [(BehaviorSpec.from_dict(a), _built_in(b)) for a, b in json.loads(state)]
+            saved = [(BehaviorSpec.from_dict(a), built_in(b)) for a, b in json.loads(state)]
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(
                 f"The checkpoint of {self.spec.name!r} has a damaged list of mates. To go back to "
                 "an earlier checkpoint, copy a numbered one over it."
             ) from error
-        self._rebuild_critics({s.name: (s, its) for s, its in saved if s.name != self.spec.name})
+        self.rebuild_critics({s.name: (s, its) for s, its in saved if s.name != self.spec.name})
 
-    def _peer(self, name: str) -> MADDPG | None:
-        peer = self if name == self.spec.name else self._peers.get(name)
-        return peer if isinstance(peer, MADDPG) else None
-
-    def _group(self) -> Iterator[MADDPG]:
-        names = [self.spec.name, *self.critics.others]
-        return (peer for name in names if (peer := self._peer(name)))
-
-    def _meet(self, name: str, rows: Experience) -> MADDPG | None:
-        """The learner of some mates, once the critics can read their rows."""
-        peer = self._peer(name)
-        if peer is None:
-            self._warn(f"its mates in {name} don't learn by maddpg, so the critic leaves them out.")
-        elif peer is not self:
-            if self.critics.others.get(name) != (kind := (peer.spec, peer._as_a_mate)):
-                self._rebuild_critics({**self.critics.others, name: kind})
-            show_normalizers([self.critics.encoder(name)], rows.observations, np.arange(len(rows)))
-        return peer
-
-    def _rebuild_critics(self, others: Others) -> None:
-        """Keeps the weights that still fit."""
-        old = self.critics.state_dict()
-        self.critics = self.build_critics(others).to(self.actor.device)
-        new = self.critics.state_dict()
-        kept = {
-            name: old[name] for name in new if name in old and old[name].shape == new[name].shape
-        }
-        self.critics.load_state_dict(new | kept)
-        self.target_critics = Target(self.critics)
-        self.critic_optimizer = Adam(self.critics.parameters(), self.hyper.learning_rate)
-
-    def _pick_survivors(self, mates: Array) -> tuple[Array, Array]:
-        """For each row of links, one living mate at random, if any, and the rest."""
-        living = np.zeros(mates.shape, bool)
-        for peer in self._group():
-            ring = peer.practice.replay.ring
-            living |= ring.holds(mates) & ~ring.columns["terminal"][ring.slots(mates)]
-        others, rows = np.where(living, mates, NO_LINK), np.arange(len(mates))
-        picked = (living + self.practice.replay.rng.random(mates.shape)).argmax(axis=1)
-        heir = others[rows, picked]
-        others[rows, picked] = NO_LINK
-        return heir, others
-
-    def _warn(self, problem: str) -> None:
-        if problem not in self._warned:
-            self._warned.add(problem)
-            logger.warning("%s: %s", self.spec.name, problem)
+    def grow_to_fit(self, state: Mapping[str, Any]) -> None:
+        self.set_extra_state(state.get("_extra_state", self.get_extra_state()))
 
 
-def _built_in(network: Mapping[str, Any]) -> NetworkSettings:
+def built_in(network: Mapping[str, Any]) -> NetworkSettings:
     """How a critic encodes another behavior: never by its `custom_network`.
 
     These settings come back from checkpoints, and a file must not choose code to run.

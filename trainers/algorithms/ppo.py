@@ -1,85 +1,185 @@
-"""Proximal policy optimization (Schulman et al. 2017), with ML-Agents' meaning for each setting."""
+"""Proximal policy optimization (Schulman et al. 2017), with ML-Agents' meaning for each setting.
 
-from __future__ import annotations
+Play `buffer_size` steps, and estimate each action's advantage A by GAE.
+For `num_epoch` passes over minibatches, with r = π(a | s) / π_old(a | s):
+    raise E[min(r A, clip(r, 1 - ε, 1 + ε) A)] + β H(π)
+    lower E[(V(s) - return)²]
+"""
 
-from torch import Tensor
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, cast
 
-from bridge.experience.intake import Intake
-from bridge.specs import BehaviorSpec
-from trainers.algorithms.descent import Losses
-from trainers.algorithms.on_policy import (
-    ENTROPY,
-    POLICY_LOSS,
-    VALUE_LOSS,
-    OnPolicy,
-    Schedule,
-    clipped_surrogate_loss,
-    standardized,
-)
-from trainers.buffers.rollout import Minibatch, Rollout
-from trainers.config import BehaviorSettings
+import torch
+from torch import Tensor, nn
+
+from bridge import Array, BehaviorSpec, Experience, Intake
+from trainers.accel import taped
+from trainers.buffers import Indices, Minibatch, Rollout, RolloutBuffer, Transitions
+from trainers.config import BehaviorSettings, PPOSettings, Traits
 from trainers.learner import Context
-from trainers.learning.returns import gae
-from trainers.networks.actor import Actor
-from trainers.networks.critic import Critic
-from trainers.networks.layers import value_head
+from trainers.learning import Anchor, Losses, gae, mean_losses, scheduled, standardized
+from trainers.networks import ActionDistribution, Actor, Critic, update_normalizers, value_head
+from trainers.optim import Adam
+from trainers.policy import ActorPolicy
+from trainers.rewards import RewardSignals
 
 
-class PPO(OnPolicy):
+class PPO(nn.Module):
+    Settings = PPOSettings
+    traits = Traits(on_policy=True)
+
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, context: Context) -> None:
-        super().__init__(settings)
-        network, heads = settings.network_settings, len(settings.reward_signals)
+        super().__init__()
+        self.settings, self.defer, self.lags = settings, context.defer, context.lags
+        self.hyper = hyper = cast(PPOSettings, settings.hyperparameters)
+        network = settings.network_settings
+
         self.actor = Actor(spec, network, "clipped")
+        self.build_critic(spec)
+        self.to(context.device)
+        # A critic with weights of its own has its own optimizer, and so can be fitted apart.
+        apart = dict.fromkeys(self.critic.parameters() if self.critic else ())
+        rest = [each for each in self.parameters() if each not in apart]
+        self.optimizer = Adam(rest, hyper.learning_rate)
+        if apart:
+            self.critic_optimizer = Adam(apart, hyper.learning_rate)
+
+        self.signals = RewardSignals(spec, settings, context)
+        self.anchor = Anchor(
+            self.actor, hyper.anchor_strength, hyper.anchor_updates * hyper.buffer_size
+        )
+        self.buffer = RolloutBuffer(hyper.buffer_size, network.memory, context.device)
+        critic_body = self.critic.body if self.critic else None  # acting advances its memory
+        self.policy = ActorPolicy(self.actor, context.seed, network.deterministic, critic_body)
+        self.intake = Intake(settings.time_horizon)
+        self.updates = 0
+
+    def build_critic(self, spec: BehaviorSpec) -> None:
+        network, heads = self.settings.network_settings, len(self.settings.reward_signals)
         self.critic = None if self.hyper.shared_critic else Critic(spec, network, heads)
         if self.hyper.shared_critic:
             self.value_head = value_head(self.actor.body.output_size, heads)
-        self.intake = Intake(settings.time_horizon)
-        self.equip(context, self.critic, None if self.critic is None else self.critic.body)
+
+    def demand(self) -> int:
+        return self.buffer.demand()
+
+    def learn(self, experience: Experience, step: int) -> dict[str, float]:
+        # A critic that takes no part in acting may still be learning, and gets its turn below.
+        busy = [self.critic] if self.critic and not self.policy.critic else []
+        networks = [each for each in self.children() if each not in busy]
+        update_normalizers(networks, experience.observations, experience.transitions)
+        self.policy.version += self.settings.network_settings.normalize
+        self.buffer.add(experience)
+        if not (rollout := self.buffer.take_if_full()):
+            return {}
+        update_normalizers(busy, rollout.experience.observations, rollout.experience.transitions)
+        return self.update(rollout, step)
 
     def update(self, rollout: Rollout, step: int) -> dict[str, float]:
-        hyper, signals, table = self.hyper, self.signals, rollout.experience
-        now = Schedule.at(step, self.settings.max_steps, hyper)
+        """Learns from a full buffer, and returns metrics."""
+        hyper, table = self.hyper, rollout.experience
+        metrics = self.follow_schedules(step)
 
-        extrinsic = table.reward + table.group_reward
-        reward = rollout.rewards(signals, extrinsic, hyper.batch_size)
-        value = rollout.evaluate(self.value, hyper.batch_size)
-        dead_end = rollout.terminal[:, None] & ~signals.endless
-        advantage = gae(reward, value, dead_end, table.next, signals.gammas, hyper.lambd)
-        returns = rollout.tensor(advantage + value)
-        advantages = rollout.tensor(standardized(advantage, table.transitions))
+        transitions = Transitions.of(table, rollout.device, self.extrinsic_reward(table))
+        reward = self.signals.by_row(transitions, max(hyper.batch_size, 256))
+        metrics |= self.signals.episode_metrics(table, reward) | self.estimate(rollout, reward)
+        if self.lags:
+            rollout.add(drift=rollout.evaluate(self.drift, hyper.batch_size))
 
-        def improve_policy(batch: Minibatch) -> Losses:
-            features = self.features(batch)
-            policy = self.actor.distribution(features, batch.action_mask)
-            policy_loss = clipped_surrogate_loss(
-                policy, rollout, batch, batch.of(advantages), now.epsilon
-            )
-            entropy = batch.mean(policy.entropy())
-            loss = self.anchor.add_penalty(policy_loss - now.beta * entropy, policy, batch, step)
-            losses = {POLICY_LOSS: policy_loss, ENTROPY: entropy}
-            if hyper.shared_critic:
-                losses[VALUE_LOSS] = squared_error(self.value_head(features), batch)
-                loss = loss + 0.5 * losses[VALUE_LOSS]
-            self.optimizer.minimize(loss)
-            return losses
+        batches = rollout.shuffled(hyper.batch_size, hyper.num_epoch)
+        for indices in batches if self.signals.learns else ():
+            metrics |= self.signals.update(transitions.at(indices.played()))
+        if self.critic:  # nothing needs it until the next buffer is full
+            fit_value = taped(partial(self.fit_value, rollout), len(batches))
+            metrics |= self.defer(lambda: mean_losses(map(fit_value, batches)))
+        improve_policy = taped(partial(self.improve_policy, rollout), len(batches))
+        metrics |= mean_losses(map(improve_policy, batches))
 
-        def fit_value(batch: Minibatch) -> Losses:
-            value_loss = squared_error(self.value(batch), batch)
-            self.critic_optimizer.minimize(0.5 * value_loss)
-            return {VALUE_LOSS: value_loss}
+        self.updates += len(batches)
+        self.policy.version += 1
+        return metrics
 
-        def squared_error(estimate: Tensor, batch: Minibatch) -> Tensor:
-            return batch.mean((estimate - batch.of(returns)).square())
+    def follow_schedules(self, step: int) -> dict[str, float]:
+        hyper, now = self.hyper, (step, self.settings.max_steps)
+        self.epsilon = scheduled(hyper.epsilon, hyper.epsilon_schedule, *now, end=0.1)
+        self.beta = scheduled(hyper.beta, hyper.beta_schedule, *now, end=1e-5)
+        rate = scheduled(hyper.learning_rate, hyper.learning_rate_schedule, *now)
+        self.optimizer.learning_rate = rate
+        if self.critic:
+            self.critic_optimizer.learning_rate = rate
+        self.anchor.fade(step)
+        return {
+            "Policy/Learning Rate": rate,
+            "Policy/Epsilon": self.epsilon,
+            "Policy/Beta": self.beta,
+        }
 
-        critic_step = None if hyper.shared_critic else fit_value
-        metrics = self.train_on(rollout, improve_policy, critic_step, now, extrinsic)
-        return metrics | self.signal_metrics.of(table, reward, {"Value": value})
+    def extrinsic_reward(self, table: Experience) -> Array:
+        """What came with each row."""
+        return table.reward + table.group_reward
 
-    def features(self, batch: Minibatch) -> Tensor:
-        return self.actor.body.forward(batch.observations, batch.memory_of(self.actor))[0]
+    def estimate(self, rollout: Rollout, reward: Array) -> dict[str, float]:
+        """Adds each row's `advantage` [N, 1] and `returns` [N, signals] to the rollout."""
+        table, signals = rollout.experience, self.signals
+        value = rollout.evaluate(self.value, self.hyper.batch_size)
+        terminated = rollout.terminal[:, None] & ~signals.endless
+        advantage = gae(reward, value, terminated, table.next, signals.gammas, self.hyper.lambd)
+        rollout.add(advantage=standardized(advantage, table.transitions), returns=advantage + value)
+        return signals.tagged("Value Estimate", value[table.transitions].mean(axis=0))
+
+    def improve_policy(self, rollout: Rollout, indices: Indices) -> Losses:
+        """One gradient step for the actor."""
+        batch = rollout.minibatch(indices)
+        policy, _ = self.actor(batch.observations, batch.action_mask, batch.actor_memory)
+
+        # Whatever the sign of A, the clipped term matters only where it equals A + ε |A|.
+        advantage = batch["advantage"]
+        clipped = advantage.add(advantage.abs(), alpha=self.epsilon)
+        if self.lags:
+            clipped = clipped * batch["drift"]
+        policy_loss = -batch.mean((self.ratio(policy, batch) * advantage).clamp_max(clipped))
+        entropy = batch.mean(policy.entropy())
+
+        loss = policy_loss - self.beta * entropy
+        losses = {"Losses/Policy Loss": policy_loss.abs(), "Policy/Entropy": entropy}
+        if self.anchor.strength:
+            loss = loss + self.anchor.strength * self.anchor.divergence(policy, batch)
+        if self.hyper.shared_critic:
+            error = self.value_head(policy.features) - batch["returns"]
+            losses["Losses/Value Loss"] = value_loss = batch.mean(error.square())
+            loss = loss + 0.5 * value_loss
+        self.optimizer.minimize(loss)
+        return losses
+
+    def fit_value(self, rollout: Rollout, indices: Indices) -> Losses:
+        """One gradient step for a critic that has weights of its own."""
+        batch = rollout.minibatch(indices)
+        value_loss = batch.mean((self.value(batch) - batch["returns"]).square())
+        self.critic_optimizer.minimize(0.5 * value_loss)
+        return {"Losses/Value Loss": value_loss}
 
     def value(self, batch: Minibatch) -> Tensor:
         """[B, signals]."""
-        if self.critic is None:
-            return self.value_head.forward(self.features(batch))
-        return self.critic.forward(batch.observations, batch.memory_after(self.actor))
+        if self.critic:
+            return cast(Tensor, self.critic(batch.observations, batch.critic_memory))
+        features, _ = self.actor.body(batch.observations, batch.actor_memory)
+        return cast(Tensor, self.value_head(features))
+
+    def ratio(self, policy: ActionDistribution, batch: Minibatch) -> Tensor:
+        """r, for each action dimension and branch."""
+        return torch.exp(
+            policy.log_prob(batch["raw_action"], batch["discrete"]) - batch["log_prob"]
+        )
+
+    def drift(self, batch: Minibatch) -> Tensor:
+        """r as an update begins. If an older policy played, the clip is around this (Hilton et al.
+        2022), since the last update has used up the room around 1."""
+        policy, _ = self.actor(batch.observations, batch.action_mask, batch.actor_memory)
+        return self.ratio(policy, batch)
+
+    def anchor_to(self, weights: Mapping[str, Any]) -> None:
+        self.anchor.hold(weights)
+
+    def anchor_weights(self) -> Mapping[str, Any]:
+        return self.anchor.weights()

@@ -1,6 +1,10 @@
-"""Soft actor-critic (Haarnoja et al. 2018), with discrete actions as in Christodoulou (2019)."""
+"""Soft actor-critic (Haarnoja et al. 2018), with discrete actions as in Christodoulou (2019).
 
-from __future__ import annotations
+For every `steps_per_update` steps, on a batch from replay:
+    lower (Q(s, a) - y)²,  where y = r + gamma E[min Q_target(s', a') + alpha H(π(s'))]
+    raise E[Q(s, a ~ π)] + alpha H(π(s))
+    move alpha so that H meets its target, and Q_target towards Q
+"""
 
 import math
 from pathlib import Path
@@ -10,20 +14,24 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from bridge.experience.intake import Intake
-from bridge.experience.table import Experience
-from bridge.specs import BehaviorSpec
-from trainers.buffers.replay.batches import Batch, Rows
-from trainers.buffers.replay.practice import Practice, Update
-from trainers.config import BehaviorSettings
-from trainers.config.off_policy import SACSettings
+from bridge import BehaviorSpec, Experience, Intake
+from trainers.accel import taped
+from trainers.buffers import Batch, ReplayBuffer, Rows, Sample
+from trainers.config import BehaviorSettings, SACSettings, Traits
 from trainers.learner import Context
-from trainers.networks.actor import Actor
-from trainers.networks.encoders import join
-from trainers.networks.q_networks import Critics, Target, show_normalizers
+from trainers.learning import (
+    Losses,
+    ReplaySignals,
+    Target,
+    UpdateSchedule,
+    mean_losses,
+    n_step_rewards,
+    q_metrics,
+    scheduled,
+)
+from trainers.networks import Actor, QNetworks, join, update_normalizers
 from trainers.optim import Adam
-from trainers.policy.actor_policy import ActorPolicy
-from trainers.rewards.signals import RewardSignals
+from trainers.policy import ActorPolicy
 
 DISCRETE_ENTROPY_SHARE = 0.2  # of a branch's greatest entropy, as in ML-Agents
 
@@ -35,17 +43,22 @@ class SAC(nn.Module):
     over branches of the chosen values, so its expectation over choices needs no sampling.
     """
 
+    Settings = SACSettings
+    traits = Traits()
+
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, context: Context) -> None:
         super().__init__()
         self.hyper = hyper = cast(SACSettings, settings.hyperparameters)
-        self.spec, network, device = spec, settings.network_settings, context.device
+        self.spec, self.max_steps = spec, settings.max_steps
+        network, device = settings.network_settings, context.device
         n, branches = spec.continuous_size, spec.discrete_branches
-        self.practice = Practice(spec, settings, context)
-        self.signals = RewardSignals(spec, settings, context)
+        self.replay = ReplayBuffer(spec, settings, context)
+        self.schedule = UpdateSchedule(self.replay, hyper.steps_per_update)
+        self.signals = ReplaySignals(spec, settings, context, self.replay)
 
         outputs = len(self.signals.names) * max(spec.mask_size, 1)
         self.actor = Actor(spec, network, "squashed").to(device)
-        self.critics = Critics(spec, network, count=2, extra_size=n, outputs=outputs).to(device)
+        self.critics = QNetworks(spec, network, count=2, extra_size=n, outputs=outputs).to(device)
         self.target = Target(self.critics)
 
         shares = [1.0] * bool(n) + [1 / len(branches) for _ in branches]
@@ -54,42 +67,73 @@ class SAC(nn.Module):
 
         weights = [*self.actor.parameters(), *self.critics.parameters(), self.log_alpha]
         self.optimizer = Adam(weights, hyper.learning_rate)
+        self.gradient_step = taped(self.update)
         self.policy = ActorPolicy(
             self.actor, context.seed, network.deterministic, self.critics.body
         )
         self.intake = Intake(horizon=1)
         self.updates = 0
 
-    def future(self, rows: Rows, alive: Tensor) -> Tensor:
-        """The soft value, V = E[min Q + alpha H]."""
-        critics = self.target.network
-        action, choices, entropy = self.explore(rows)
-        values = critics.forward(critics.encode(rows.observations, rows.memory), action)
-        return alive * (self.expect(values.amin(dim=0), choices) + entropy @ self.alpha())
+    def demand(self) -> int:
+        return self.schedule.demand()
 
-    def update(self, batch: Batch) -> Update:
+    def learn(self, experience: Experience, step: int) -> dict[str, float]:
+        networks = self.actor, self.critics, self.signals
+        update_normalizers(networks, experience.observations, experience.transitions)
+        self.replay.add(experience)
+        metrics = self.signals.count(experience)
+        for count in self.schedule.rounds():
+            if sample := self.replay.sample(count, step):
+                metrics |= self.train_on(sample, step)
+        return metrics | self.signals.fit()
+
+    def train_on(self, sample: Sample, step: int) -> dict[str, float]:
+        """A gradient step on each of its batches. The metrics are those of the last."""
+        hyper, errors = self.hyper, []
+        rate = scheduled(hyper.learning_rate, hyper.learning_rate_schedule, step, self.max_steps)
+        self.optimizer.learning_rate = rate
+        for batch in sample.batches(self.bellman_target(sample)):
+            self.updates += 1
+            error, losses = self.gradient_step(batch)
+            errors.append(error)
+        sample.reprioritize(errors)
+        self.policy.version += 1
+        metrics = mean_losses([losses]) | q_metrics(batch, error, self.signals)
+        return metrics | self.temperatures() | {"Policy/Learning Rate": rate}
+
+    @torch.no_grad()
+    def bellman_target(self, sample: Sample) -> Tensor:
+        """y [N, signals], with `n_step` rewards before the soft value."""
+        rows, critics = sample.next_rows(), self.target.network
+        action, choices, entropy = self.explore(rows)
+        q = critics(critics.encode(rows.observations, rows.memory), action).amin(dim=0)
+        next_value = sample.at_horizon(self.expect(q, choices) + entropy @ self.alpha())
+        reward, discount, alive = n_step_rewards(sample, self.signals)
+        return reward + discount * alive * next_value
+
+    def update(self, batch: Batch) -> tuple[Tensor, Losses]:
+        """One gradient step. Gives Q less its target, [critics, B, signals]."""
         rows, target, weight = batch
         features = self.critics.encode(rows.observations, rows.memory)
-        error = self.expect(self.critics.forward(features, rows.continuous), rows.choices) - target
+        error = self.expect(self.critics(features, rows.continuous), rows.choices) - target
         critic_loss = (weight * error * error).sum()
 
         # As in ML-Agents, the actor follows the first critic, averaged over reward signals.
         action, choices, entropy = self.explore(rows)
-        q = self.expect(self.critics.judge(features, action), choices).mean(dim=1, keepdim=True)
-        policy_loss = -(q + entropy @ self.alpha())
+        q = self.expect(self.critics(features, action, frozen=True), choices)
+        policy_loss = -(q.mean(dim=1, keepdim=True) + entropy @ self.alpha())
         # A temperature falls while its part has more entropy than it should.
         alpha_loss = (entropy.detach() - self.target_entropy(rows)) @ self.log_alpha
 
         # No weight gets a gradient from two of the losses, so one step serves them all.
         self.optimizer.minimize(critic_loss + (weight * (policy_loss + alpha_loss)).sum())
         self.target.blend(self.hyper.tau)
-        noted = {"Losses/Policy Loss": policy_loss, "Policy/Entropy": entropy}
-        return Update(error, noted)
+        return error, {"Losses/Policy Loss": policy_loss, "Policy/Entropy": entropy.sum(dim=1)}
 
     def explore(self, rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
         """A differentiable continuous draw, each choice's probability, and entropy [B, parts]."""
         memory = None if rows.memory is None else rows.memory[:, : self.actor.memory_size]
-        policy, _ = self.actor.forward(rows.observations, rows.action_mask, memory)
+        policy, _ = self.actor(rows.observations, rows.action_mask, memory)
         action, surprises = policy.mean, []
         if self.spec.continuous_size:
             action, log_prob = policy.rsample()
@@ -120,32 +164,16 @@ class SAC(nn.Module):
         """[parts, 1]: what each part's entropy is worth."""
         return self.log_alpha.detach().exp() * self.shares
 
-    def routine(self) -> int:
-        """One tape serves every update."""
-        return 0
-
-    def set_learning_rate(self, rate: float) -> None:
-        self.optimizer.learning_rate = rate
-
-    def demand(self) -> int:
-        return self.practice.demand()
-
-    def learn(self, experience: Experience, step: int) -> dict[str, float]:
-        networks = self.actor, self.critics, self.signals
-        show_normalizers(networks, experience.observations, experience.transitions)
-        self.practice.replay.add(experience)
-        metrics = self.practice.run(self, experience, step)
-        if "Policy/Entropy" in metrics:
-            alphas = self.log_alpha.detach().exp().ravel().tolist()
-            metrics["Policy/Entropy"] *= len(alphas)  # the sum over parts
-            if self.spec.continuous_size:
-                metrics["Policy/Continuous Entropy Coeff"] = alphas.pop(0)
-            if alphas:
-                metrics["Policy/Discrete Entropy Coeff"] = sum(alphas) / len(alphas)
+    def temperatures(self) -> dict[str, float]:
+        alphas, metrics = self.log_alpha.detach().exp().ravel().tolist(), {}
+        if self.spec.continuous_size:
+            metrics["Policy/Continuous Entropy Coeff"] = alphas.pop(0)
+        if alphas:
+            metrics["Policy/Discrete Entropy Coeff"] = sum(alphas) / len(alphas)
         return metrics
 
     def save_files(self, folder: Path) -> None:
-        self.practice.save(folder)
+        self.replay.save(folder)
 
     def load_files(self, folder: Path) -> None:
-        self.practice.load(folder)
+        self.replay.load(folder)

@@ -1,10 +1,13 @@
 """TD3 (Fujimoto et al. 2018), and DDPG (Lillicrap et al. 2016), which is TD3 with other settings.
 
+    For every `steps_per_update` steps, on a batch from replay:
+        lower (Q(s, a) - y)²,  where y = r + gamma min Q_target(s', π_target(s') + noise)
+    and on one in `policy_delay` of those:
+        raise Q(s, π(s)), and move both targets towards their networks
+
 Discrete actions reach the critic as one-hots, through a straight-through Gumbel-softmax
 (Jang et al. 2017).
 """
-
-from __future__ import annotations
 
 from pathlib import Path
 from typing import cast
@@ -12,20 +15,153 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from bridge.experience.intake import Intake
-from bridge.experience.table import Experience
-from bridge.specs import BehaviorSpec
-from trainers.buffers.replay.batches import Batch, Rows
-from trainers.buffers.replay.practice import Practice, Update
-from trainers.config import BehaviorSettings
-from trainers.config.off_policy import TD3Settings
+from bridge import BehaviorSpec, Experience, Intake
+from trainers.accel import taped
+from trainers.buffers import Batch, ReplayBuffer, Rows, Sample
+from trainers.config import BehaviorSettings, DDPGSettings, TD3Settings, Traits
 from trainers.learner import Context
-from trainers.networks.actor import Actor
-from trainers.networks.encoders import join
-from trainers.networks.q_networks import Critics, Target, show_normalizers
+from trainers.learning import (
+    Losses,
+    ReplaySignals,
+    Target,
+    UpdateSchedule,
+    mean_losses,
+    n_step_rewards,
+    q_metrics,
+    scheduled,
+)
+from trainers.networks import Actor, QNetworks, join, update_normalizers
 from trainers.optim import Adam
-from trainers.policy.exploration import NoisyPolicy
-from trainers.rewards.signals import RewardSignals
+from trainers.policy import NoisyPolicy
+
+
+class TD3(nn.Module):
+    Settings = TD3Settings
+    traits = Traits(memory=False)
+
+    def __init__(
+        self, spec: BehaviorSpec, settings: BehaviorSettings, context: Context, max_mates: int = 0
+    ) -> None:
+        super().__init__()
+        self.hyper = hyper = cast(TD3Settings, settings.hyperparameters)
+        self.spec, self.max_steps = spec, settings.max_steps
+        self.network = network = settings.network_settings
+        self.replay = ReplayBuffer(spec, settings, context, max_mates)
+        self.schedule = UpdateSchedule(self.replay, hyper.steps_per_update)
+        self.signals = ReplaySignals(spec, settings, context, self.replay)
+
+        self.actor = Actor(spec, network, "deterministic").to(context.device)
+        self.critics = self.build_critics().to(context.device)
+        self.target_actor, self.target_critics = Target(self.actor), Target(self.critics)
+        self.actor_optimizer = Adam(self.actor.parameters(), hyper.learning_rate)
+        self.critic_optimizer = Adam(self.critics.parameters(), hyper.learning_rate)
+        self.critic_step, self.actor_step = taped(self.update_critics), taped(self.update_actor)
+
+        self.policy = NoisyPolicy(self.actor, hyper, context.seed, network.deterministic)
+        self.register_load_state_dict_post_hook(end_random_start)  # type: ignore[no-untyped-call]
+        self.intake = Intake(horizon=1)
+        self.updates = 0
+
+    def build_critics(self) -> QNetworks:
+        return QNetworks(
+            self.spec,
+            self.network,
+            count=2 if self.hyper.twin_critics else 1,
+            extra_size=self.spec.continuous_size + self.spec.mask_size,
+            outputs=len(self.signals.names),
+        )
+
+    def demand(self) -> int:
+        return self.schedule.demand()
+
+    def learn(self, experience: Experience, step: int) -> dict[str, float]:
+        networks = self.actor, self.critics.trunk, self.signals
+        update_normalizers(networks, experience.observations, experience.transitions)
+        self.remember(experience)
+        metrics = self.signals.count(experience)
+        for count in self.schedule.rounds():
+            if sample := self.replay.sample(count, step):
+                metrics |= self.train_on(sample, step)
+        return metrics | self.signals.fit()
+
+    def remember(self, experience: Experience) -> None:
+        self.replay.add(experience)
+
+    def train_on(self, sample: Sample, step: int) -> dict[str, float]:
+        """Gradient steps on each of its batches. The metrics are those of the last."""
+        hyper, errors, losses = self.hyper, [], Losses()
+        rate = scheduled(hyper.learning_rate, hyper.learning_rate_schedule, step, self.max_steps)
+        self.actor_optimizer.learning_rate = self.critic_optimizer.learning_rate = rate
+        for batch in sample.batches(self.bellman_target(sample)):
+            self.updates += 1
+            error, features = self.critic_step(batch)
+            errors.append(error)
+            if self.updates % hyper.policy_delay == 0:
+                losses = self.actor_step(batch, features)
+        sample.reprioritize(errors)
+        self.policy.version += 1
+        metrics = mean_losses([losses]) | q_metrics(batch, error, self.signals)
+        return metrics | {"Policy/Learning Rate": rate}
+
+    @torch.no_grad()
+    def bellman_target(self, sample: Sample) -> Tensor:
+        """y [N, signals], with `n_step` rewards before the next value."""
+        reward, discount, alive = n_step_rewards(sample, self.signals)
+        return reward + discount * self.next_value(sample.next_rows(), alive)
+
+    def next_value(self, rows: Rows, alive: Tensor) -> Tensor:
+        return alive * self.target_value(rows)
+
+    def target_value(self, rows: Rows) -> Tensor:
+        features, action = self.encode(rows, target=True), self.target_action(rows)
+        return cast(Tensor, self.target_critics.network(features, action)).amin(dim=0)
+
+    def target_action(self, rows: Rows) -> Tensor:
+        """The target actor's, blurred so that a narrow peak in Q can't be exploited."""
+        policy, _ = self.target_actor.network(rows.observations, rows.action_mask)
+        action, clip = policy.mode(), self.hyper.target_noise_clip
+        if sigma := self.hyper.target_noise:
+            noise = torch.empty_like(action).normal_(std=sigma)
+            action = (action + noise.clamp(-clip, clip)).clamp(-1, 1)
+        return join([action, *map(greedy, policy.logits)])
+
+    def encode(self, rows: Rows, *, target: bool = False) -> Tensor:
+        """All that the critics see but the agent's own action."""
+        return (self.target_critics.network if target else self.critics).encode(rows.observations)
+
+    def update_critics(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Gives Q less its target [critics, B, signals], and what `encode` gave."""
+        rows, target, weight = batch
+        features = self.encode(rows)
+        error = self.critics(features, rows.continuous, rows.choices) - target
+        self.critic_optimizer.minimize((weight * error * error).sum())
+        return error, features.detach()
+
+    def update_actor(self, batch: Batch, features: Tensor) -> Losses:
+        rows, _, weight = batch
+        policy, _ = self.actor(rows.observations, rows.action_mask)
+        choices = [gumbel_softmax(logits) for logits in policy.logits]
+        policy_loss = -(weight * self.critics(features, policy.mode(), *choices, frozen=True)).sum()
+        # Without a pull toward zero, tanh and softmax saturate early and never recover.
+        outputs = policy.mean
+        if rows.action_mask is not None:
+            outputs = join([outputs, join(policy.logits) * rows.action_mask])
+        penalty = self.hyper.action_penalty * outputs.square().mean()
+        self.actor_optimizer.minimize(policy_loss + penalty)
+
+        self.target_actor.blend(self.hyper.tau)
+        self.target_critics.blend(self.hyper.tau)
+        return {"Losses/Policy Loss": policy_loss}
+
+    def save_files(self, folder: Path) -> None:
+        self.replay.save(folder)
+
+    def load_files(self, folder: Path) -> None:
+        self.replay.load(folder)
+
+
+class DDPG(TD3):
+    Settings = DDPGSettings
 
 
 def greedy(scores: Tensor) -> Tensor:
@@ -40,99 +176,6 @@ def gumbel_softmax(logits: Tensor) -> Tensor:
     return relaxed + (greedy(relaxed) - relaxed).detach()
 
 
-class TD3(nn.Module):
-    def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, context: Context) -> None:
-        super().__init__()
-        self.hyper = hyper = cast(TD3Settings, settings.hyperparameters)
-        self.spec = spec
-        self.network = network = settings.network_settings
-        self.practice = Practice(spec, settings, context, max_mates=getattr(hyper, "max_mates", 0))
-        self.signals = RewardSignals(spec, settings, context)
-
-        self.actor = Actor(spec, network, "deterministic").to(context.device)
-        self.critics = self.build_critics().to(context.device)
-        self.target_actor, self.target_critics = Target(self.actor), Target(self.critics)
-        self.actor_optimizer = Adam(self.actor.parameters(), hyper.learning_rate)
-        self.critic_optimizer = Adam(self.critics.parameters(), hyper.learning_rate)
-
-        self.policy = NoisyPolicy(self.actor, hyper, context.seed, network.deterministic)
-        self.register_load_state_dict_post_hook(_end_random_start)  # type: ignore[no-untyped-call]
-        self.intake = Intake(horizon=1)
-        self.updates = 0
-
-    def build_critics(self) -> Critics:
-        return Critics(
-            self.spec,
-            self.network,
-            count=2 if self.hyper.twin_critics else 1,
-            extra_size=self.spec.continuous_size + self.spec.mask_size,
-            outputs=len(self.signals.names),
-        )
-
-    def encode(self, rows: Rows, *, target: bool = False) -> Tensor:
-        """All that the critics see but the agent's own action."""
-        return (self.target_critics.network if target else self.critics).encode(rows.observations)
-
-    def target_action(self, rows: Rows) -> Tensor:
-        """The target actor's, blurred so that a narrow peak in Q can't be exploited."""
-        policy, _ = self.target_actor.network.forward(rows.observations, rows.action_mask)
-        action, clip = policy.mode(), self.hyper.target_noise_clip
-        if sigma := self.hyper.target_noise:
-            noise = torch.empty_like(action).normal_(std=sigma)
-            action = (action + noise.clamp(-clip, clip)).clamp(-1, 1)
-        return join([action, *map(greedy, policy.logits)])
-
-    def future(self, rows: Rows, alive: Tensor) -> Tensor:
-        features, action = self.encode(rows, target=True), self.target_action(rows)
-        return alive * self.target_critics.network.forward(features, action).amin(dim=0)
-
-    def update(self, batch: Batch) -> Update:
-        rows, target, weight = batch
-        features = self.encode(rows)
-        error = self.critics.forward(features, rows.continuous, rows.choices) - target
-        self.critic_optimizer.minimize((weight * error * error).sum())
-        if self.updates % self.hyper.policy_delay:
-            return Update(error, {})
-
-        policy, _ = self.actor.forward(rows.observations, rows.action_mask)
-        choices = [gumbel_softmax(logits) for logits in policy.logits]
-        policy_loss = -(weight * self.critics.judge(features, policy.mode(), *choices)).sum()
-        # Without a pull toward zero, tanh and softmax saturate early and never recover.
-        outputs = policy.mean
-        if rows.action_mask is not None:
-            outputs = join([outputs, join(policy.logits) * rows.action_mask])
-        penalty = self.hyper.action_penalty * outputs.square().mean()
-        self.actor_optimizer.minimize(policy_loss + penalty)
-
-        self.target_actor.blend(self.hyper.tau)
-        self.target_critics.blend(self.hyper.tau)
-        return Update(error, {"Losses/Policy Loss": policy_loss})
-
-    def routine(self) -> int | None:
-        """A tape with the actor's step, and one without."""
-        return min(self.updates % self.hyper.policy_delay, 1)
-
-    def set_learning_rate(self, rate: float) -> None:
-        self.actor_optimizer.learning_rate = self.critic_optimizer.learning_rate = rate
-
-    def demand(self) -> int:
-        return self.practice.demand()
-
-    def learn(self, experience: Experience, step: int) -> dict[str, float]:
-        networks = self.actor, self.critics.trunk, self.signals
-        show_normalizers(networks, experience.observations, experience.transitions)
-        self.remember(experience)
-        return self.practice.run(self, experience, step)
-
-    def remember(self, experience: Experience) -> None:
-        self.practice.replay.add(experience)
-
-    def save_files(self, folder: Path) -> None:
-        self.practice.save(folder)
-
-    def load_files(self, folder: Path) -> None:
-        self.practice.load(folder)
-
-
-def _end_random_start(learner: TD3, _: object) -> None:
+def end_random_start(learner: TD3, _: object) -> None:
+    """Weights from a file are worth acting on at once."""
     learner.policy.untrained = False

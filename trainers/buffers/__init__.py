@@ -1,0 +1,21 @@
+"""Where experience waits to be learnt from. A buffer stores and samples, and nothing else."""
+
+from trainers.buffers.replay.buffer import ReplayBuffer
+from trainers.buffers.replay.sample import Batch, Rows, Sample
+from trainers.buffers.rollout import Indices, Minibatch, Rollout, RolloutBuffer
+from trainers.buffers.shuffle_buffer import ShuffleBuffer, Windows
+from trainers.buffers.transitions import Transitions
+
+__all__ = [
+    "Batch",
+    "Indices",
+    "Minibatch",
+    "ReplayBuffer",
+    "Rollout",
+    "RolloutBuffer",
+    "Rows",
+    "Sample",
+    "ShuffleBuffer",
+    "Transitions",
+    "Windows",
+]

@@ -1,20 +1,24 @@
 """The latest rows of a stream, to draw from at random, with their discounted returns."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
+from bridge.errors import InputError
 from bridge.experience.table import Ending, Experience
 from bridge.specs import BehaviorSpec
 from bridge.steps import Array
+from bridge.text import format_bytes
+from trainers.buffers.transitions import observations_in
 
+_BUDGET_SHARE = 0.75  # the rest is for reading files, and for a batch
 _LINK_BYTES = 64  # what the buffer keeps of a row besides the columns of `_layout`
 
 
-class Sequences(NamedTuple):
+class Windows(NamedTuple):
     """S runs of one agent's consecutive rows, padded on the right to L."""
 
     slots: Array  # [S, L]
@@ -50,6 +54,22 @@ class ShuffleBuffer:
         return _LINK_BYTES + sum(
             np.dtype(kind).itemsize * math.prod(shape) for kind, shape in layout
         )
+
+    @classmethod
+    def capacity_for(cls, spec: BehaviorSpec, wanted: int, batch_size: int, budget: int) -> int:
+        """As many of the rows as a memory budget has room for."""
+        least = 2 * batch_size  # a transition may take two rows
+        row_bytes = cls.row_bytes(spec) / _BUDGET_SHARE
+        if budget < least * row_bytes:
+            raise InputError(
+                f"A memory budget of {format_bytes(budget)} is too small to train {spec.name!r}. "
+                f"Raise --memory-budget above {format_bytes(least * row_bytes)}, "
+                "or lower batch_size."
+            )
+        return max(least, min(wanted, int(budget / row_bytes)))
+
+    def observations(self, slots: Array, device: torch.device) -> list[Tensor]:
+        return observations_in(self.columns, slots, device)
 
     def __len__(self) -> int:
         """How many windows there are to draw."""
@@ -88,14 +108,14 @@ class ShuffleBuffer:
         self._starts[(self._starts_added + np.arange(len(starts))) % self.capacity] = starts
         self._starts_added += len(starts)
 
-    def sample(self, transitions: int, rng: np.random.Generator) -> Sequences:
+    def sample(self, transitions: int, rng: np.random.Generator) -> Windows:
         """Windows that hold about this many transitions, each behind the window before it."""
         count = max(1, round(transitions * self._starts_added / self._transitions_added))
         drawn = rng.integers(self._starts_dropped, self._starts_added, count)
-        sequences = self.trace(self._starts[drawn % self.capacity], self._window)
-        return Sequences(sequences.slots, sequences.counted & (self._next[sequences.slots] >= 0))
+        windows = self.trace(self._starts[drawn % self.capacity], self._window)
+        return Windows(windows.slots, windows.counted & (self._next[windows.slots] >= 0))
 
-    def trace(self, slots: Array, length: int) -> Sequences:
+    def trace(self, slots: Array, length: int) -> Windows:
         """Up to `length` rows from each slot on, behind what a recurrent network must see first."""
         first, lead = slots, np.zeros(len(slots), np.int64)
         for _ in range(self._window if self._window > 1 else 0):
@@ -110,7 +130,7 @@ class ShuffleBuffer:
         table = np.stack(steps, axis=1)
         position = np.arange(len(steps)) - lead[:, None]
         counted = (table >= 0) & (position >= 0) & (position < length)
-        return Sequences(np.where(table >= 0, table, first[:, None]), counted)
+        return Windows(np.where(table >= 0, table, first[:, None]), counted)
 
     def returns(self, slots: Array) -> tuple[Array, Array, Array]:
         """`gain`, `discount` and `reach` for these rows, as far as the ring goes."""

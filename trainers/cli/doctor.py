@@ -1,7 +1,5 @@
 """`playbridge doctor`"""
 
-from __future__ import annotations
-
 import logging
 import math
 import sys

@@ -74,6 +74,7 @@ TRAIN_FLAGS: Groups = {
     "resources": {
         "--torch-device DEVICE": "cpu, cuda, cuda:N or mps (default: CUDA if present)",
         "--torch-threads N": "threads for torch",
+        "--plain-torch": "no tapes or special kernels, and act in torch: for debuggers and hooks",
         "--memory-budget SIZE": "the bound on replay and datasets, such as 512MB or 2GiB",
         "--ray-address ADDRESS": "collect on this Ray cluster; `local` starts one",
         "--actors N": "Ray actors, each with --num-envs players (1)",
@@ -107,11 +108,13 @@ def overrides(args: Namespace) -> dict[str, Any]:
     return {name: value for name, value in given.items() if value is not None}
 
 
-def read_config(args: Namespace, source: Path | str | Mapping[str, Any] | None = None) -> RunConfig:
+def read_config(
+    args: Namespace, source: Path | str | Mapping[str, Any] | None = None, trust_code: bool = False
+) -> RunConfig:
     """`source` under the flags. Its `debug` then counts as `--debug`."""
     from trainers.config import load_config
 
-    config = load_config(source, overrides(args))
+    config = load_config(source, overrides(args), trust_code=trust_code)
     if config.debug:
         args.debug = True
         show_debug_messages()

@@ -1,7 +1,5 @@
 """Joining harvests, and cutting one down to a number of bytes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

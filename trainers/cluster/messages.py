@@ -1,7 +1,5 @@
 """What crosses the network: orders go out, and deliveries come back."""
 
-from __future__ import annotations
-
 import io
 import pickle
 import sys

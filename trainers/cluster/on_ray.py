@@ -1,7 +1,5 @@
 """The only module that imports Ray: joining or starting a cluster, and placing workers on it."""
 
-from __future__ import annotations
-
 import logging
 import os
 import signal

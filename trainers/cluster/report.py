@@ -40,8 +40,7 @@ class ClusterReport(Callback):
                         count * (updates[0] - updates[min(lag, len(updates) - 1)])
                         for lag, count in harvest.decisions_by_lag.items()
                     )
-                    behavior.notes["policy_lag"] = behind / decisions
-                    behavior.metrics.note({"Policy/Lag": behind / decisions})
+                    behavior.note_lag(behind / decisions)
 
     def state(self, behavior: Behavior) -> Any:
         return [{name: actor[name] for name in _TOTALS} for actor in self._actors]

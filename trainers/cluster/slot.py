@@ -1,7 +1,5 @@
 """One actor's place in a run, which outlasts the actors that fill it."""
 
-from __future__ import annotations
-
 import logging
 import pickle
 from collections import Counter, deque

@@ -1,7 +1,5 @@
 """A cluster of collectors, which the training loop takes for one."""
 
-from __future__ import annotations
-
 import logging
 import math
 import time

@@ -1,7 +1,5 @@
 """What runs in each actor: a collector and its players, which play when they are told to."""
 
-from __future__ import annotations
-
 import logging
 import os
 import pickle

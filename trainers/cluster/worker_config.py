@@ -1,7 +1,5 @@
 """How the learner wants the games played, and which part of that each actor has yet to get."""
 
-from __future__ import annotations
-
 import itertools
 import pickle
 from collections.abc import Mapping

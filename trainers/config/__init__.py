@@ -1,38 +1,35 @@
 """ML-Agents' YAML, checked before anything launches. Nothing here imports torch."""
 
-from trainers.config.behavior import (
-    BehavioralCloningSettings,
-    BehaviorSettings,
-    EarlyStopSettings,
-    SelfPlaySettings,
-)
+from trainers.config.base import Hyperparameters
+from trainers.config.behavior import BehaviorSettings
 from trainers.config.load import load_config
-from trainers.config.network import MemorySettings, NetworkSettings
-from trainers.config.on_policy import PPOSettings
-from trainers.config.parameters import CompletionCriteriaSettings, Lesson, ParameterSettings
-from trainers.config.reward_signals import (
-    CuriositySettings,
-    GAILSettings,
-    RewardSignalSettings,
-    RNDSettings,
+from trainers.config.network import NetworkSettings
+from trainers.config.off_policy import (
+    DDPGSettings,
+    MADDPGSettings,
+    ReplaySettings,
+    SACSettings,
+    TD3Settings,
 )
+from trainers.config.offline import BCSettings, MARWILSettings
+from trainers.config.on_policy import POCASettings, PPOSettings
 from trainers.config.run import RunConfig
+from trainers.config.trainer_types import Traits
 
 __all__ = [
+    "BCSettings",
     "BehaviorSettings",
-    "BehavioralCloningSettings",
-    "CompletionCriteriaSettings",
-    "CuriositySettings",
-    "EarlyStopSettings",
-    "GAILSettings",
-    "Lesson",
-    "MemorySettings",
+    "DDPGSettings",
+    "Hyperparameters",
+    "MADDPGSettings",
+    "MARWILSettings",
     "NetworkSettings",
+    "POCASettings",
     "PPOSettings",
-    "ParameterSettings",
-    "RNDSettings",
-    "RewardSignalSettings",
+    "ReplaySettings",
     "RunConfig",
-    "SelfPlaySettings",
+    "SACSettings",
+    "TD3Settings",
+    "Traits",
     "load_config",
 ]

@@ -37,6 +37,11 @@ def mistake(message: str, *keys: str | int) -> PydanticCustomError:
     return PydanticCustomError("mistake", "{message}", {"message": message, "keys": keys})
 
 
+def trusts_code(info: ValidationInfo) -> bool:
+    """Whether `load_config` may import the learners that the config names."""
+    return bool(info.context and info.context["trust_code"])
+
+
 def nearest(word: str, valid: Collection[str]) -> str:
     """A sentence that offers the closest valid word, or else all of them."""
     by_lower = {each.lower(): each for each in valid}

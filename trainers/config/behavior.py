@@ -5,16 +5,28 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import (
     BeforeValidator,
     Field,
+    PrivateAttr,
     SerializeAsAny,
     ValidationInfo,
     field_validator,
     model_validator,
 )
 
-from trainers.config.base import Count, Fraction, Natural, NonNegative, Settings, Text, mistake
+from trainers.config.base import (
+    Count,
+    Fraction,
+    Hyperparameters,
+    Natural,
+    NonNegative,
+    Settings,
+    Text,
+    mistake,
+    trusts_code,
+)
+from trainers.config.custom import CustomSettings
 from trainers.config.network import NetworkSettings
 from trainers.config.reward_signals import RewardSignalSettings, read_signals
-from trainers.config.trainer_types import TrainerType, trainer_type
+from trainers.config.trainer_types import TRAINER_TYPES, TrainerType, trainer_type
 
 
 class SelfPlaySettings(Settings):
@@ -55,6 +67,7 @@ class BehaviorSettings(Settings):
     obsolete: ClassVar = {"framework": "training always uses PyTorch"}
 
     trainer_type: str = "ppo"
+    policy: Text | None = None
     hyperparameters: SerializeAsAny[Settings] = Field(default_factory=dict, validate_default=True)
     network_settings: NetworkSettings = Field(default_factory=NetworkSettings)
     reward_signals: Annotated[
@@ -71,11 +84,12 @@ class BehaviorSettings(Settings):
     self_play: SelfPlaySettings | None = None
     behavioral_cloning: BehavioralCloningSettings | None = None
     early_stop: EarlyStopSettings | None = None
-    policy: Text | None = None
+
+    _trainer: TrainerType = PrivateAttr(TRAINER_TYPES["ppo"])
 
     @property
     def trainer(self) -> TrainerType:
-        return trainer_type(self.trainer_type)
+        return self._trainer
 
     @field_validator("trainer_type")
     @classmethod
@@ -88,7 +102,8 @@ class BehaviorSettings(Settings):
     def _trainers_own(cls, value: Any, info: ValidationInfo) -> Any:
         if "trainer_type" not in info.data:  # it is wrong, and has its own error
             return {}
-        return trainer_type(info.data["trainer_type"]).settings_class().model_validate(value)
+        trusted = trusts_code(info) and info.data.get("policy") is None
+        return trainer_type(info.data["trainer_type"], trusted).settings.model_validate(value)
 
     @model_validator(mode="after")
     def _even_checkpoints(self) -> Self:
@@ -100,22 +115,19 @@ class BehaviorSettings(Settings):
 
     @model_validator(mode="after")
     def _parts_fit_the_trainer(self) -> Self:
-        name = self.trainer_type
+        name, hyper = self.trainer_type, self.hyperparameters
+        self._trainer = trainer_type(name, trust_code=not isinstance(hyper, CustomSettings))
+        traits = self._trainer.traits
         if memory := self.network_settings.memory:
             keys = ("network_settings", "memory")
-            batch_size = getattr(self.hyperparameters, "batch_size", memory.sequence_length)
-            if not self.trainer.memory:
-                raise mistake(f"doesn't work with {name}: use ppo, poca, sac, marwil or bc", *keys)
-            if ":" not in name and memory.sequence_length > batch_size:
+            if not traits.memory:
+                *able, last = (key for key, it in TRAINER_TYPES.items() if it.traits.memory)
+                raise mistake(f"doesn't work with {name}: use {', '.join(able)} or {last}", *keys)
+            if isinstance(hyper, Hyperparameters) and memory.sequence_length > hyper.batch_size:
                 raise mistake(
-                    f"should be at most `batch_size`, {batch_size}", *keys, "sequence_length"
+                    f"should be at most `batch_size`, {hyper.batch_size}", *keys, "sequence_length"
                 )
-        if name == "poca" and getattr(self.hyperparameters, "shared_critic", False):
-            raise mistake(
-                "doesn't work with poca, whose critic sees the whole group",
-                *("hyperparameters", "shared_critic"),
-            )
-        if self.trainer.offline:
+        if traits.offline:
             for key in ("self_play", "behavioral_cloning", "policy", "early_stop"):
                 if getattr(self, key) is not None:
                     raise mistake(f"needs a running game, and {name} learns from `--data`", key)

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from bridge.errors import InputError
-from trainers.config.base import nearest
+from trainers.config.base import Hyperparameters, nearest
 from trainers.config.document import Keys, read_document
 from trainers.config.merging import merge
 from trainers.config.mistakes import Origins
@@ -39,11 +39,14 @@ _OBSOLETE = ("torch", "tensorflow")
 def load_config(
     source: Path | str | Mapping[str, Any] | RunConfig | None = None,
     overrides: Mapping[str, Any] | None = None,
+    *,
+    trust_code: bool = False,
 ) -> RunConfig:
     """Reads a YAML file, or the same as a mapping. Raises InputError, listing the mistakes.
 
     `overrides` holds flags with underscores, such as `{"num_envs": 4, "max_steps": 1e6}`, or whole
     sections to merge in. A None is no override. With no source, every behavior gets the defaults.
+    No code is run, unless `trust_code` lets it import your own learners to check their settings.
     """
     if isinstance(source, str | PathLike):
         data, lines = read_document(Path(source))
@@ -59,7 +62,7 @@ def load_config(
     flags = {key: _plain(value) for key, value in (overrides or {}).items() if value is not None}
     data = _override(data, flags, origins)
     try:
-        config = RunConfig.model_validate(data)
+        config = RunConfig.model_validate(data, context={"trust_code": trust_code})
     except ValidationError as error:
         raise InputError(origins.report(error, data)) from None
     for keys, doubt in _doubts(config):
@@ -143,7 +146,10 @@ def _doubts(config: RunConfig) -> Iterator[tuple[Keys, str]]:
         stop = behavior.early_stop
         if stop is not None and stop.target_reward is None and stop.patience is None:
             yield (*home, "early_stop"), "has no effect without `target_reward` or `patience`"
-        if behavior.trainer_type in ("ppo", "poca"):
-            sizes = behavior.hyperparameters
-            if sizes.batch_size > sizes.buffer_size:
-                yield (*home, "hyperparameters", "batch_size"), "is larger than `buffer_size`"
+        sizes, on_policy = behavior.hyperparameters, behavior.trainer.traits.on_policy
+        if (
+            on_policy
+            and isinstance(sizes, Hyperparameters)
+            and sizes.batch_size > sizes.buffer_size
+        ):
+            yield (*home, "hyperparameters", "batch_size"), "is larger than `buffer_size`"

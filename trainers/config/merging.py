@@ -23,7 +23,7 @@ def merge(under: Any, over: Any) -> Any:
     return merged
 
 
-def inherit(defaults: Mapping[str, Any], behavior: Any) -> Any:
+def inherit(defaults: Mapping[str, Any], behavior: Any, trust_code: bool = False) -> Any:
     """`behavior` over `defaults`, less the hyperparameters that belong to another trainer."""
     defaults = dict(defaults)
     if defaults.get("reward_signals") is None:
@@ -32,8 +32,9 @@ def inherit(defaults: Mapping[str, Any], behavior: Any) -> Any:
     own = str(behavior.get("trainer_type", theirs)) if isinstance(behavior, Mapping) else theirs
     if own != theirs and isinstance(given, Mapping):
         with suppress(ValueError):  # validation reports an unknown trainer
-            keys = set(trainer_type(own).settings_class().model_fields)
-            if trainer_type(own).offline != trainer_type(theirs).offline:
+            heir, other = (trainer_type(name, trust_code) for name in (own, theirs))
+            keys = set(heir.settings.model_fields)
+            if bool(heir.traits.offline) != bool(other.traits.offline):
                 keys.discard("beta")  # MARWIL's isn't an entropy weight
             defaults["hyperparameters"] = {key: given[key] for key in given if key in keys}
     return merge(defaults, behavior)

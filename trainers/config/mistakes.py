@@ -131,9 +131,7 @@ def _advise(loc: Keys, valid: tuple[str, ...], value: Any) -> str:
     """For an unknown key: the section that has it, or else the nearest valid key."""
     key = str(loc[-1])
     homes = [home for home, section in _sections() if key in section.model_fields]
-    trainers = [
-        name for name, it in TRAINER_TYPES.items() if key in it.settings_class().model_fields
-    ]
+    trainers = [name for name, it in TRAINER_TYPES.items() if key in it.settings.model_fields]
     if trainers and loc[-2:-1] == ("hyperparameters",):
         return f"It belongs to `trainer_type` {', '.join(trainers)}."
     if homes := ["under `hyperparameters`"] * bool(trainers) + homes:

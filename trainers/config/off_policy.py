@@ -7,20 +7,19 @@ from pydantic import Field
 from trainers.config.base import (
     Count,
     Fraction,
+    Hyperparameters,
     Natural,
     NonNegative,
     Positive,
     Schedule,
-    Settings,
 )
 
 
-class ReplaySettings(Settings):
+class ReplaySettings(Hyperparameters):
     """What SAC, TD3, DDPG and MADDPG share."""
 
     batch_size: Count = 128
     buffer_size: Count = 50_000  # the memory budget may cut it
-    learning_rate: NonNegative = 3e-4
     learning_rate_schedule: Schedule = "constant"
     buffer_init_steps: Natural = 0
     steps_per_update: Positive = 1.0

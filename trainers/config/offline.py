@@ -2,14 +2,13 @@
 
 from pydantic import Field
 
-from trainers.config.base import Count, NonNegative, Schedule, Settings
+from trainers.config.base import Count, Hyperparameters, NonNegative
 
 
-class MARWILSettings(Settings):
+class MARWILSettings(Hyperparameters):
     batch_size: Count = 256
     buffer_size: Count = 500_000  # rows that are shuffled together; the memory budget may cut it
     learning_rate: NonNegative = 3e-3
-    learning_rate_schedule: Schedule = "linear"
     # How much more an action that turned out well counts. A few large advantages set the scale, so
     # at 1 nearly every weight is 1, and poor play is copied along with the good.
     beta: NonNegative = 5.0

@@ -1,11 +1,19 @@
 """Hyperparameters of PPO and POCA."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 from pydantic import model_validator
 
-from trainers.config.base import Count, Fraction, Hyperparameters, NonNegative, Positive, Schedule
+from trainers.config.base import (
+    Count,
+    Fraction,
+    Hyperparameters,
+    NonNegative,
+    Positive,
+    Schedule,
+    mistake,
+)
 
 
 class PPOSettings(Hyperparameters):
@@ -25,3 +33,12 @@ class PPOSettings(Hyperparameters):
         if isinstance(data, Mapping) and data.get("learning_rate_schedule") == "constant":
             return {"beta_schedule": "constant", "epsilon_schedule": "constant", **data}
         return data
+
+
+class POCASettings(PPOSettings):
+    @model_validator(mode="after")
+    def _critic_is_its_own(self) -> Self:
+        if self.shared_critic:
+            problem = "doesn't work with poca, whose critic sees the whole group"
+            raise mistake(problem, "shared_critic")
+        return self

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from bridge.errors import InputError
-from trainers.config.base import Bytes, Settings, mistake, nearest
+from trainers.config.base import Bytes, Settings, mistake, nearest, trusts_code
 from trainers.config.behavior import BehaviorSettings
 from trainers.config.document import write_document
 from trainers.config.merging import inherit
@@ -41,6 +41,11 @@ class RunConfig(Settings):
     ray_settings: RaySettings = Field(default_factory=RaySettings)
     memory_budget: Bytes | None = None
     debug: bool = False
+
+    @property
+    def every_behavior(self) -> list[BehaviorSettings]:
+        """Those that are listed, and the defaults."""
+        return [*self.behaviors.values(), *filter(None, [self.default_settings])]
 
     def for_behavior(self, name: str) -> BehaviorSettings:
         """The settings for a behavior of the scene, named without its team."""
@@ -89,13 +94,14 @@ class RunConfig(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _inherit_defaults(cls, data: Any) -> Any:
+    def _inherit_defaults(cls, data: Any, info: ValidationInfo) -> Any:
         if not isinstance(data, Mapping):
             return data
         defaults, behaviors = data.get("default_settings"), data.get("behaviors")
         if not (isinstance(defaults, Mapping) and isinstance(behaviors, Mapping)):
             return data
-        return {**data, "behaviors": {key: inherit(defaults, it) for key, it in behaviors.items()}}
+        merged = {key: inherit(defaults, it, trusts_code(info)) for key, it in behaviors.items()}
+        return {**data, "behaviors": merged}
 
     @field_validator("behaviors", "environment_parameters", mode="before")
     @classmethod
@@ -126,8 +132,7 @@ class RunConfig(Settings):
 
     @model_validator(mode="after")
     def _data_has_a_learner(self) -> Self:
-        behaviors = [*self.behaviors.values(), *filter(None, [self.default_settings])]
-        able = any(it.trainer.offline or ":" in it.trainer_type for it in behaviors)
+        able = any(it.trainer.traits.offline is not False for it in self.every_behavior)
         if self.data_settings.data and not able:
             raise mistake("needs a `trainer_type` of marwil or bc", "data_settings", "data")
         return self

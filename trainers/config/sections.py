@@ -97,6 +97,7 @@ class CheckpointSettings(Settings):
 class TorchSettings(Settings):
     device: str | None = None
     threads: Annotated[int, Field(ge=1, le=4096)] | None = None
+    plain_torch: bool = False
 
     @field_validator("device")
     @classmethod

@@ -1,44 +1,58 @@
-"""Each `trainer_type`: where its settings and its learner are, and what it can't be given."""
+"""Each `trainer_type`: its settings, its learner, and what sets it apart."""
 
 from typing import NamedTuple
 
 from trainers.config.base import Settings
+from trainers.config.custom import CustomSettings
 from trainers.config.imports import check_import_path, import_object
+from trainers.config.off_policy import DDPGSettings, MADDPGSettings, SACSettings, TD3Settings
+from trainers.config.offline import BCSettings, MARWILSettings
+from trainers.config.on_policy import POCASettings, PPOSettings
+
+
+class Traits(NamedTuple):
+    """What the rest of a run has to know about an algorithm."""
+
+    on_policy: bool = False  # it updates once for each `buffer_size` steps, and then forgets them
+    memory: bool = True  # it takes `network_settings.memory`
+    offline: bool | None = False  # it learns from `--data`, with no game; None if from either
 
 
 class TrainerType(NamedTuple):
-    """The two classes are import paths, so that a run loads only its own."""
-
-    settings: str
-    learner: str
-    memory: bool = True  # takes `network_settings.memory`
-    offline: bool = False  # learns from `--data`, with no game
-
-    def settings_class(self) -> type[Settings]:
-        found: type[Settings] = import_object(self.settings)
-        return found
+    learner: str  # an import path, so that a config is checked before torch is imported
+    settings: type[Settings]
+    traits: Traits
 
 
-def _ours(settings: str, learner: str, **traits: bool) -> TrainerType:
-    return TrainerType(f"trainers.config.{settings}", f"trainers.algorithms.{learner}", **traits)
+def _ours(learner: str, settings: type[Settings], **traits: bool) -> TrainerType:
+    return TrainerType(f"trainers.algorithms.{learner}", settings, Traits(**traits))
 
 
+# Each row repeats what its class declares, and a test keeps the two alike.
 TRAINER_TYPES = {
-    "ppo": _ours("on_policy:PPOSettings", "ppo:PPO"),
-    "poca": _ours("on_policy:PPOSettings", "poca:POCA"),
-    "sac": _ours("off_policy:SACSettings", "sac:SAC"),
-    "td3": _ours("off_policy:TD3Settings", "td3:TD3", memory=False),
-    "ddpg": _ours("off_policy:DDPGSettings", "td3:TD3", memory=False),
-    "maddpg": _ours("off_policy:MADDPGSettings", "maddpg:MADDPG", memory=False),
-    "marwil": _ours("offline:MARWILSettings", "marwil:MARWIL", offline=True),
-    "bc": _ours("offline:BCSettings", "marwil:MARWIL", offline=True),
+    "ppo": _ours("ppo:PPO", PPOSettings, on_policy=True),
+    "poca": _ours("poca:POCA", POCASettings, on_policy=True),
+    "sac": _ours("sac:SAC", SACSettings),
+    "td3": _ours("td3:TD3", TD3Settings, memory=False),
+    "ddpg": _ours("td3:DDPG", DDPGSettings, memory=False),
+    "maddpg": _ours("maddpg:MADDPG", MADDPGSettings, memory=False),
+    "marwil": _ours("marwil:MARWIL", MARWILSettings, offline=True),
+    "bc": _ours("marwil:BC", BCSettings, offline=True),
 }
 
 
-def trainer_type(name: str) -> TrainerType:
-    """One of ours, or a user's `module:Class`. Raises ValueError for any other name."""
+def trainer_type(name: str, trust_code: bool = False) -> TrainerType:
+    """One of ours, or a user's `file.py:Class`. Raises ValueError for any other name.
+
+    With `trust_code` a user's class is imported, and counts as ours do if it declares `Settings`.
+    Otherwise it takes any keys, from a game or from recordings.
+    """
     if name in TRAINER_TYPES:
         return TRAINER_TYPES[name]
     if ":" not in name:
         raise ValueError(f"should be {', '.join(TRAINER_TYPES)}, or your own `file.py:Class`")
-    return TrainerType("trainers.config.custom:CustomSettings", check_import_path(name))
+    learner = import_object(name) if check_import_path(name) and trust_code else None
+    settings = getattr(learner, "Settings", None)
+    if isinstance(settings, type) and issubclass(settings, Settings):
+        return TrainerType(name, settings, getattr(learner, "traits", Traits()))
+    return TrainerType(name, CustomSettings, Traits(offline=None))

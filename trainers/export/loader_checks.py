@@ -1,7 +1,5 @@
 """What Unity would say of a model, said without Unity."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from typing import Any

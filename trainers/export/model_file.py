@@ -1,7 +1,5 @@
 """Reads an ONNX file that anybody may have written."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import TypeVar
 

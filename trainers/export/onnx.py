@@ -4,8 +4,6 @@ torch's own exporter changes from release to release, and now aims at opsets tha
 So we run the actor, and translate each call that it makes (tracing.py, operators.py).
 """
 
-from __future__ import annotations
-
 import copy
 
 import numpy as np

@@ -4,8 +4,6 @@ A rule takes the graph, the call's result, and then the call's own arguments, wi
 each tensor. It returns the result's name. Its parameters carry torch's names, for keyword calls.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise

@@ -1,7 +1,5 @@
 """Plays an ONNX model as Unity would, with onnxruntime and without torch."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Opening a model in onnxruntime."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import onnxruntime

@@ -1,7 +1,5 @@
 """Runs a network, and writes down each torch call that touches its inputs."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The parts of an ONNX file, from Python's and numpy's types."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 

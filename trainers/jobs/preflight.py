@@ -1,7 +1,5 @@
 """Mistakes that can be known before any game starts, and before the run's folder is touched."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from bridge.errors import InputError
@@ -23,8 +21,6 @@ def check_before_launch(config: RunConfig) -> None:
 
         choose_device(config.torch_settings.device)
     for behavior in behaviors.values():
-        if behavior.policy is None and ":" in behavior.trainer_type:
-            import_object(behavior.trainer_type)
         if behavior.policy is None and behavior.network_settings.custom_network:
             import_object(behavior.network_settings.custom_network)
     for path in checkpoints:
@@ -42,7 +38,7 @@ def _check_inputs(name: str, behavior: BehaviorSettings, config: RunConfig) -> N
         path = getattr(section, "demo_path", None)
         if path and not Path(path).expanduser().exists():
             raise InputError(f"The `demo_path` of {name}, {path}, doesn't exist.")
-    if behavior.trainer.offline and not config.data_settings.data:
+    if behavior.trainer.traits.offline and not config.data_settings.data:
         raise InputError(f"{behavior.trainer_type} learns from recordings. Add --data PATH.")
 
 

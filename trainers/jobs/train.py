@@ -44,7 +44,9 @@ def train(
 
     `players` replaces `env` with games of your own, and stays yours to close.
     """
-    settings = load_config(config or default_config(str(flags.get("env", ""))), flags)
+    settings = load_config(
+        config or default_config(str(flags.get("env", ""))), flags, trust_code=True
+    )
     return launch(settings, players, callbacks)
 
 
@@ -63,11 +65,10 @@ def launch(
         source = _open_source(config, players, folder, seed, stack)
 
         # Only now, so that the players start while torch loads.
-        from trainers.jobs.parts import parts_for
         from trainers.run.loop import Run
 
-        parts = parts_for(config, seed, callbacks, live_display)
-        run = Run(config, folder, source, parts, seed, interrupts)
+        callbacks = [*_own_callbacks(config, seed, live_display), *callbacks]
+        run = Run(config, folder, source, callbacks, seed, interrupts)
         run.play()
     behaviors = run.behaviors
     return Result(
@@ -77,6 +78,26 @@ def launch(
         {name: folder.model(name) for name in behaviors if folder.model(name).exists()},
         {name: behavior.learner for name, behavior in behaviors.items() if behavior.learner},
     )
+
+
+def _own_callbacks(config: RunConfig, seed: int, live_display: bool) -> list[Callback]:
+    """In the order in which they are called, but for `on_end`, which goes backwards."""
+    from trainers.run.callbacks.best import BestModel
+    from trainers.run.callbacks.curriculum import Curriculum
+    from trainers.run.callbacks.display import Display
+    from trainers.run.callbacks.recording import Recording
+    from trainers.run.callbacks.reports import Reports
+    from trainers.run.callbacks.self_play import SelfPlay
+
+    own: list[Callback] = [Display(live_display), Curriculum(config, seed), SelfPlay(seed)]
+    if (data := config.data_settings).record:
+        # First, so that it gets the last harvest even if another one fails on it.
+        own.insert(0, Recording(data.record, data.record_max_rows, data.record_max_bytes))
+    if config.ray_settings.address:
+        from trainers.cluster.report import ClusterReport
+
+        own.append(ClusterReport())
+    return [*own, BestModel(), Reports()]
 
 
 def _open_source(

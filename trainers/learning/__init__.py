@@ -1,0 +1,25 @@
+"""What algorithms share: returns, schedules, target networks and the like."""
+
+from trainers.learning.anchor import Anchor
+from trainers.learning.metrics import Losses, mean_losses, q_metrics
+from trainers.learning.replay_signals import ReplaySignals
+from trainers.learning.returns import gae, n_step_rewards, standardized
+from trainers.learning.roster import Member, Roster
+from trainers.learning.schedules import UpdateSchedule, scheduled
+from trainers.learning.targets import Target
+
+__all__ = [
+    "Anchor",
+    "Losses",
+    "Member",
+    "ReplaySignals",
+    "Roster",
+    "Target",
+    "UpdateSchedule",
+    "gae",
+    "mean_losses",
+    "n_step_rewards",
+    "q_metrics",
+    "scheduled",
+    "standardized",
+]

@@ -1,8 +1,12 @@
-"""Returns and advantages, as scans over an `Experience` table's `next` column."""
+"""Returns and advantages."""
 
 import numpy as np
+from torch import Tensor
 
 from bridge.steps import Array
+from trainers.buffers import Sample
+from trainers.networks import as_tensor
+from trainers.rewards import RewardSignals
 
 
 def discounted_sum(terms: Array, discount: Array | float, next: Array) -> Array:
@@ -22,7 +26,7 @@ def discounted_sum(terms: Array, discount: Array | float, next: Array) -> Array:
 
 
 def gae(
-    reward: Array, value: Array, dead_end: Array, next: Array, gamma: Array, lambd: float
+    reward: Array, value: Array, terminated: Array, next: Array, gamma: Array, lambd: float
 ) -> Array:
     """Generalized advantage estimates (Schulman et al. 2016), with 0 in a segment's last row.
 
@@ -30,8 +34,29 @@ def gae(
         A[i] = δ[i] + gamma · lambd · A[next[i]]
 
     All are [N, S], for S reward signals. `reward[i]` is what row i's action earned. A row that is
-    a `dead_end` is worth 0; a timeout is not one, since its future still counts.
+    `terminated` is worth 0; a timeout is not, since its future still counts.
     """
-    future = np.where(dead_end, 0, value)[next]
-    delta = np.where((next >= 0)[:, None], reward + gamma * future - value, 0)
+    next_value = np.where(terminated, 0, value)[next]
+    delta = np.where((next >= 0)[:, None], reward + gamma * next_value - value, 0)
     return discounted_sum(delta, gamma * lambd, next)
+
+
+def standardized(advantage: Array, rows: Array) -> Array:
+    """[N, S] to [N, 1]: the mean over signals, with mean 0 and deviation 1 over `rows`."""
+    mean = advantage.mean(axis=1, keepdims=True)
+    scaled: Array = (mean - mean[rows].mean()) / (mean[rows].std() + 1e-10)
+    return scaled
+
+
+def n_step_rewards(sample: Sample, signals: RewardSignals) -> tuple[Tensor, Tensor, Tensor]:
+    """r + gamma r' + ... over the n steps to each row's horizon; gamma^n; and 1 where the episode
+    goes on from there, else 0. All are [N, S]."""
+
+    def floats(array: Array) -> Tensor:
+        return as_tensor(array.astype(np.float32), sample.device)
+
+    discount = floats(signals.gammas**sample.horizon)
+    reward = discount.new_zeros(discount.shape)
+    for k in range(sample.horizon.max()):
+        reward += signals(sample.transitions(k)) * floats(signals.gammas**k * (k < sample.horizon))
+    return reward, discount, floats(~sample.terminated | signals.endless)

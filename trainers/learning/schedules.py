@@ -1,4 +1,9 @@
-"""Settings that change over a run. They depend on the step alone, so they resume with it."""
+"""When to update, and with what settings. Both depend on steps alone, so they resume with them."""
+
+import math
+from collections.abc import Iterator
+
+from trainers.buffers import ReplayBuffer
 
 
 def scheduled(start: float, schedule: str, step: int, max_steps: int, end: float = 1e-10) -> float:
@@ -6,3 +11,39 @@ def scheduled(start: float, schedule: str, step: int, max_steps: int, end: float
     if schedule == "constant":
         return start
     return start + (end - start) * min(step / max(max_steps, 1), 1.0)
+
+
+class UpdateSchedule:
+    """One update for every `period` steps that replay has taken, past `buffer_init_steps`.
+
+    Steps are counted by the buffer, not the run: after a resume without a saved buffer, it
+    refills and then goes on at the usual pace, instead of making up for the whole run.
+    """
+
+    def __init__(self, replay: ReplayBuffer, period: float) -> None:
+        self._replay, self._period = replay, period
+        self._made = 0
+
+    def rounds(self, most: int | None = None) -> Iterator[int]:
+        """The updates that are due, so many at a time: by default, all that a sample serves."""
+        replay = self._replay
+        due = self._due(replay.transitions) if replay.transitions >= replay.hyper.batch_size else 0
+        while (count := min(due - self._done, most or replay.most_batches)) > 0:
+            self._made = self._done + count
+            yield count
+
+    def demand(self) -> int:
+        """Transitions until a whole round is due, but no more than a round's rows, nor so many
+        that they would overwrite each other as they arrive."""
+        replay = self._replay
+        due_at = replay.hyper.buffer_init_steps + (self._done + replay.most_batches) * self._period
+        missing = max(math.ceil(due_at), replay.hyper.batch_size) - replay.transitions
+        return max(min(missing, replay.most_rows, replay.ring.capacity // 4), 1)
+
+    @property
+    def _done(self) -> int:
+        return max(self._made, self._due(self._replay.loaded))
+
+    def _due(self, transitions: int) -> int:
+        steps = max(transitions - self._replay.hyper.buffer_init_steps, 0)
+        return int(steps / self._period + 1e-6)  # or 0.3 / 0.1 would be 2

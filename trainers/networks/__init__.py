@@ -1,1 +1,31 @@
-"""The networks that every algorithm shares, and the policy that acts with them."""
+"""Plain torch modules, which every algorithm builds on."""
+
+from trainers.networks.actor import Actor
+from trainers.networks.attention import SelfAttention, embedding
+from trainers.networks.body import Body
+from trainers.networks.critic import Critic
+from trainers.networks.distributions import ActionDistribution, one_hot
+from trainers.networks.encoders import Encoder
+from trainers.networks.layers import linear, mlp, value_head
+from trainers.networks.normalizer import Normalizer, update_normalizers
+from trainers.networks.q_networks import QNetworks
+from trainers.networks.tensors import as_tensor, join
+
+__all__ = [
+    "ActionDistribution",
+    "Actor",
+    "Body",
+    "Critic",
+    "Encoder",
+    "Normalizer",
+    "QNetworks",
+    "SelfAttention",
+    "as_tensor",
+    "embedding",
+    "join",
+    "linear",
+    "mlp",
+    "one_hot",
+    "update_normalizers",
+    "value_head",
+]

@@ -1,22 +1,16 @@
 """The network that chooses actions, and the only one that is exported."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from bridge.errors import InputError
 from bridge.specs import BehaviorSpec
+from trainers.config import NetworkSettings
 from trainers.networks.body import Body
 from trainers.networks.distributions import LOG_STD_RANGE, MASKED, ActionDistribution, Kind
 from trainers.networks.layers import linear
-
-if TYPE_CHECKING:
-    from trainers.config import NetworkSettings
 
 _LARGE = 2**23  # multiplications
 
@@ -70,22 +64,22 @@ class Actor(nn.Module):
         memory: Tensor | None = None,
     ) -> tuple[ActionDistribution, Tensor | None]:
         """See `Body.forward`. The mask is bool [B, sum of branches]; None allows everything."""
-        features, memory = self.body.forward(observations, memory)
+        features, memory = self.body(observations, memory)
         return self.distribution(features, action_mask), memory
 
     def distribution(self, features: Tensor, action_mask: Tensor | None) -> ActionDistribution:
-        """The heads alone, for features that a critic shares."""
+        """The heads alone."""
         mean, log_std, branches = None, self.log_std, []
-        if (head := self.mean_head) is not None:
-            mean = F.linear(features, head.weight, head.bias)
-        if (head := self.log_std_head) is not None:
-            log_std = F.linear(features, head.weight, head.bias).clamp(*LOG_STD_RANGE)
-        if (head := self.logits_head) is not None:
-            logits = F.linear(features, head.weight, head.bias)
+        if self.mean_head is not None:
+            mean = self.mean_head(features)
+        if self.log_std_head is not None:
+            log_std = self.log_std_head(features).clamp(*LOG_STD_RANGE)
+        if self.logits_head is not None:
+            logits = self.logits_head(features)
             if action_mask is not None:
                 logits = torch.where(action_mask, logits, MASKED)
             sizes = list(self.spec.discrete_branches)
             branches = list(torch.split(logits, sizes, dim=1)) if len(sizes) > 1 else [logits]
         if mean is None:
             mean = features.new_empty(features.shape[0], 0)
-        return ActionDistribution(self.kind, mean, log_std, branches)
+        return ActionDistribution(self.kind, mean, log_std, branches, features)

@@ -1,7 +1,5 @@
 """Attention over sets: the entities that an agent sees, or the members of a group."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,22 +1,15 @@
 """The trunk of every actor and critic: encoders, hidden layers, and memory."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
 from bridge.specs import SensorSpec
-from trainers.networks.encoders import Encoder, join
+from trainers.config import NetworkSettings
+from trainers.networks.encoders import Encoder
 from trainers.networks.layers import HyperLayer, Recurrence, mlp
-from trainers.networks.normalizer import update_normalizers
-
-if TYPE_CHECKING:
-    from trainers.config import NetworkSettings
-
-__all__ = ["Body", "update_normalizers"]
+from trainers.networks.tensors import join
 
 
 class Body(nn.Module):
@@ -51,16 +44,15 @@ class Body(nn.Module):
         The B rows are S sequences of equal length, one after another. Without `memory`, each row
         is the first of an episode.
         """
-        encoded = self.encoder.forward(observations)
-        x = self.hidden.forward(encoded if extra is None else torch.cat([encoded, extra], dim=1))
+        encoded = self.encoder(observations)
+        x = self.hidden(encoded if extra is None else torch.cat([encoded, extra], dim=1))
         if self.goal_layer is not None:
             x = self.goal_layer(x, join([encoded[:, goal] for goal in self.encoder.goal_columns]))
         if self.recurrence is None:
             return x, None
         if memory is None:
             memory = x.new_zeros(len(x), self.memory_size)
-        return (
-            self.recurrence.forward(x, memory)
-            if len(x)
-            else (x.new_zeros(0, self.output_size), memory)
-        )
+        if not len(x):
+            return x.new_zeros(0, self.output_size), memory
+        features, memory = self.recurrence(x, memory)
+        return features, memory

@@ -1,19 +1,13 @@
 """The value of a state, to each reward signal."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from bridge.specs import BehaviorSpec
+from trainers.config import NetworkSettings
 from trainers.networks.body import Body
 from trainers.networks.layers import value_head
-
-if TYPE_CHECKING:
-    from trainers.config import NetworkSettings
 
 
 class Critic(nn.Module):
@@ -24,5 +18,6 @@ class Critic(nn.Module):
 
     def forward(self, observations: Sequence[Tensor], memory: Tensor | None = None) -> Tensor:
         """[B, signals]. See `Body.forward`."""
-        features, _ = self.body.forward(observations, memory)
-        return F.linear(features, self.head.weight, self.head.bias)
+        features, _ = self.body(observations, memory)
+        value: Tensor = self.head(features)
+        return value

@@ -1,18 +1,13 @@
 """A user's own torch module in place of our encoders."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
 from bridge.errors import InputError
 from bridge.specs import SensorSpec
-
-if TYPE_CHECKING:
-    from trainers.config import NetworkSettings
+from trainers.config import NetworkSettings
 
 _CONTRACT = (
     "A custom network is a torch.nn.Module, built as Network(sensors, settings), whose forward "

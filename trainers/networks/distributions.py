@@ -8,8 +8,6 @@ it gets to the *engine's*, -1 to 1:
     deterministic  tanh(mean)
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
@@ -18,7 +16,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from trainers.networks.encoders import join
+from trainers.networks.tensors import join
 
 Kind: TypeAlias = Literal["clipped", "squashed", "deterministic"]
 
@@ -40,11 +38,19 @@ def one_hot(discrete: Tensor, branches: Sequence[int]) -> Tensor:
 class ActionDistribution:
     """A batch of B distributions. A kind of action that the behavior lacks has width 0."""
 
-    def __init__(self, kind: Kind, mean: Tensor, log_std: Tensor, logits: list[Tensor]) -> None:
+    def __init__(
+        self,
+        kind: Kind,
+        mean: Tensor,
+        log_std: Tensor,
+        logits: list[Tensor],
+        features: Tensor | None = None,
+    ) -> None:
         self.kind = kind
         self.mean = mean  # [B, n], raw
         self.log_std = log_std  # [B, n] if squashed, else [n]
         self.logits = logits  # per branch [B, size], masked
+        self.features = features  # what the heads read, for a critic that shares it
         self.log_probs = [branch.log_softmax(dim=1) for branch in logits]
 
     def log_prob(self, raw_action: Tensor | None, discrete: Tensor | None) -> Tensor:

@@ -1,29 +1,18 @@
 """From a behavior's observations to one vector per row."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-import torch
 from torch import Tensor, nn
 
 from bridge.errors import InputError
 from bridge.specs import SensorSpec
+from trainers.config import NetworkSettings
 from trainers.networks.attention import ENTITY_WIDTH, EntityEncoder
 from trainers.networks.custom import build_custom
 from trainers.networks.images import image_encoder
 from trainers.networks.normalizer import Normalizer
-from trainers.networks.tensors import as_floats
-
-if TYPE_CHECKING:
-    from trainers.config import NetworkSettings
-
-
-def join(parts: list[Tensor]) -> Tensor:
-    """Side by side, with no copy of a lone part."""
-    return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+from trainers.networks.tensors import as_floats, join
 
 
 class Encoder(nn.Module):

@@ -1,7 +1,5 @@
 """The five image encoders that `vis_encode_type` names."""
 
-from __future__ import annotations
-
 import math
 
 from torch import Tensor, nn

@@ -1,22 +1,11 @@
 """Layers, initialized as ML-Agents initializes them, so that its learning rates carry over."""
 
-from __future__ import annotations
-
 import math
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-
-from bridge.system import is_amd_processor
-
-_SLOW_BLAS = (
-    torch.backends.mkl.is_available()  # type: ignore[no-untyped-call]
-    and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    and is_amd_processor()
-)
-_LARGE_PRODUCT = 2**24  # multiplications
 
 
 def linear(n_in: int, n_out: int, gain: float = 1.0, *, bias: bool = True) -> nn.Linear:
@@ -36,30 +25,16 @@ def value_head(n_in: int, n_out: int) -> nn.Linear:
     return layer
 
 
-def affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """`F.linear`. MKL, which computes that, leaves AVX-512 unused on AMD's processors. The library
-    behind torch's convolutions doesn't, so a large product goes there, as a 1x1 convolution.
-    Without AVX-512 that way is the slower one."""
-    rows = x.shape[0]
-    if _SLOW_BLAS and rows % 16 == 0 and rows * weight.numel() >= _LARGE_PRODUCT and weight.is_cpu:
-        images = x.reshape(16, -1, 1, x.shape[-1]).permute(0, 3, 1, 2)
-        product = F.conv2d(images, weight[:, :, None, None], bias)
-        return product.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
-    return F.linear(x, weight, bias)
-
-
 class MLP(nn.Module):
     """Linear layers, each followed by Swish."""
 
     def __init__(self, sizes: list[int], gain: float = 1.0) -> None:
         super().__init__()
-        self.linears = [linear(n_in, n_out, gain) for n_in, n_out in pairwise(sizes)]
-        self.layers = nn.ModuleList(self.linears)
+        self.layers = nn.ModuleList(linear(n_in, n_out, gain) for n_in, n_out in pairwise(sizes))
 
     def forward(self, x: Tensor) -> Tensor:
-        # At small sizes, calling a module costs as much as its arithmetic.
-        for layer in self.linears:
-            x = F.silu(affine(x, layer.weight, layer.bias))
+        for layer in self.layers:
+            x = F.silu(layer(x))
         return x
 
 

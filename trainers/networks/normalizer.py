@@ -1,8 +1,6 @@
 """Running normalization of vector observations."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
@@ -44,6 +42,15 @@ class Normalizer(nn.Module):
         shift = deviation.sum(axis=0) / self.count
         mean += shift
         squares += np.einsum("ij,ij->j", deviation, deviation - shift)
+        self._refresh()
+
+    def widen(self, deviation: Array) -> None:
+        """Raises each standard deviation to at least this."""
+        np.maximum(self.moments[1], self.count * deviation**2, out=self.moments[1])
+        self._refresh()
+
+    def _refresh(self) -> None:
+        mean, squares = self.moments
         self.mean.copy_(torch.from_numpy(mean.astype(np.float32)))
         self.scale.copy_(torch.from_numpy(np.sqrt(self.count / squares).astype(np.float32)))
 
@@ -56,9 +63,10 @@ class Normalizer(nn.Module):
 
 
 def update_normalizers(
-    module: nn.Module, observations: Sequence[Array], rows: Array | slice = slice(None)
+    networks: Iterable[nn.Module], observations: Sequence[Array], rows: Array | slice = slice(None)
 ) -> None:
-    """Shows those `rows` of each sensor's [N, ...] to every normalizer under `module`."""
-    for each in module.modules():
-        if isinstance(each, Normalizer):
-            each.update(observations[each.sensor][rows])
+    """Shows those `rows` of each sensor's [N, ...] to every normalizer in the networks."""
+    for network in networks:
+        for each in network.modules():
+            if isinstance(each, Normalizer):
+                each.update(observations[each.sensor][rows])

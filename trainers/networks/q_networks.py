@@ -1,25 +1,18 @@
-"""Critics that value actions, and the slow copies that targets come from."""
+"""Critics that value actions."""
 
-from __future__ import annotations
-
-import copy
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from bridge.specs import BehaviorSpec
-from bridge.steps import Array
 from trainers.config import NetworkSettings
 from trainers.networks.body import Body
-from trainers.networks.encoders import Encoder, join
-from trainers.networks.normalizer import Normalizer
-
-Network = TypeVar("Network", bound=nn.Module)
+from trainers.networks.encoders import Encoder
+from trainers.networks.tensors import join
 
 
 class Ensemble(nn.Module):
@@ -36,22 +29,19 @@ class Ensemble(nn.Module):
             self.register_parameter(f"bias_{index}", bias)
             self.layers.append((weight, bias))
 
-    def forward(self, x: Tensor) -> Tensor:
-        x = x.expand(self.count, -1, -1)
-        for weight, bias in self.layers[:-1]:
-            x = F.silu(torch.baddbmm(bias, x, weight))
-        weight, bias = self.layers[-1]
-        return torch.baddbmm(bias, x, weight)
-
-    def first(self, x: Tensor) -> Tensor:
-        """[B, n_out] from the first member alone. Gradients reach `x`, and not the weights."""
-        *hidden, last = [(weight.detach()[0], bias.detach()[0]) for weight, bias in self.layers]
-        for weight, bias in hidden:
-            x = F.silu(torch.addmm(bias, x, weight))
-        return torch.addmm(last[1], x, last[0])
+    def forward(self, x: Tensor, frozen: bool = False) -> Tensor:
+        """If `frozen`, [B, n_out] from the first member alone, whose weights get no gradient."""
+        x = x if frozen else x.expand(self.count, -1, -1)
+        for index, (weight, bias) in enumerate(self.layers):
+            x = F.silu(x) if index else x
+            if frozen:
+                x = torch.addmm(bias.detach()[0], x, weight.detach()[0])
+            else:
+                x = torch.baddbmm(bias, x, weight)
+        return x
 
 
-class Critics(nn.Module):
+class QNetworks(nn.Module):
     """`count` Q functions of the observations and `extra_size` more inputs, such as the action.
 
     They share what reads the observations, so an image is encoded once (Yarats et al. 2019).
@@ -83,39 +73,18 @@ class Critics(nn.Module):
     def encode(self, observations: Sequence[Tensor], memory: Tensor | None = None) -> Tensor:
         """`memory` is the policy's, whose last columns are the critic's."""
         if isinstance(self.trunk, Encoder):
-            return self.trunk.forward(observations)
-        own = None if memory is None else memory[:, -self.trunk.memory_size :]
-        return self.trunk.forward(observations, own)[0]
+            features: Tensor = self.trunk(observations)
+        else:
+            own = None if memory is None else memory[:, -self.trunk.memory_size :]
+            features, _ = self.trunk(observations, own)
+        return features
 
-    def forward(self, *inputs: Tensor) -> Tensor:
-        """What `encode` gave, then the extras, to [count, B, outputs]."""
-        return self.heads.forward(join([each for each in inputs if each.shape[1]]))
+    def forward(self, features: Tensor, *extras: Tensor, frozen: bool = False) -> Tensor:
+        """What `encode` gave, and the extras, to [count, B, outputs].
 
-    def judge(self, features: Tensor, *actions: Tensor) -> Tensor:
-        """[B, outputs] from the first critic, to train an actor by: no gradient reaches it."""
-        inputs = [each for each in (features.detach(), *actions) if each.shape[1]]
-        return self.heads.first(join(inputs))
-
-
-class Target(nn.Module, Generic[Network]):
-    """A copy of a network whose weights trail the original's."""
-
-    def __init__(self, original: Network) -> None:
-        super().__init__()
-        # Normalizers are shared: their statistics belong to the data, and are not learnt.
-        shared = {id(each): each for each in original.modules() if isinstance(each, Normalizer)}
-        self.network = copy.deepcopy(original, shared).requires_grad_(False)
-        self._ours: list[Tensor] = list(self.network.parameters())
-        self._theirs: list[Tensor] = list(original.parameters())
-
-    @torch.no_grad()
-    def blend(self, tau: float) -> None:
-        torch._foreach_lerp_(self._ours, self._theirs, tau)
-
-
-def show_normalizers(networks: Sequence[nn.Module], observations: list[Array], rows: Array) -> None:
-    """Updates the networks' normalizers with these rows, and copies no image on the way."""
-    for network in networks:
-        for each in network.modules():
-            if isinstance(each, Normalizer):
-                each.update(observations[each.sensor][rows])
+        To train an actor by, `frozen` gives the first critic's [B, outputs]: gradients then reach
+        the extras alone.
+        """
+        inputs = features.detach() if frozen else features, *extras
+        values: Tensor = self.heads(join([each for each in inputs if each.shape[1]]), frozen)
+        return values

@@ -1,10 +1,6 @@
-"""Small helpers around torch: from arrays to tensors, nests of tensors, and threads."""
+"""From arrays to the tensors that networks take."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor
@@ -29,35 +25,6 @@ def as_floats(observations: Iterable[Tensor]) -> list[Tensor]:
     return [each.float().div_(255) if each.dtype == torch.uint8 else each for each in observations]
 
 
-def leaves(tree: Any) -> list[Tensor]:
-    """The tensors in nested tuples, lists and dicts."""
-    if isinstance(tree, Tensor):
-        return [tree]
-    if not isinstance(tree, (tuple, list, dict)):
-        return []
-    branches = tree.values() if isinstance(tree, dict) else tree
-    return [leaf for branch in branches for leaf in leaves(branch)]
-
-
-def map_leaves(function: Callable[[Tensor], Tensor], tree: Any) -> Any:
-    """The same tree, with `function` of each tensor."""
-    if isinstance(tree, Tensor):
-        return function(tree)
-    if isinstance(tree, dict):
-        return {key: map_leaves(function, branch) for key, branch in tree.items()}
-    if isinstance(tree, (tuple, list)):
-        return getattr(tree, "_make", type(tree))(map_leaves(function, each) for each in tree)
-    return tree
-
-
-@contextmanager
-def torch_threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    if count == before:
-        yield
-        return
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
+def join(parts: list[Tensor]) -> Tensor:
+    """Side by side, with no copy of a lone part."""
+    return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)

@@ -1,7 +1,5 @@
 """A user's `NAME(steps, spec) -> Actions`, held to answers that the game can take."""
 
-from __future__ import annotations
-
 import logging
 from typing import Any
 

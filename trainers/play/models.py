@@ -1,7 +1,5 @@
 """Finding and reading a trained policy's file, in our runs and in ML-Agents'."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """What `--policy`, and a behavior's `policy` key, can name. Only a checkpoint needs torch."""
 
-from __future__ import annotations
-
 import logging
 import random
 import zlib

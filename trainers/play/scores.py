@@ -1,7 +1,5 @@
 """How each behavior has done, for a file and for the screen."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator

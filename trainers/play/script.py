@@ -1,7 +1,5 @@
 """A function in a user's file, which follows the file as it is edited."""
 
-from __future__ import annotations
-
 import codecs
 import inspect
 import linecache

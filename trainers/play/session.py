@@ -1,7 +1,5 @@
 """The loop of `play`: a collector with no learner."""
 
-from __future__ import annotations
-
 import logging
 import math
 import time

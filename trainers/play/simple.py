@@ -1,7 +1,5 @@
 """The two policies that need no file."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from bridge.specs import BehaviorSpec, branch_slices

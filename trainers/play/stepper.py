@@ -1,7 +1,5 @@
 """Single-stepping: the game stands still while one agent's decision is on the screen."""
 
-from __future__ import annotations
-
 import math
 import signal
 import threading

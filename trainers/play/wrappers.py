@@ -1,7 +1,5 @@
 """Standing between the players and the collector."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Mapping, Sequence

@@ -1,21 +1,19 @@
 """Acting with an actor: one forward pass, then sampling in numpy."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Mapping
 from itertools import accumulate, pairwise
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from torch import nn
 
 from bridge.steps import Actions, Array, Policy, Steps
-from trainers.accel.acting import Heads, LiveActor, NumpyActor, torch_heads
-from trainers.accel.session_actor import SessionActor
+from trainers.accel.acting import FastActor
 from trainers.networks.actor import Actor
 from trainers.networks.body import Body
 from trainers.networks.distributions import CLIP, HALF_LOG_2PI, MASKED
+from trainers.networks.inference import Heads, torch_heads
 from trainers.networks.tensors import as_tensor
 
 
@@ -38,8 +36,8 @@ class ActorPolicy(Policy):
         self.memory_size = actor.memory_size + (critic.memory_size if critic is not None else 0)
         edges = accumulate(actor.spec.discrete_branches, initial=0)
         self.branches = [slice(start, stop) for start, stop in pairwise(edges)]  # in the logits
-        self._few_rows = NumpyActor.most_rows(actor)
-        self._live: dict[type[LiveActor], LiveActor | None] = {}
+        self.plain_torch = False  # whether it keeps to torch, as `--plain-torch` has it
+        self._fast = FastActor(actor)
 
     def act(self, steps: Steps) -> Actions:
         heads = self.heads(steps)
@@ -49,8 +47,9 @@ class ActorPolicy(Policy):
 
     def heads(self, steps: Steps) -> Heads:
         """Runs the network."""
-        if live := self._live_actor(len(steps)):
-            return live.heads(steps.observations)
+        in_torch = self.plain_torch or self.actor.memory_size or self.critic or not len(steps)
+        if not in_torch and (heads := self._fast.heads(steps)):
+            return heads
         if not self.actor.settings.custom_network:
             return torch_heads(self.actor, self.critic, steps)
         # A user's layers may include dropout or batch normalization.
@@ -110,19 +109,6 @@ class ActorPolicy(Policy):
         state = {name: as_tensor(value, "cpu") for name, value in weights.items()}
         self._networks().load_state_dict(state)
 
-    def _live_actor(self, rows: int) -> LiveActor | None:
-        """None where it takes torch."""
-        if self.memory_size or not rows:
-            return None
-        way = NumpyActor if rows <= self._few_rows else SessionActor
-        live = self._live.get(way)
-        if way not in self._live or (live and live.is_stale()):
-            self._live[way] = live = way.of(self.actor)
-        return live
-
     def _networks(self) -> nn.Module:
         critic = {} if self.critic is None else {"critic": self.critic}
         return nn.ModuleDict({"actor": self.actor, **critic})
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_live": {}}  # a copied view would no longer follow the weights

@@ -1,14 +1,12 @@
 """Noise for an actor that has none of its own."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from bridge.steps import Actions, Steps
-from trainers.accel.acting import Heads
 from trainers.config.off_policy import TD3Settings
 from trainers.networks.actor import Actor
 from trainers.networks.distributions import MASKED
+from trainers.networks.inference import Heads
 from trainers.policy.actor_policy import ActorPolicy
 
 

@@ -1,9 +1,8 @@
-"""The checkpoint format, and putting a checkpoint's weights into a learner."""
+"""The checkpoint format."""
 
 from __future__ import annotations
 
 import io
-import logging
 import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
@@ -12,19 +11,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
 from bridge.errors import InputError
 from bridge.specs import BehaviorSpec
 from trainers.config import NetworkSettings
-from trainers.learner import Learner
+from trainers.config.trainer_types import TRAINER_TYPES
 from trainers.networks.actor import Actor
 from trainers.networks.distributions import Kind
-from trainers.optim import Adam
-
-logger = logging.getLogger(__name__)
 
 FORMAT = 1
+ANCHOR, OFFLINE = "Anchor", "LearntOffline"  # the `parts` that are no callback's
 _LEAVES = type(None), bool, int, float, str
 
 
@@ -81,6 +77,15 @@ class Checkpoint:
         except (KeyError, TypeError) as error:
             raise InputError(f"{path} is damaged: {error}.") from error
 
+    @property
+    def learnt_offline(self) -> bool:
+        """Files without that part have a built-in trainer's name to go by."""
+        built_in = TRAINER_TYPES.get(self.trainer_type)
+        return OFFLINE in self.parts or bool(built_in and built_in.traits.offline)
+
+    def actor_weights(self) -> dict[str, Any]:
+        return {k[len("actor.") :]: v for k, v in self.learner.items() if k.startswith("actor.")}
+
     def actor(self, trust_code: bool = False) -> Actor:
         """The trained network, without its learner. A user's own network needs `trust_code`."""
         if self.kind is None:
@@ -92,48 +97,12 @@ class Checkpoint:
                 f"{network.custom_network}. If you trust that, add --trust-code."
             )
         actor = Actor(self.spec, network, self.kind)
-        weights = {k[len("actor.") :]: v for k, v in self.learner.items() if k.startswith("actor.")}
-        if misfits := _misfits(actor.state_dict(), weights):
+        weights = self.actor_weights()
+        if misfits := misfits_of(actor.state_dict(), weights):
             heading = f"The network of {self.spec.name!r} has changed since this checkpoint:"
-            raise InputError(f"{heading}\n{_listing(misfits, 4)}")
+            raise InputError(f"{heading}\n{listing(misfits, 4)}")
         actor.load_state_dict(weights)
         return actor
-
-
-def load_exactly(learner: Learner, saved: Mapping[str, Any], source: Path) -> None:
-    """For resuming, where a network that doesn't fit is an error. Cloning may come or go."""
-    state = _shaped_like(learner, saved)
-    saved = {k: v for k, v in saved.items() if k in state or not k.startswith("cloning.")}
-    saved = {k: v for k, v in state.items() if k.startswith("cloning.")} | saved
-    if misfits := _misfits(state, saved):
-        raise InputError(
-            f"The config's network doesn't fit {source}:\n{_listing(misfits, 4)}\nRestore the "
-            "run's settings (see its configuration.yaml), or start a new run with "
-            "--initialize-from."
-        )
-    learner.load_state_dict(saved)
-
-
-def load_what_fits(learner: Learner, saved: Mapping[str, Any], source: Path) -> None:
-    """For a new run. Its optimizers start afresh."""
-    state = _shaped_like(learner, saved)
-    modules = learner.named_modules() if isinstance(learner, nn.Module) else ()
-    optimizers = tuple(f"{name}." for name, module in modules if isinstance(module, Adam))
-    weights = [name for name in state if not name.startswith(optimizers)]
-    misfits = _misfits(state, saved)
-    left = {name: misfits[name] for name in weights if name in misfits}
-    if not any(name.startswith("actor.") and name not in misfits for name in weights):
-        raise InputError(f"Nothing in {source} fits this actor:\n{_listing(left, 4)}")
-    learner.load_state_dict(state | {name: saved[name] for name in weights if name not in misfits})
-    logger.info("Loaded %d of %d tensors from %s.", len(weights) - len(left), len(weights), source)
-    if left:
-        logger.warning("These start afresh:\n%s", _listing(left, len(left)))
-    if lost := [name for name in saved if name.startswith("actor.") and name not in state]:
-        logger.warning(
-            "This actor has no place for %s, so it won't play as that one did. To keep all of it, "
-            "use that run's `network_settings`.",
-            ", ".join(lost),
-        )
 
 
 def _plain(value: Any, place: str) -> Any:
@@ -153,19 +122,12 @@ def _plain(value: Any, place: str) -> Any:
     )
 
 
-def _shaped_like(learner: Learner, saved: Mapping[str, Any]) -> dict[str, Any]:
-    """The learner's state. One that grows parts, as MADDPG does, first regrows those saved."""
-    if isinstance(learner, nn.Module) and "_extra_state" in saved.keys() & learner.state_dict():
-        learner.set_extra_state(saved["_extra_state"])
-    return dict(learner.state_dict())
-
-
-def _listing(misfits: Mapping[str, str], most: int) -> str:
+def listing(misfits: Mapping[str, str], most: int) -> str:
     lines = [f"{name}: {why}" for name, why in misfits.items()]
     return "\n".join(lines[:most] + [f"and {len(lines) - most} more"] * (len(lines) > most))
 
 
-def _misfits(state: Mapping[str, Any], saved: Mapping[str, Any]) -> dict[str, str]:
+def misfits_of(state: Mapping[str, Any], saved: Mapping[str, Any]) -> dict[str, str]:
     def shape(value: Any) -> list[int]:
         return list(getattr(value, "shape", ()))
 

@@ -1,7 +1,5 @@
 """TensorBoard's event files. Its `EventFileWriter` would start a thread for each."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """A run's folder: who may write it, what lies where, and what `--force` removes."""
 
-from __future__ import annotations
-
 import itertools
 import json
 import logging

@@ -1,8 +1,5 @@
 """A behavior's numbers: totals over the whole run, and means over each summary period."""
 
-from __future__ import annotations
-
-import logging
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
@@ -13,9 +10,8 @@ import numpy as np
 
 from bridge.experience.table import Ending
 from bridge.experience.tally import Tally
+from bridge.findings import Findings
 from bridge.players import Aggregation, Stat
-
-logger = logging.getLogger(__name__)
 
 REWARD = "Environment/Cumulative Reward"
 GROUP_REWARD = "Environment/Group Cumulative Reward"
@@ -73,7 +69,7 @@ class Summary:
 
 
 class Metrics:
-    def __init__(self) -> None:
+    def __init__(self, findings: Findings) -> None:
         self.steps = 0  # every decision
         self.reward_sum = 0.0
         self.episodes = Counter(dict.fromkeys(_ENDINGS, 0))
@@ -82,7 +78,7 @@ class Metrics:
         self.peak_live_agents = 0
         self.mean_reward: float | None = None
         self._period: dict[str, Series] = {}
-        self._crowded = False
+        self._findings = findings
 
     def count(self, tally: Tally, opponents: Collection[int] = ()) -> None:
         """The rewards of the `opponents` teams stay out of the means."""
@@ -108,7 +104,8 @@ class Metrics:
     def note_stats(self, stats: Iterable[Stat]) -> None:
         for key, value, aggregation, player in stats:
             if key not in self._period and len(self._period) >= _MOST_TAGS:
-                self._warn_of_crowd(key)
+                what = f"Past {_MOST_TAGS} stats in a period, new ones like {key!r} are left out."
+                self._findings.warn("too-many-stats", what)
             elif aggregation != Aggregation.MOST_RECENT or player == 0:
                 self.add(key, [value], aggregation)
 
@@ -159,10 +156,3 @@ class Metrics:
     def _episode_series(self) -> dict[str, Series]:
         tags = REWARD, GROUP_REWARD, _LENGTH
         return {tag: self._period[tag] for tag in tags if tag in self._period}
-
-    def _warn_of_crowd(self, tag: str) -> None:
-        if not self._crowded:
-            self._crowded = True
-            logger.warning(
-                "Past %d stats in a period, new ones like %r are left out.", _MOST_TAGS, tag
-            )

@@ -1,7 +1,5 @@
 """Files that a command writes at its end. They are checked at its start, so no work is lost."""
 
-from __future__ import annotations
-
 import json
 import os
 import sys

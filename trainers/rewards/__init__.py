@@ -1,1 +1,5 @@
 """What a learner is paid in: the game's rewards, and those that models make up."""
+
+from trainers.rewards.signals import RewardSignals
+
+__all__ = ["RewardSignals"]

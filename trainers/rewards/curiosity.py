@@ -9,12 +9,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from bridge.specs import BehaviorSpec
-from trainers.config import CuriositySettings
+from trainers.buffers import Transitions
+from trainers.config.reward_signals import CuriositySettings
 from trainers.learner import Context
 from trainers.networks.layers import linear, mlp
 from trainers.optim import Adam
 from trainers.rewards.inputs import flat_actions, signal_body
-from trainers.rewards.signals import Transitions
 
 _WIDTH = 256
 

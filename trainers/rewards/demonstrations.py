@@ -1,7 +1,5 @@
 """The expert's transitions behind a `demo_path`, within a bound."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,21 +7,20 @@ import numpy as np
 import torch
 
 from bridge.errors import InputError
-from bridge.experience.table import Ending, Experience
+from bridge.experience.table import Experience
 from bridge.recordings.dataset import open_dataset
 from bridge.specs import BehaviorSpec
 from bridge.steps import Array
+from trainers.buffers import Transitions
 from trainers.buffers.rollout import padded_sequences
 from trainers.learner import Context
-from trainers.networks.tensors import as_floats, as_tensor, as_tensors
-from trainers.rewards.signals import Transitions
 
 _BUDGET_SHARE = 16  # so two users of demos, each holding a copy while it loads, take a quarter
 _USES = 4  # how often a row is drawn, on average, before a table that holds only some is renewed
 
 
 class Demonstrations:
-    """`table` holds all of them, or if they don't fit, a part that changes as it is used."""
+    """`transitions` holds all of them, or if they don't fit, a part that changes as it is used."""
 
     def __init__(self, path: str, spec: BehaviorSpec, context: Context, length: int = 1) -> None:
         dataset = open_dataset(Path(path).expanduser()).fitting(spec)
@@ -39,16 +36,8 @@ class Demonstrations:
 
     def sample(self, count: int) -> Transitions:
         self._note_use(count)
-        rows = self._transitions[_draw(len(self._transitions), count)]
-        table, device = self.table, self._device
-        return Transitions(
-            self.observations(rows),
-            [],
-            as_tensor(table.continuous[rows], device),
-            as_tensor(table.discrete[rows], device),
-            as_tensor(table.reward[rows + 1], device),
-            as_tensor(table.ending[rows + 1] == Ending.TERMINAL, device),
-        )
+        rows = self.transitions.rows
+        return self.transitions.at(rows[_draw(len(rows), count)])
 
     def epoch(self, batch_size: int, most: int = 0) -> Iterator[tuple[Array, Array]]:
         """Batches of rows [S, length], and which are real: a shuffled pass, or `most` rows."""
@@ -62,13 +51,10 @@ class Demonstrations:
             yield self._sequences[batch], self._real[batch]
         self._note_use(count * self._length)
 
-    def observations(self, rows: Array) -> list[torch.Tensor]:
-        return as_floats(as_tensors((each[rows] for each in self.table.observations), self._device))
-
     def _note_use(self, count: int) -> None:
-        """May replace `table`."""
+        """May replace `transitions`."""
         self._drawn += count
-        if self._stream and self._drawn > _USES * len(self._transitions):
+        if self._stream and self._drawn > _USES * len(self.transitions.rows):
             self._load(self._stream)
 
     def _load(self, pieces: Iterator[Experience]) -> None:
@@ -83,9 +69,9 @@ class Demonstrations:
             raise InputError(
                 "The demonstrations hold no action whose outcome is known. Record more."
             )
-        self.table = Experience.concatenate(parts)
-        self._transitions, self._drawn = self.table.transitions, 0
-        self._sequences, self._real = padded_sequences(self.table, self._length)
+        table = Experience.concatenate(parts)
+        self.transitions, self._drawn = Transitions.of(table, self._device), 0
+        self._sequences, self._real = padded_sequences(table, self._length)
 
 
 def _draw(below: int, count: int) -> Array:

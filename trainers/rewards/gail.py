@@ -9,14 +9,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from bridge.specs import BehaviorSpec
-from trainers.config import GAILSettings
+from trainers.buffers import Transitions
+from trainers.config.reward_signals import GAILSettings
 from trainers.learner import Context
 from trainers.networks.layers import linear
 from trainers.networks.tensors import as_floats
 from trainers.optim import Adam
 from trainers.rewards.demonstrations import Demonstrations
 from trainers.rewards.inputs import flat_actions, signal_body
-from trainers.rewards.signals import Transitions
 
 _PENALTY = 10.0
 _MOST_REWARD = 16.0  # D within 1e-7 of 1
@@ -78,7 +78,7 @@ class GAIL(nn.Module):
     def discriminate(self, inputs: list[Tensor], noisy: bool = True) -> tuple[Tensor, Tensor]:
         """The logit of D [B], and the code that it was read from."""
         sensors, extra = (inputs[:-1], inputs[-1]) if self.use_actions else (inputs, None)
-        code, _ = self.body.forward(sensors, extra=extra)
+        code, _ = self.body(sensors, extra=extra)
         code = seen = self.bottleneck(code) if self.use_vail else code
         if self.use_vail and noisy:
             seen = code + self.log_sigma.exp() * torch.randn_like(code)

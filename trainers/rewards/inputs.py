@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from bridge.specs import BehaviorSpec
-from trainers.config import RewardSignalSettings
+from trainers.buffers import Transitions
+from trainers.config.reward_signals import RewardSignalSettings
 from trainers.networks.body import Body
 from trainers.networks.distributions import one_hot
-from trainers.rewards.signals import Transitions
 
 
 def signal_body(spec: BehaviorSpec, settings: RewardSignalSettings, extra_size: int = 0) -> Body:

@@ -3,11 +3,11 @@
 from torch import Tensor, nn
 
 from bridge.specs import BehaviorSpec
-from trainers.config import RNDSettings
+from trainers.buffers import Transitions
+from trainers.config.reward_signals import RNDSettings
 from trainers.learner import Context
 from trainers.optim import Adam
 from trainers.rewards.inputs import signal_body
-from trainers.rewards.signals import Transitions
 
 
 class RND(nn.Module):
@@ -21,9 +21,10 @@ class RND(nn.Module):
     def forward(self, batch: Transitions) -> Tensor:
         """The reward [B]."""
         seen = batch.next_observations
-        return (self.predictor.forward(seen)[0] - self.target.forward(seen)[0]).square().sum(dim=1)
+        error: Tensor = self.predictor(seen)[0] - self.target(seen)[0]
+        return error.square().sum(dim=1)
 
     def update(self, batch: Transitions) -> dict[str, Tensor]:
-        loss = self.forward(batch).mean()
+        loss = self(batch).mean()
         self.optimizer.minimize(loss)
         return {"Losses/RND Loss": loss}

@@ -1,35 +1,23 @@
 """A behavior's reward signals, as one column each."""
 
-from __future__ import annotations
-
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from bridge.experience.table import Ending, Experience
 from bridge.specs import BehaviorSpec
+from bridge.steps import Array
+from trainers.buffers import Transitions
 from trainers.config import BehaviorSettings
-from trainers.config.imports import import_object
 from trainers.learner import Context
+from trainers.rewards.curiosity import Curiosity
+from trainers.rewards.gail import GAIL
+from trainers.rewards.rnd import RND
 
-_MODELS = {
-    "curiosity": "trainers.rewards.curiosity:Curiosity",
-    "gail": "trainers.rewards.gail:GAIL",
-    "rnd": "trainers.rewards.rnd:RND",
-}
+_MODELS: dict[str, Any] = {"curiosity": Curiosity, "gail": GAIL, "rnd": RND}
 _ENDLESS = {"curiosity", "rnd"}  # or dying would be a way out of boredom, or a thing to fear
-
-
-class Transitions(NamedTuple):
-    """B transitions. The observations may be left out when no signal `learns`."""
-
-    observations: list[Tensor]
-    next_observations: list[Tensor]
-    continuous: Tensor  # [B, n], on the engine's scale
-    discrete: Tensor  # [B, branches]
-    reward: Tensor  # [B]: the game's, group reward included
-    done: Tensor  # bool [B]: a terminal follows
 
 
 class RewardSignals(nn.Module):
@@ -44,15 +32,17 @@ class RewardSignals(nn.Module):
         self._strengths = [each.strength for each in signals.values()]
         self.models = nn.ModuleDict(
             {
-                name: import_object(_MODELS[name])(spec, signal, context)
+                name: _MODELS[name](spec, signal, context)
                 for name, signal in signals.items()
                 if name != "extrinsic"
             }
         )
         self.learns = bool(self.models)
+        self._earned, self._period = np.zeros(len(signals)), settings.summary_freq // 4
+        self._episodes = self._steps = 0
 
     @torch.no_grad()
-    def rewards(self, batch: Transitions) -> Tensor:
+    def forward(self, batch: Transitions) -> Tensor:
         """[B, S], each signal times its strength."""
         columns = [
             strength * (batch.reward if name == "extrinsic" else self.models[name](batch))
@@ -60,9 +50,36 @@ class RewardSignals(nn.Module):
         ]
         return torch.stack(columns, dim=1)
 
+    def by_row(self, transitions: Transitions, batch_size: int) -> Array:
+        """[N, S], for all of a table's transitions: what each row's action earned."""
+        rewards = np.zeros((len(transitions.columns["reward"]), len(self.names)), np.float32)
+        rows = transitions.rows
+        size = batch_size if self.learns else max(len(rows), 1)
+        for start in range(0, len(rows), size):
+            chunk = rows[start : start + size]
+            rewards[chunk] = self(transitions.at(chunk)).numpy(force=True)
+        return rewards
+
     def update(self, batch: Transitions) -> dict[str, float]:
         """One gradient step for each model."""
         models: list[Any] = list(self.models.values())
         metrics = {tag: value for model in models for tag, value in model.update(batch).items()}
         values = torch.stack([*metrics.values()]).tolist() if metrics else []
         return dict(zip(metrics, values, strict=True))
+
+    def tagged(self, kind: str, values: Array | Tensor) -> dict[str, float]:
+        """A metric for each signal, such as `Policy/Extrinsic Reward`."""
+        tags = (f"Policy/{name.title()} {kind}" for name in self.names)
+        return dict(zip(tags, values.tolist(), strict=True))
+
+    def episode_metrics(self, table: Experience, reward: Array) -> dict[str, float]:
+        """Each signal's sum per episode, given `by_row`'s rewards. An episode can span many
+        tables, so they add up until a quarter of a summary period holds an ending."""
+        self._earned += np.nan_to_num(reward, posinf=0, neginf=0).sum(axis=0, dtype=np.float64)
+        self._episodes += int(np.count_nonzero(table.ending != Ending.OPEN))
+        self._steps += len(table.transitions)
+        if not self._episodes or self._steps < self._period:
+            return {}
+        means = self._earned / self._episodes
+        self._earned[:], self._episodes, self._steps = 0, 0, 0
+        return self.tagged("Reward", means)

@@ -1,31 +1,24 @@
 """One behavior in a run: who plays it, who learns from it, and how far it has come."""
 
-from __future__ import annotations
-
 import json
 import time
-from collections.abc import Iterable, Mapping
-from concurrent.futures import Executor
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from bridge.errors import InputError
 from bridge.experience.table import Experience
+from bridge.findings import Findings
 from bridge.specs import BehaviorSpec
 from bridge.steps import Policy
 from trainers.config import BehaviorSettings
-from trainers.learner import KeepsFiles, Learner, Lingers
-from trainers.networks.tensors import torch_threads
-from trainers.results.checkpoints import Checkpoint, load_exactly
+from trainers.learner import Anchored, KeepsFiles, Learner
+from trainers.results.checkpoints import ANCHOR, OFFLINE, Checkpoint
 from trainers.results.metrics import Metrics
-from trainers.run.guard import Guard
-from trainers.run.overlap import Overlap
-
-if TYPE_CHECKING:
-    from trainers.learning.anchor import Anchor
-    from trainers.rewards.cloning import Cloning
+from trainers.run.trainer import Trainer
+from trainers.run.weights import load_exactly
+from trainers.run.worker import Results
 
 
 class Behavior:
@@ -37,94 +30,69 @@ class Behavior:
         spec: BehaviorSpec,
         settings: BehaviorSettings,
         policy: Policy,
-        learner: Learner | None,
-        threads: int = 1,
+        findings: Findings,
+        trainer: Trainer | None = None,
     ) -> None:
         self.name = spec.name
         self.spec = spec
         self.settings = settings
         self.policy = policy
-        self.learner = learner
-        self.cloning: Cloning | None = getattr(learner, "cloning", None)
-        self.anchor: Anchor | None = getattr(learner, "anchor", None)
+        self.findings = findings
+        self.learner: Learner | None = trainer.learner if trainer else None
         self.step = 0
         self.finished: str | None = None  # why it learns no more
-        self.metrics = Metrics()
+        self.metrics = Metrics(findings)
         self.teams: list[int] = []  # in the order in which they appeared
         self.opponents: dict[int, Policy] = {}  # teams that play, but teach nobody
-        self.notes: dict[str, Any] = {}  # more for the screen and summary.json, such as a rating
+        self.notes: dict[str, Any] = {}  # more for summary.json
         self.history: list[dict[str, Any]] = []
-        self._threads = threads
-        self._guard: Guard | None = None
-        self._lingers = learner if isinstance(learner, Lingers) else None
-        self._seconds = 0.0  # that the last update took
-        self._overlap: Overlap | None = None
+        self._trainer = trainer
+        self._elo: float | None = None
 
     @property
     def learning(self) -> bool:
         return self.learner is not None and self.finished is None
 
-    def learn_in(self, worker: Executor) -> None:
-        """From now on it learns in `worker`, and the game plays with a copy of the policy."""
-        assert self.learner
-        self._overlap = Overlap(self.learner, self._learn, worker, self.settings.threaded)
-        self.policy = self._overlap.policy
+    @property
+    def elo(self) -> float | None:
+        """Its rating, once it has had an opponent in self-play."""
+        return self._elo
+
+    def rate(self, elo: float) -> None:
+        self._elo = elo
+        self.notes.update(elo=elo)
+
+    def begin_learning(self) -> None:
+        assert self._trainer
+        self._trainer.begin()
+        self.policy = self._trainer.policy
 
     def demand(self) -> int:
-        assert self.learner
-        return (self._overlap or self.learner).demand()
+        assert self._trainer
+        return self._trainer.demand()
 
     def learn(self, experience: Experience) -> None:
-        if self._overlap:
-            self._note(self._overlap.learn(experience, self.step))
-            if self._overlap.ahead:
-                self.notes["policy_lag"] = self._overlap.lag
-                self.metrics.note({"Policy/Lag": self._overlap.lag})
-        else:
-            self._note([self._learn(experience, self.step)])
+        assert self._trainer
+        self._note(self._trainer.learn(experience, self.step))
+        if self._trainer.lag is not None:
+            self.note_lag(self._trainer.lag)
+
+    def note_lag(self, updates: float) -> None:
+        """The gradient steps by which the policy that played trailed the learner's."""
+        self.notes.update(policy_lag=updates)
+        self.metrics.note({"Policy/Lag": updates})
 
     def catch_up(self) -> None:
         """Ends whatever learning is under way or waiting, and plays with the result."""
-        if self._overlap:
-            self._note(self._overlap.finish())
-        self.rest()
+        self._note(self._trainer.catch_up() if self._trainer else [])
 
-    def rest(self) -> None:
-        """Waits until nothing changes the learner."""
-        if self._overlap:
-            self._overlap.wait()
-        self._settle()
+    def wait(self) -> None:
+        """Until nothing changes the learner."""
+        self._note(self._trainer.wait() if self._trainer else [])
 
-    def _settle(self) -> None:
-        """Waits for the part of an update that lingers in the background, if there is one."""
-        if self._guard and self._lingers and self._lingers.lingering:
-            metrics = self._lingers.settle()
-            if self._guard.accept(metrics, self._seconds):
-                self._note([metrics])
-
-    @property
-    def _is_whole(self) -> bool:
-        """Whether no part of the last update lingers."""
-        return not (self._lingers and self._lingers.lingering)
-
-    def _note(self, results: Iterable[Mapping[str, float]]) -> None:
+    def _note(self, results: Results) -> None:
         for metrics in results:
             self.metrics.note(metrics)
-
-    def _learn(self, experience: Experience, step: int) -> Mapping[str, float]:
-        assert self.learner
-        self._guard = self._guard or Guard(self.name, self.learner)
-        if self._lingers and self.learner.demand() <= len(experience):
-            self._settle()  # so that the guard sees this update whole before the next begins
-        before, began = self.learner.updates, time.perf_counter()
-        with torch_threads(self._threads):
-            metrics = dict(self.learner.learn(experience, step))
-            if self.cloning and (made := self.learner.updates - before):
-                metrics |= self.cloning.follow(self.learner.policy, made, step)
-        if self.learner.updates == before:
-            return metrics
-        self._seconds = time.perf_counter() - began
-        return metrics if self._guard.accept(metrics, self._seconds, self._is_whole) else {}
 
     def report(self) -> dict[str, Any]:
         """Its entry in summary.json."""
@@ -137,11 +105,13 @@ class Behavior:
         }
 
     def checkpoint(self, parts: dict[str, Any]) -> Checkpoint:
-        """Unless it has had a `rest`, a lingering critic is saved as it was before its fit."""
-        if self._overlap:
-            self._overlap.wait()
-        if self._guard:
-            self._guard.verify(self._is_whole)
+        if self._trainer:
+            self.wait()
+            self._trainer.verify()
+        if isinstance(self.learner, Anchored) and (weights := self.learner.anchor_weights()):
+            parts = parts | {ANCHOR: weights}
+        if self.settings.trainer.traits.offline:
+            parts = parts | {OFFLINE: True}
         learner = self.learner
         return Checkpoint(
             spec=self.spec,
@@ -155,7 +125,7 @@ class Behavior:
             random=_random_state(learner) if learner else {},
             metrics=self.metrics.totals(),
             history=self.history,
-            parts=parts | (self.anchor.parts() if self.anchor else {}),
+            parts=parts,
         )
 
     def restore(self, saved: Checkpoint, path: Path) -> None:
@@ -169,8 +139,8 @@ class Behavior:
                     f"{self.settings.trainer_type}. To change over, use --initialize-from."
                 )
             load_exactly(self.learner, saved.learner, path)
-            if self.anchor:
-                self.anchor.resume(saved)
+            if isinstance(self.learner, Anchored) and ANCHOR in saved.parts:
+                self.learner.anchor_to(saved.parts[ANCHOR])
             self.step, self.history, self.learner.updates = saved.step, saved.history, saved.updates
             if isinstance(self.learner, KeepsFiles):
                 self.learner.load_files(path.parent)

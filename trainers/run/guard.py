@@ -1,7 +1,5 @@
 """Undoing an update that went wrong."""
 
-from __future__ import annotations
-
 import copy
 import logging
 import math
@@ -37,15 +35,33 @@ class Guard:
         # Such as an attention mask of -inf, in a user's network.
         self._constants = {name for name, value in self._state.items() if not _finite([value])}
 
-    def accept(self, metrics: Mapping[str, float], seconds: float, whole: bool = True) -> bool:
-        """Whether the updates that gave `metrics`, in so many seconds, stand. Unless they are
-        `whole`, only the actor is looked at, and the rest at a later call."""
-        if whole:
-            self._credit = min(self._credit, 0.0) + seconds * _COPY_SHARE
-        if not (all(map(math.isfinite, metrics.values())) and _finite(self._actor)):
-            self._roll_back()
-        elif not whole or self._credit < 0 or self.verify():  # which rolls back if it must
+    def accept(self, metrics: Mapping[str, float], seconds: float) -> bool:
+        """Whether the updates that gave `metrics`, in so many seconds, stand."""
+        self._credit = min(self._credit, 0.0) + seconds * _COPY_SHARE
+        if not self.accept_actor(metrics):
+            return False
+        return self._credit < 0 or self.verify() or self._refuse()
+
+    def accept_actor(self, metrics: Mapping[str, float]) -> bool:
+        """The same, with no look at the rest of the learner."""
+        if all(map(math.isfinite, metrics.values())) and _finite(self._actor):
             return True
+        self._roll_back()
+        return self._refuse()
+
+    def verify(self) -> bool:
+        """Checks all of the state. It is kept if it is finite, and otherwise rolled back."""
+        began, state = time.perf_counter(), self._learner.state_dict()
+        if not _finite(state[name] for name in state.keys() - self._constants):
+            self._roll_back()
+            return False
+        if self._learner.updates != self._updates:
+            self._failures = 0
+        self._keep()
+        self._credit = began - time.perf_counter()
+        return True
+
+    def _refuse(self) -> bool:
         if self._failures >= _MOST_IN_A_ROW:
             raise PlaybridgeError(
                 f"{self._failures} updates of {self._behavior!r} in a row gave NaN or infinity, "
@@ -53,20 +69,6 @@ class Guard:
                 "down huge rewards and observations. `playbridge doctor` finds those."
             )
         return False
-
-    def verify(self, whole: bool = True) -> bool:
-        """Checks all of the state, and rolls back unless it is finite. A `whole` one is kept."""
-        began, state = time.perf_counter(), self._learner.state_dict()
-        if not _finite(state[name] for name in state.keys() - self._constants):
-            self._roll_back()
-            return False
-        if not whole:
-            return True
-        if self._learner.updates != self._updates:
-            self._failures = 0
-        self._keep()
-        self._credit = began - time.perf_counter()
-        return True
 
     def _keep(self) -> None:
         self._updates = self._learner.updates

@@ -1,7 +1,5 @@
 """Ctrl-C and SIGTERM, put off until the run can save."""
 
-from __future__ import annotations
-
 import signal
 import threading
 import time

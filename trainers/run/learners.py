@@ -1,45 +1,54 @@
 """From a config to a behavior that is ready to play: its learner, device, memory and weights."""
 
-from __future__ import annotations
-
 import zlib
+from concurrent.futures import Executor
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
 
 import torch
 from torch import nn
 
 from bridge.errors import InputError
+from bridge.findings import Findings
 from bridge.specs import BehaviorSpec
-from bridge.system import memory_limit
-from trainers.config import RunConfig
+from trainers.accel.scope import accelerated
+from trainers.accel.threads import Threads
+from trainers.config import BehaviorSettings, RunConfig
 from trainers.config.imports import import_object
-from trainers.learner import Context, Learner
-from trainers.results.checkpoints import Checkpoint, load_what_fits
+from trainers.learner import Anchored, Context, Learner
+from trainers.play.policies import load_policy
+from trainers.policy import ActorPolicy
+from trainers.results.checkpoints import Checkpoint
 from trainers.results.folder import RunFolder, initial_checkpoint
+from trainers.rewards.cloning import Cloning
 from trainers.run.behavior import Behavior
-from trainers.run.threads import Threads
+from trainers.run.budget import Budget
+from trainers.run.trainer import ThreadedTrainer, Trainer
+from trainers.run.weights import CLONING, load_what_fits
+from trainers.run.worker import Jobs
 
 
 class Learners:
     """Builds a run's behaviors."""
 
-    def __init__(self, config: RunConfig, folder: RunFolder, seed: int) -> None:
-        self._config, self._folder, self._seed = config, folder, seed
+    def __init__(self, config: RunConfig, folder: RunFolder, seed: int, worker: Executor) -> None:
+        self._config, self._folder, self._seed, self._worker = config, folder, seed, worker
         self._device = choose_device(config.torch_settings.device)
+        self._plain = config.torch_settings.plain_torch
         self.threads = Threads(config.torch_settings.threads)
-        self._peers: dict[str, Learner] = {}
-        # Listed behaviors share the budget evenly. The others, whose number isn't known, are
-        # together worth one more: each takes half of what is left of that.
-        listed = sum(each.policy is None for each in config.behaviors.values())
-        shares = max(listed + (config.default_settings is not None), 1)
-        self._share = self._spare = (config.memory_budget or memory_limit() // 2) // shares
+        self._budget = Budget(config)
+        self._built: dict[str, Learner] = {}
+        self._instances: dict[type, Any] = {}
 
     def build(self, spec: BehaviorSpec) -> Behavior:
-        settings = self._config.for_behavior(spec.name)
+        settings, findings = self._config.for_behavior(spec.name), Findings(spec.name)
         # By name, so that it doesn't matter which behavior the game shows first.
         seed = zlib.crc32(spec.name.encode(errors="replace"), self._seed)
-        if settings.policy is not None:
-            from trainers.play.policies import load_policy
-
+        if settings.policy is None:
+            trainer = self._trainer(spec, settings, seed, findings)
+            behavior = Behavior(spec, settings, trainer.policy, findings, trainer)
+        else:
             policy = load_policy(
                 settings.policy,
                 spec,
@@ -47,41 +56,62 @@ class Learners:
                 seed=seed,
                 results_dir=self._config.checkpoint_settings.results_dir,
             )
-            return Behavior(spec, settings, policy, None)
-
-        budget = self._share
-        if spec.name not in self._config.behaviors:
-            budget = self._spare = self._spare // 2
-        lags = settings.threaded or bool(self._config.ray_settings.address)
-        folder = self._folder.make(spec.name)
-        context = Context(seed, self._device, budget, folder, self._peers, lags)
-        torch.manual_seed(seed)
-        learner: Learner = import_object(settings.trainer.learner)(spec, settings, context)
-        if settings.behavioral_cloning:
-            from trainers.rewards.cloning import Cloning
-
-            if not isinstance(learner, nn.Module):
-                raise InputError("`behavioral_cloning` needs a learner that is a torch module.")
-            learner.add_module("cloning", Cloning(learner.policy.actor, settings, context))
-        if (
-            self._config.checkpoint_settings.inference
-            and learner.policy.actor.kind == "deterministic"
-        ):
-            learner.policy.deterministic = True  # its noise is for exploring, and no part of it
-        self._peers[spec.name] = learner
-        threads = self.threads.learning(learner.policy.actor, settings)
-        return Behavior(spec, settings, learner.policy, learner, threads)
+            behavior = Behavior(spec, settings, policy, findings)
+        if self._plain and isinstance(behavior.policy, ActorPolicy):
+            behavior.policy.plain_torch = True
+        return behavior
 
     def initialize(self, behavior: Behavior) -> None:
         """Gives a new behavior the weights that `init_path` or `--initialize-from` names."""
-        if behavior.learner is None:
+        if (learner := behavior.learner) is None:
             return
         settings = self._config.checkpoint_settings
         if path := initial_checkpoint(settings, behavior.name, behavior.settings.init_path):
             saved = Checkpoint.read(path)
-            load_what_fits(behavior.learner, saved.learner, path)
-            if behavior.anchor:
-                behavior.anchor.start(saved)
+            load_what_fits(learner, saved.learner, path)
+            if isinstance(learner, Anchored) and saved.learnt_offline:
+                learner.anchor_to(saved.actor_weights())
+
+    def _trainer(
+        self, spec: BehaviorSpec, settings: BehaviorSettings, seed: int, findings: Findings
+    ) -> Trainer:
+        config, jobs = self._config, Jobs(self._worker)
+        context = Context(
+            seed=seed,
+            device=self._device,
+            memory_budget=self._budget.share_for(spec.name),
+            folder=self._folder.make(spec.name),
+            peers=self._built,
+            lags=settings.threaded or bool(config.ray_settings.address),
+            defer=jobs.defer,
+            findings=findings,
+            disk=self._budget.disk,
+            instances=self._instances,
+        )
+        torch.manual_seed(seed)
+        learner: Learner = import_object(settings.trainer.learner)(spec, settings, context)
+        self._built[spec.name], actor, cloning = learner, learner.policy.actor, None
+        if settings.behavioral_cloning:
+            if not isinstance(learner, nn.Module):
+                raise InputError("`behavioral_cloning` needs a learner that is a torch module.")
+            learner.add_module(CLONING, cloning := Cloning(actor, settings, context))
+        if config.checkpoint_settings.inference and actor.kind == "deterministic":
+            learner.policy.deterministic = True  # its noise is for exploring, and no part of it
+
+        in_worker = any(each.threaded for each in config.every_behavior)
+        large = actor.is_large(dict(settings.hyperparameters).get("batch_size", 1))
+        threads = self.threads.plan(
+            large=large,
+            threaded=settings.threaded,
+            jobs=actor.is_traceable and not in_worker and not self._plain,
+            outlasting=learner.policy.critic is None,  # or acting needs the critic
+        )
+        accel = nullcontext if self._plain else partial(accelerated, actor, findings, large)
+        if not in_worker:
+            return Trainer(spec.name, learner, jobs, threads, accel, cloning)
+        trainer = ThreadedTrainer(spec.name, learner, jobs, threads, accel, cloning)
+        trainer.ahead = settings.threaded
+        return trainer
 
 
 def choose_device(name: str | None) -> torch.device:

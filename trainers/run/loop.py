@@ -1,7 +1,5 @@
 """The one training loop, for every algorithm and every source of experience."""
 
-from __future__ import annotations
-
 import logging
 import time
 from collections import defaultdict
@@ -15,13 +13,14 @@ import numpy as np
 from bridge.collector import Arrival, Harvest
 from bridge.errors import InputError, PlaybridgeError
 from bridge.experience.intake import Intake
+from bridge.findings import Findings
 from bridge.recordings import recorder
+from trainers.accel.threads import torch_threads
 from trainers.config import RunConfig
-from trainers.networks.tensors import torch_threads
 from trainers.results.checkpoints import Checkpoint
 from trainers.results.folder import LATEST, RunFolder
 from trainers.run.behavior import Behavior
-from trainers.run.callbacks import Callback
+from trainers.run.callbacks import Callback, LessonInfo
 from trainers.run.interrupts import Interrupts
 from trainers.run.learners import Learners
 from trainers.run.saving import Saver
@@ -52,14 +51,16 @@ class Run:
         self.status = "running"
         self.inference = config.checkpoint_settings.inference
         self.notes: dict[str, Any] = {}  # more for summary.json
+        self.lessons: dict[str, LessonInfo] = {}  # by parameter, of those that have several
+        self.findings = Findings()  # those that concern no one behavior
         self.seconds: defaultdict[str, float] = defaultdict(float)  # by what they went on
         self.began = self._saved_at = time.monotonic()
         self._unsaved = False
         self._callbacks = callbacks
         self._interrupts = interrupts
-        self._learners = Learners(config, folder, seed)
         self._saver = Saver(folder)
-        self._worker = ThreadPoolExecutor(1, "playbridge-learner")  # one, so that order is fixed
+        self._worker = ThreadPoolExecutor(1, "playbridge-learner")
+        self._learners = Learners(config, folder, seed, self._worker)
         self._summarized: dict[str, int] = {}  # the step of each behavior's last summary
         self._numbered: dict[str, int] = {}  # and of its last numbered checkpoint
 
@@ -110,17 +111,23 @@ class Run:
             else:
                 self.source.assign(behavior.spec, team, behavior.policy, intake)
 
+    def enter_lesson(self, parameter: str, lesson: LessonInfo) -> None:
+        self.lessons[parameter] = lesson
+        self.notes.update(lessons={name: it._asdict() for name, it in self.lessons.items()})
+
     def save(self, numbered: Sequence[Behavior] = ()) -> None:
         """Saves all behaviors together, so that they resume from the same moment."""
         self._saved_at, self._unsaved = time.monotonic(), False
         with self._timed("learning"):
-            self._rest()  # all of them first: a learner may write to its mates' replay
+            self._wait()  # all of them first: a learner may write to its mates' replay
         with self._timed("saving"):
             for behavior in () if self.inference else self.behaviors.values():
                 self._saver.save(behavior, self._parts(behavior), behavior in numbered)
         self._numbered |= {behavior.name: behavior.step for behavior in numbered}
 
     def save_best(self, behavior: Behavior) -> None:
+        with self._timed("learning"):
+            behavior.wait()
         with self._timed("saving"):
             self._saver.save_best(behavior, self._parts(behavior))
 
@@ -187,9 +194,9 @@ class Run:
                 demand[name] = min(behavior.demand(), event - step)
         return demand
 
-    def _rest(self) -> None:
+    def _wait(self) -> None:
         for behavior in self.behaviors.values():
-            behavior.rest()
+            behavior.wait()
 
     def _trains(self, behavior: Behavior) -> bool:
         return behavior.learning and not self.inference
@@ -214,7 +221,7 @@ class Run:
     def _admit(self, arrival: Arrival) -> None:
         spec, team = arrival
         if spec.name not in self.behaviors:
-            self._rest()
+            self._wait()
             behavior = self._learners.build(spec)
             self._learners.initialize(behavior)
             if self.config.checkpoint_settings.force and not self.behaviors:
@@ -241,9 +248,8 @@ class Run:
                     f"The behaviors {other!r} and {behavior.name!r} would share a folder on "
                     "Windows and macOS. Rename one."
                 )
-        everyone = *self.config.behaviors.values(), self.config.default_settings, behavior.settings
-        if self._trains(behavior) and any(each and each.threaded for each in everyone):
-            behavior.learn_in(self._worker)
+        if self._trains(behavior):
+            behavior.begin_learning()
         self.behaviors[behavior.name] = behavior
         self._summarized[behavior.name] = self._numbered[behavior.name] = behavior.step
 
@@ -266,12 +272,12 @@ class Run:
             if behavior.learner and behavior.step >= behavior.settings.max_steps:
                 behavior.finished = "max_steps"
             for callback in self._callbacks:
-                if (state := checkpoint.parts.get(type(callback).__name__)) is not None:
+                if (state := checkpoint.parts.get(callback.state_key)) is not None:
                     callback.restore(behavior, state)
             logger.info("%s resumes at step %s.", name, f"{behavior.step:,}")
 
     def _parts(self, behavior: Behavior) -> dict[str, Any]:
-        states = {type(each).__name__: each.state(behavior) for each in self._callbacks}
+        states = {each.state_key: each.state(behavior) for each in self._callbacks}
         return {name: state for name, state in states.items() if state is not None}
 
     def _end_in_order(self) -> None:

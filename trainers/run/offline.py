@@ -49,7 +49,7 @@ class OfflineSource:
             )
         for name in listed:
             settings = config.for_behavior(name)
-            if not settings.trainer.offline and ":" not in settings.trainer_type:
+            if settings.trainer.traits.offline is False:
                 raise InputError(
                     f"{name!r} has `trainer_type: {settings.trainer_type}`, which needs a game. "
                     "To learn from --data, set it to marwil or bc."

@@ -1,8 +1,5 @@
 """What a run keeps on disk of each behavior: the latest, numbered and best checkpoints."""
 
-from __future__ import annotations
-
-import logging
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -15,15 +12,12 @@ from trainers.learner import KeepsFiles
 from trainers.results.folder import LATEST, RunFolder
 from trainers.run.behavior import Behavior
 
-logger = logging.getLogger(__name__)
-
 
 class Saver:
     """A checkpoint that can't be written ends the run. A model can be made again, so it doesn't."""
 
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
-        self._warned: set[tuple[str, str]] = set()
 
     def save(self, behavior: Behavior, parts: dict[str, Any], numbered: bool) -> None:
         """The latest goes first, and the oldest last, so a death in between loses nothing."""
@@ -61,24 +55,18 @@ class Saver:
         try:
             model = export_onnx(behavior.learner.policy.actor)
         except Exception as error:  # whatever went wrong, the run is worth more than the model
-            self._warn(behavior, "can't be exported to ONNX", error)
+            _warn(behavior, "can't be exported to ONNX", error)
             return
         for path in paths:
             try:
                 _write(path, model)
             except PlaybridgeError as error:
-                self._warn(behavior, "has a new model that can't be saved", error)
+                _warn(behavior, "has a new model that can't be saved", error)
 
-    def _warn(self, behavior: Behavior, trouble: str, error: Exception) -> None:
-        if (behavior.name, trouble) not in self._warned:
-            self._warned.add((behavior.name, trouble))
-            logger.warning(
-                "%r %s: %s\nTraining goes on, and `playbridge export` can write the model from a "
-                "checkpoint later.",
-                behavior.name,
-                trouble,
-                error,
-            )
+
+def _warn(behavior: Behavior, trouble: str, error: Exception) -> None:
+    cure = "Training goes on, and `playbridge export` can write the model from a checkpoint later."
+    behavior.findings.warn("no-model", f"{behavior.name!r} {trouble}: {error}", cure, about=trouble)
 
 
 def _history_with(behavior: Behavior, model: Path) -> list[dict[str, Any]]:

@@ -1,7 +1,5 @@
 """`builtin:balance`: tilt a plate to keep a ball on it. A perfect episode returns 100."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

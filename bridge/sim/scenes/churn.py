@@ -4,8 +4,6 @@ An agent sees a one-hot cue, and earns 0.1 for choosing its index. The two behav
 so an action that reaches the wrong agent shows in the stat `Churn/Accuracy`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from enum import IntEnum
 

@@ -1,7 +1,5 @@
 """`builtin:pixels`: walk to a goal that only a camera shows. Perfect play averages 0.92."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,1 +1,1 @@
-"""Learning from stored experience: what SAC, TD3, DDPG and MADDPG share."""
+"""Replay within a memory budget: what SAC, TD3, DDPG and MADDPG sample from."""

@@ -1,7 +1,5 @@
 """Fitting replay, and the batches drawn from it, into a number of bytes."""
 
-from __future__ import annotations
-
 import logging
 import math
 import shutil
@@ -16,6 +14,7 @@ from trainers.buffers.replay.file import FILE_NAME
 from trainers.buffers.replay.priorities import PRIORITY_BYTES
 from trainers.buffers.replay.ring import BOOKKEEPING_BYTES, Layout, row_bytes
 from trainers.config.off_policy import ReplaySettings
+from trainers.learner import Context
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +28,7 @@ _MOST_ROWS = 2**32 - 1
 
 class Plan(NamedTuple):
     capacity: int  # rows
-    disk_bytes: int  # that it will come to take; 0 if it stays in memory
+    on_disk: bool  # whether its observations are
     batch_bytes: int  # set aside for the rows in flight
 
 
@@ -47,14 +46,10 @@ def plan_replay(
     spec: BehaviorSpec,
     layout: Layout,
     settings: ReplaySettings,
-    budget: int,
-    folder: Path | None,
-    promised: int = 0,
+    context: Context,
 ) -> Plan:
-    """Says how much of `buffer_size` fits in `budget` bytes, and reports it.
-
-    `promised` is the disk space that other behaviors' plans count on.
-    """
+    """Says how much of `buffer_size` fits in the behavior's memory budget, and reports it."""
+    budget, folder, promised = context.memory_budget, context.folder, context.disk.promised
     batch_bytes = int(budget * _BATCH_SHARE)
     if not row_bytes({"mates": layout["mates"]}):  # groups show their size only later
         batch = settings.batch_size * flight_bytes(spec)
@@ -83,7 +78,7 @@ def plan_replay(
     if capacity < min(wanted, _LEAST_ROWS):
         raise InputError(f"{problem} Not even {_LEAST_ROWS} steps fit. {cure}")
     if capacity < wanted:
-        logger.warning("%s It is cut to %s steps. %s", problem, f"{capacity:,}", cure)
+        context.findings.warn("replay-cut", f"{problem} It is cut to {capacity:,} steps.", cure)
     logger.info(
         "%s: replay holds %s steps at %s a step, %s in all%s. Batches take up to %s more.",
         spec.name,
@@ -93,7 +88,8 @@ def plan_replay(
         f" ({format_bytes(capacity * observed)} of it on disk)" if on_disk else "",
         format_bytes(batch_bytes),
     )
-    return Plan(capacity, capacity * disk_per_step * on_disk, batch_bytes)
+    context.disk.promised += capacity * disk_per_step * on_disk
+    return Plan(capacity, on_disk, batch_bytes)
 
 
 def _free_disk(folder: Path | None) -> int:

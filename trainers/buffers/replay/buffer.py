@@ -1,143 +1,142 @@
-"""Replay: experience as linked rows in a ring, and random stretches of it."""
+"""A behavior's replay as an algorithm sees it: sized by its settings and its memory budget."""
 
 from __future__ import annotations
 
+import logging
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import cast
 
 import numpy as np
 
-from bridge.experience.table import Ending, Experience
-from bridge.specs import BehaviorSpec, SensorSpec
+from bridge.experience.table import Experience
+from bridge.specs import BehaviorSpec
 from bridge.steps import Array
-from trainers.buffers.replay.priorities import Priorities
-from trainers.buffers.replay.ring import NO_LINK, Layout, Ring
+from bridge.text import format_bytes
+from trainers.buffers.replay.budget import ROUND_BYTES, ROUND_UPDATES, flight_bytes, plan_replay
+from trainers.buffers.replay.file import FILE_NAME, load_replay, save_replay
+from trainers.buffers.replay.ring import NO_LINK
+from trainers.buffers.replay.sample import Rows, Sample, gather
+from trainers.buffers.replay.storage import Storage, replay_layout
+from trainers.buffers.transitions import Transitions
+from trainers.config import BehaviorSettings, ReplaySettings
+from trainers.learner import Context
+
+logger = logging.getLogger(__name__)
 
 
-class Stretches(NamedTuple):
-    """K runs of one agent's consecutive rows. One that ends early repeats its last row."""
-
-    slots: Array  # [K, length + 1]
-    steps: Array  # [K]: transitions before it ends
-    weights: Array  # [K]: they undo the bias of prioritized sampling
-
-
-def replay_layout(spec: BehaviorSpec, memory_size: int = 0, max_mates: int = 0) -> Layout:
-    """A row is an observation, the action taken on it, and what came of that action."""
-    arriving = Experience.layout(spec, memory_size)
-    copied = [*sensor_columns(spec), "action_mask", "continuous", "discrete", "memory", "step"]
-    return {
-        **{name: arriving[name] for name in copied},
-        "terminal": (np.bool_, ()),  # this observation is the end of its episode
-        "next": (np.int64, ()),  # a link, once the outcome is known
-        "reward": (np.float32, ()),  # for this row's action: the agent's own plus its group's
-        "mates": (np.int64, (max_mates,)),  # links, into this ring or other behaviors'
-    }
-
-
-def sensor_columns(spec: BehaviorSpec) -> list[str]:
-    return [f"obs_{index}" for index in range(len(spec.sensors))]
-
-
-def _as_stored(rows: Array, sensor: SensorSpec) -> Array:
-    """A camera's compression may be switched on or off between a run and its resumption."""
-    if rows.dtype == sensor.dtype:
-        return rows
-    scaled: Array = rows / 255 if rows.dtype == np.uint8 else np.rint(255 * rows.clip(0, 1))
-    return scaled.astype(sensor.dtype)
-
-
-class Replay:
-    """Keeps the newest `capacity` rows of one behavior.
-
-    Stretches begin where an episode's step is a multiple of `stride`, so that a recurrent network
-    sees the first steps of an episode as often as the later ones.
-    """
+class ReplayBuffer(Storage):
+    """With `max_mates`, each row also links to its group mates' rows, in their own buffers."""
 
     def __init__(
-        self,
-        spec: BehaviorSpec,
-        capacity: int,
-        *,
-        memory_size: int = 0,
-        max_mates: int = 0,
-        stride: int = 1,
-        priority_alpha: float | None = None,
-        on_disk: bool = False,
-        folder: Path | None = None,
-        seed: int = 0,
+        self, spec: BehaviorSpec, settings: BehaviorSettings, context: Context, max_mates: int = 0
     ) -> None:
-        self.spec = spec
-        self.sensors = sensor_columns(spec)
-        layout = replay_layout(spec, memory_size, max_mates)
-        self.ring = Ring(layout, capacity, dict.fromkeys(self.sensors if on_disk else (), folder))
-        self.priorities = None if priority_alpha is None else Priorities(capacity, priority_alpha)
-        self.transitions = 0  # taken so far, including those that have been overwritten
-        self.rng = np.random.default_rng(seed)
-        self.memory_size, self._stride = memory_size, stride
+        self.hyper = hyper = cast(ReplaySettings, settings.hyperparameters)
+        self._device, self._findings, self._max_mates = context.device, context.findings, max_mates
+        self._max_steps, memory = settings.max_steps, settings.network_settings.memory
+        self._length, memory_size = (
+            (memory.sequence_length, 2 * memory.memory_size) if memory else (1, 0)
+        )
+        plan = plan_replay(spec, replay_layout(spec, memory_size, max_mates), hyper, context)
+        super().__init__(
+            spec,
+            plan.capacity,
+            memory_size=memory_size,
+            max_mates=max_mates,
+            stride=self._length,
+            priority_alpha=hyper.priority_alpha if hyper.prioritized_replay else None,
+            on_disk=plan.on_disk,
+            folder=context.folder,
+            seed=context.seed,
+        )
+        self.loaded = 0  # of its `transitions`, those that came from a file
+        self.most_batches = ROUND_UPDATES  # in one sample
+        self._batch_bytes, self._row_bytes = plan.batch_bytes, 0
+        self._per_batch = hyper.batch_size // self._length  # sequences
+        self._fit_batches(flight_bytes(spec))
 
-    def store(self, rows: Experience) -> Array:
-        """Keeps the rows that are new, with no outcome yet. Returns a link to each row."""
-        observations = map(_as_stored, rows.observations, self.spec.sensors)
-        columns = {
-            **dict(zip(self.sensors, observations, strict=True)),
-            "action_mask": rows.action_mask,
-            "continuous": rows.continuous,
-            "discrete": rows.discrete,
-            "memory": rows.memory[:, : self.memory_size],  # any more is exploration noise
-            "step": rows.step,
-            "terminal": rows.ending == Ending.TERMINAL,
-        }
-        links, written = self.ring.store(rows.serial, columns)
-        if self.priorities:
-            self.priorities.remove(written)
-        return links
+    @property
+    def most_rows(self) -> int:
+        """In one sample."""
+        return self.most_batches * self._per_batch * self._length
 
-    def add(self, experience: Experience) -> Array:
-        """Stores the rows, and joins each to its outcome. Returns a link to each row."""
-        links = self.store(experience)
-        heads = experience.transitions
-        tails = experience.next[heads]
-        reward = experience.reward[tails] + experience.group_reward[tails]
-        self.admit(self.ring.amend(links[heads], next=links[tails], reward=reward))
-        self.transitions += len(heads)
-        return links
+    def sample(self, count: int, step: int) -> Sample | None:
+        """So many batches, or None if it holds no whole transition. Prioritized sampling corrects
+        more of its bias as `step` nears `max_steps`."""
+        first, progress = self.hyper.priority_beta, min(step / max(self._max_steps, 1), 1.0)
+        length = self._length + self.hyper.n_step - 1
+        if drawn := self.sequences(count * self._per_batch, length, first + (1 - first) * progress):
+            return Sample(self, drawn, count, self.hyper.n_step, self._device)
+        self._findings.warn(
+            "replay-overrun",
+            f"{self.spec.name}: updates are skipped, since replay's {self.ring.capacity:,} rows "
+            "are overwritten before they make a whole step.",
+            "It needs several for each agent: raise buffer_size, or --memory-budget if that cut "
+            "it.",
+        )
+        return None
 
-    def admit(self, slots: Array) -> None:
-        """Lets prioritized sampling reach these rows."""
-        if self.priorities:
-            self.priorities.admit(self._starts_among(slots))
+    def sample_transitions(self) -> Transitions | None:
+        """One batch, for reward signals."""
+        if drawn := self.sequences(self._per_batch, self._length):
+            real = np.arange(self._length) < drawn.steps[:, None]
+            here, later = drawn.slots[:, :-1][real], drawn.slots[:, 1:][real]
+            return Transitions(self.ring.columns, here, later, self._device) if len(here) else None
+        return None
 
-    def sample(self, count: int, length: int, beta: float = 1.0) -> Stretches | None:
-        """Random stretches of up to `length` transitions, or None if there is none yet."""
-        if self.priorities:
-            drawn = self.priorities.draw(count, beta, self.rng)
-        else:
-            drawn = self._draw_uniformly(count)
-        if drawn is None:
-            return None
-        ring, (here, weights) = self.ring, drawn
-        path, steps = [here], np.zeros(count, np.int64)
-        for _ in range(length):
-            links = ring.columns["next"][here]
-            goes_on = ring.holds(links)
-            here = np.where(goes_on, ring.slots(links), here)
-            path.append(here)
-            steps += goes_on
-        return Stretches(np.stack(path, axis=1), steps, weights)
+    def add_with_mates(self, experience: Experience, buffers: Mapping[str, ReplayBuffer]) -> int:
+        """Also stores the mates' rows, in their behaviors' `buffers`. Returns the most that any
+        row had, though it keeps only `max_mates`."""
+        links, width = self.add(experience), self._max_mates
+        found = [np.full((len(experience), width), NO_LINK)]
+        costs = np.full(len(experience), flight_bytes(self.spec))
+        for name, buffer in buffers.items():
+            rows, at = experience.mates[name]
+            found.append(np.where(at >= 0, buffer.store(rows)[at], NO_LINK))
+            costs += flight_bytes(buffer.spec) * np.minimum((at >= 0).sum(axis=1), width)
+        mates = np.concatenate(found, axis=1)
+        mates = np.take_along_axis(mates, np.argsort(mates == NO_LINK, kind="stable"), axis=1)
+        self.ring.amend(links, mates=mates[:, :width])
+        self._fit_batches(int(costs.max(initial=0)))
+        return int((mates != NO_LINK).sum(axis=1).max(initial=0))
 
-    def _draw_uniformly(self, count: int) -> tuple[Array, Array] | None:
-        extent = max(1, min(self.ring.written, self.ring.capacity))
-        starts = self._starts_among(self.rng.integers(extent, size=4 * count * self._stride))
-        if len(starts) < count:  # they are too rare to hit by chance
-            everywhere = self._starts_among(np.arange(extent))
-            if not len(everywhere):
-                return None
-            starts = self.rng.choice(everywhere, count)
-        return starts[:count], np.ones(count)
+    def holds(self, links: Array, alive: bool = False) -> Array:
+        """Which of these links lead to its rows; with `alive`, to those that end no episode."""
+        held = self.ring.holds(links)
+        return held & ~self.ring.columns["terminal"][self.ring.slots(links)] if alive else held
 
-    def _starts_among(self, slots: Array) -> Array:
-        columns = self.ring.columns
-        fit = (columns["next"][slots] != NO_LINK) & (columns["step"][slots] % self._stride == 0)
-        starts: Array = slots[fit]
-        return starts
+    def rows(self, links: Array) -> Rows:
+        return gather(self, self.ring.slots(links), self._device)
+
+    def save(self, folder: Path) -> None:
+        if self.hyper.save_replay_buffer:
+            save_replay(self, folder / FILE_NAME)
+
+    def load(self, folder: Path) -> None:
+        name, path = self.spec.name, folder / FILE_NAME
+        if not self.hyper.save_replay_buffer:
+            return
+        if not path.exists():
+            self._findings.warn("no-replay", f"{name}: there is no {path}, so replay starts empty.")
+            return
+        load_replay(self, path)
+        self.loaded = self.transitions
+        logger.info("%s: replay goes on from %s saved steps.", name, f"{self.ring.size:,}")
+
+    def _fit_batches(self, row_bytes: int) -> None:
+        """Shrinks samples, and if need be batches, for rows that take this much in flight."""
+        if row_bytes <= self._row_bytes:
+            return
+        self._row_bytes, sequence, size = row_bytes, row_bytes * self._length, self.hyper.batch_size
+        if (fits := max(1, self._batch_bytes // sequence)) < self._per_batch:
+            self._per_batch = fits
+            needed, left = format_bytes(size * row_bytes), format_bytes(self._batch_bytes)
+            self._findings.warn(
+                "batch-cut",
+                f"{self.spec.name}: a batch_size of {size} takes {needed} in an update, and the "
+                f"memory budget leaves {left} for that. It is cut to {fits * self._length}.",
+                "Raise --memory-budget to keep it.",
+                about=str(fits),
+            )
+        room = min(self._batch_bytes, ROUND_BYTES)
+        self.most_batches = min(max(1, room // (self._per_batch * sequence)), ROUND_UPDATES)

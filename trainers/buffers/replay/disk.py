@@ -1,7 +1,5 @@
 """A column of replay that lives in a file."""
 
-from __future__ import annotations
-
 import math
 import tempfile
 import weakref

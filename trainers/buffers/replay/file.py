@@ -1,7 +1,5 @@
 """Replay in a file: a zip of `header.json` and each column's raw rows, oldest first."""
 
-from __future__ import annotations
-
 import json
 import math
 import zipfile
@@ -15,9 +13,9 @@ import numpy as np
 from bridge.errors import InputError
 from bridge.files import atomic_write
 from bridge.steps import Array
-from trainers.buffers.replay.buffer import Replay
 from trainers.buffers.replay.disk import DiskColumn
 from trainers.buffers.replay.ring import Ring
+from trainers.buffers.replay.storage import Storage
 
 FILE_NAME = "replay.zip"
 VERSION = 1
@@ -26,7 +24,7 @@ _HEADER_BYTES = 1_000_000
 _CURE = "Delete it to resume with an empty buffer."
 
 
-def save_replay(replay: Replay, path: Path) -> None:
+def save_replay(replay: Storage, path: Path) -> None:
     ring = replay.ring
     header = {
         "version": VERSION,
@@ -43,7 +41,7 @@ def save_replay(replay: Replay, path: Path) -> None:
                     member.write(column[slots].tobytes())
 
 
-def load_replay(replay: Replay, path: Path) -> None:
+def load_replay(replay: Storage, path: Path) -> None:
     """Fills an empty replay. If it is smaller than the one that was saved, it keeps the newest."""
     try:
         with zipfile.ZipFile(path) as archive:

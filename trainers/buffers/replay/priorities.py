@@ -1,7 +1,5 @@
 """Prioritized experience replay (Schaul et al. 2016), in its proportional form."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from bridge.steps import Array

@@ -1,7 +1,5 @@
 """A table of fixed size, in which each new row replaces the oldest."""
 
-from __future__ import annotations
-
 import math
 import secrets
 from collections.abc import Mapping

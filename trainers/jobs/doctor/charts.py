@@ -1,7 +1,5 @@
 """The report's pictures, as inline SVG and PNG. Only numbers go into them."""
 
-from __future__ import annotations
-
 import base64
 import io
 from collections.abc import Iterator, Sequence

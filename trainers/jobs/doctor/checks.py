@@ -1,7 +1,5 @@
 """From what was seen to what is wrong. Each check yields its findings."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The whole of `doctor`: watch, watch again at another time scale, and judge."""
 
-from __future__ import annotations
-
 import json
 import logging
 import math

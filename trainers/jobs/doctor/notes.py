@@ -1,7 +1,5 @@
 """What a behavior's experience shows, in bounded memory."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

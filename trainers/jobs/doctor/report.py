@@ -1,7 +1,5 @@
 """One HTML file that needs nothing else. It has no scripts, and its policy allows none."""
 
-from __future__ import annotations
-
 import html
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Faults in what a behavior sees."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 
 import numpy as np

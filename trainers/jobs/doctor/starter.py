@@ -1,7 +1,5 @@
 """A first config for a scene, from what was seen of it."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from trainers.config.document import write_document

@@ -1,7 +1,5 @@
 """Whether a scene plays differently at two time scales."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from typing import NamedTuple

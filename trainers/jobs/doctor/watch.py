@@ -1,7 +1,5 @@
 """One stretch of play, and all that was seen in it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """What only the raw reports show: silence, breaks, and numbers that aren't finite."""
 
-from __future__ import annotations
-
 import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence

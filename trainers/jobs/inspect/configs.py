@@ -1,7 +1,5 @@
 """Trainer configs, and the files that they name. Nobody's code runs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path
 

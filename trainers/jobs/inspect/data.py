@@ -1,7 +1,5 @@
 """Demos and recordings, read from end to end."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from bridge.recordings.dataset import open_dataset

@@ -1,7 +1,5 @@
 """What a look at one file or folder gives."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any

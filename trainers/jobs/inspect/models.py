@@ -1,7 +1,5 @@
 """ONNX models: Unity's loader checks, then one trial decision."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 from typing import Any

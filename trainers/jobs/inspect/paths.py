@@ -1,7 +1,5 @@
 """Telling what a path holds, and comparing two. Each kind's libraries load only for that kind."""
 
-from __future__ import annotations
-
 import json
 import logging
 from collections.abc import Iterator

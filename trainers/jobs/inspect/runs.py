@@ -1,7 +1,5 @@
 """Runs and their checkpoints. Nothing here writes, so a run may be training meanwhile."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 from typing import Any

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from bridge.collector import Harvest
@@ -11,8 +11,21 @@ if TYPE_CHECKING:
     from trainers.run.loop import Run
 
 
+class LessonInfo(NamedTuple):
+    """Where a curriculum stands."""
+
+    number: int
+    name: str
+    last: bool
+
+
 class Callback:
     """Override what you need. `run.stop()` ends the run after a save."""
+
+    @property
+    def state_key(self) -> str:
+        """What its `state` is kept under. Override it to rename the class, or to use two of it."""
+        return type(self).__name__
 
     def on_start(self, run: Run) -> None:
         """Before the first exchange, and after a resumed run has been restored."""

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
 from bridge.errors import InputError
-from trainers.config import EarlyStopSettings
+from trainers.config.behavior import EarlyStopSettings
 from trainers.results.checkpoints import Checkpoint
 from trainers.results.metrics import GROUP_REWARD, Summary
 from trainers.run.callbacks import Callback
@@ -42,7 +42,7 @@ class BestModel(Callback):
         for name, behavior in run.behaviors.items():
             known = self._records.pop(name, None)
             with suppress(InputError, KeyError):
-                best = _Record(**Checkpoint.read(run.folder.best(name)).parts[type(self).__name__])
+                best = _Record(**Checkpoint.read(run.folder.best(name)).parts[self.state_key])
                 self._records[name] = known if known and known.step == best.step else best
                 behavior.notes["best"] = {"score": best.score, "step": best.step}
 
@@ -57,7 +57,7 @@ class BestModel(Callback):
             return
         group = summary.series.get(GROUP_REWARD)
         reward = summary.mean_reward + (group.value if group else 0.0)
-        score = behavior.notes.get("elo", reward)
+        score = reward if behavior.elo is None else behavior.elo
         stop = behavior.settings.early_stop or EarlyStopSettings()
         record = self._records.get(name)
         if record is None or record.lessons != lessons:
@@ -71,7 +71,7 @@ class BestModel(Callback):
             behavior.notes["best"] = {"score": score, "step": summary.step}
             run.save_best(behavior)
 
-        if any(not lesson["last"] for lesson in run.notes.get("lessons", {}).values()):
+        if any(not lesson.last for lesson in run.lessons.values()):
             return
         if stop.target_reward is not None and reward >= stop.target_reward:
             logger.info("%s has reached its target reward, %g.", name, stop.target_reward)
@@ -89,4 +89,4 @@ class BestModel(Callback):
 
 
 def _lessons(run: Run) -> dict[str, int]:
-    return {name: lesson["number"] for name, lesson in run.notes.get("lessons", {}).items()}
+    return {name: lesson.number for name, lesson in run.lessons.items()}

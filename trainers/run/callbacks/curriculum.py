@@ -13,7 +13,7 @@ from bridge.collector import Harvest
 from bridge.players import Aggregation
 from trainers.config import RunConfig
 from trainers.config.parameters import CompletionCriteriaSettings
-from trainers.run.callbacks import Callback
+from trainers.run.callbacks import Callback, LessonInfo
 
 if TYPE_CHECKING:
     from trainers.results.metrics import Summary
@@ -35,7 +35,6 @@ class Curriculum(Callback):
         self._numbers = dict.fromkeys(self._lessons, 0)
         self._smoothed: dict[str, float] = {}
         self._unheard: set[str] = set()  # stats that a lesson goes by, and that never came
-        self._warned: set[str] = set()
         # The latest returns of each behavior and values of each stat that some lesson goes by.
         self._returns: dict[str, deque[float]] = {}
         self._stats: dict[str, deque[float]] = {}
@@ -71,9 +70,9 @@ class Curriculum(Callback):
                 missing = f"the stat {criteria.stat!r}"
             else:
                 continue
-            if summary.full and missing not in self._warned:
-                self._warned.add(missing)
-                logger.warning("The lesson of %s waits for %s, which hasn't come.", name, missing)
+            if summary.full:
+                what = f"The lesson of {name} waits for {missing}, which hasn't come."
+                run.findings.warn("lesson-stuck", what, about=missing)
 
     def state(self, behavior: Behavior) -> Any:
         return dict(self._numbers) or None
@@ -122,7 +121,7 @@ class Curriculum(Callback):
         if criteria.measure == "progress":
             return behavior.step / max(behavior.settings.max_steps, 1) > criteria.threshold
         if criteria.measure == "elo":
-            return bool(behavior.notes.get("elo", -np.inf) > criteria.threshold)
+            return behavior.elo is not None and behavior.elo > criteria.threshold
         window = self._stats[criteria.stat] if criteria.stat else returns
         if not window:
             return False
@@ -139,11 +138,7 @@ class Curriculum(Callback):
         )
         for name, number in self._numbers.items():
             lessons = self._lessons[name]
-            note = {
-                "number": number,
-                "name": lessons[number].name,
-                "last": number + 1 == len(lessons),
-            }
-            if len(lessons) > 1 and run.notes.setdefault("lessons", {}).get(name) != note:
-                run.notes["lessons"][name] = note
+            lesson = LessonInfo(number, lessons[number].name, number + 1 == len(lessons))
+            if len(lessons) > 1 and run.lessons.get(name) != lesson:
+                run.enter_lesson(name, lesson)
                 logger.info("%s is in lesson %d, %s.", name, number, lessons[number].name)

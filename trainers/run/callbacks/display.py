@@ -90,7 +90,7 @@ class Display(Callback):
             if reward
             else "no episode ended",
             f"group reward {group.value:.3f}" if group and group.squares else "",
-            f"ELO {behavior.notes['elo']:.0f}" if "elo" in behavior.notes else "",
+            "" if behavior.elo is None else f"ELO {behavior.elo:.0f}",
             self._pace(run, behavior),
             _agents(behavior),
         ]
@@ -141,10 +141,10 @@ class Display(Callback):
                 Text("no reward yet" if reward is None else f"reward {reward:.3f}", style="cyan"),
                 Text(behavior.finished or self._pace(run, behavior)),
             )
-            rating = f"; ELO {behavior.notes['elo']:.0f}" if "elo" in behavior.notes else ""
+            rating = "" if behavior.elo is None else f"; ELO {behavior.elo:.0f}"
             lines += [row, Text(f"  {_agents(behavior)}{rating}", style="dim")]
-        for name, lesson in run.notes.get("lessons", {}).items():
-            lines.append(Text(printable(f"{name}: lesson {lesson['number']}, {lesson['name']}")))
+        for name, lesson in run.lessons.items():
+            lines.append(Text(printable(f"{name}: lesson {lesson.number}, {lesson.name}")))
         if self._waiting_for:
             lines.append(Text(printable(f"Waiting for {self._waiting_for}."), style="yellow"))
         elif run.behaviors:

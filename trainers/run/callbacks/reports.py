@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import textwrap
 import time
 from collections.abc import Iterator
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
     from trainers.run.behavior import Behavior
     from trainers.run.loop import Run
 
-logger = logging.getLogger(__name__)
 
 SUMMARY_FORMAT = 1
 
@@ -33,7 +31,6 @@ class Reports(Callback):
         self._events: dict[str, EventFile] = {}
         self._seconds: dict[str, dict[str, float]] = {}  # at each behavior's last summary
         self._begun = False  # a run that never starts overwrites nothing
-        self._warned = False
 
     def on_team(self, run: Run, behavior: Behavior, team: int) -> None:
         watching = run.inference and run.config.checkpoint_settings.resume
@@ -41,11 +38,11 @@ class Reports(Callback):
             data = run.config.to_data()
             data["env_settings"]["seed"] = run.seed
             data["checkpoint_settings"] |= {"run_id": run.folder.run_id, "force": False}
-            with self._trying():
+            with _trying(run):
                 run.folder.write_text("configuration.yaml", write_document(data))
         self._begun = True
         if behavior.name not in self._events:
-            with self._trying():
+            with _trying(run):
                 self._events[behavior.name] = _open_events(run, behavior)
 
     def on_harvest(self, run: Run, harvest: Harvest) -> None:
@@ -62,12 +59,12 @@ class Reports(Callback):
         for part, seconds in spent.items():
             share = seconds / (sum(spent.values()) or 1)
             series[f"Time/{part.title()} Share"] = Series(Aggregation.MOST_RECENT, last=share)
-        with self._trying():
+        with _trying(run):
             # A failed write may leave half a record, past which TensorBoard reads nothing.
             events = self._events.pop(behavior.name, None) or _open_events(run, behavior)
             events.write(summary.step, series)
             self._events[behavior.name] = events
-        with self._trying():
+        with _trying(run):
             run.folder.write_json("summary.json", summary_of(run))
 
     def on_end(self, run: Run) -> None:
@@ -84,19 +81,18 @@ class Reports(Callback):
             return
         timers = {"name": "root", "total": time.monotonic() - run.began}
         children = {part: {"total": seconds} for part, seconds in run.seconds.items()}
-        with self._trying():
+        with _trying(run):
             run.folder.write_json("summary.json", summary_of(run))
             run.folder.write_json("run_logs/timers.json", {**timers, "children": children})
             run.folder.write_json("run_logs/training_status.json", _training_status(run))
 
-    @contextmanager
-    def _trying(self) -> Iterator[None]:
-        try:
-            yield
-        except PlaybridgeError as error:
-            if not self._warned:
-                self._warned = True
-                logger.warning("%s\nThe run's reports may have gaps.", error)
+
+@contextmanager
+def _trying(run: Run) -> Iterator[None]:
+    try:
+        yield
+    except PlaybridgeError as error:
+        run.findings.warn("report-gaps", f"{error}\nThe run's reports may have gaps.")
 
 
 def _open_events(run: Run, behavior: Behavior) -> EventFile:
@@ -118,9 +114,8 @@ def summary_of(run: Run) -> dict[str, Any]:
 
 
 def _training_status(run: Run) -> dict[str, Any]:
-    lessons = run.notes.get("lessons", {})
     status: dict[str, Any] = {
-        name: {"lesson_num": lessons[name]["number"] if name in lessons else 0}
+        name: {"lesson_num": run.lessons[name].number if name in run.lessons else 0}
         for name in run.config.environment_parameters
     }
     for name, behavior in run.behaviors.items():
@@ -129,6 +124,6 @@ def _training_status(run: Run) -> dict[str, Any]:
         if behavior.history:
             model = str(run.folder.model(name))
             entry["final_checkpoint"] = behavior.history[-1] | {"file_path": model}
-        if "elo" in behavior.notes:
-            entry["elo"] = behavior.notes["elo"]
+        if behavior.elo is not None:
+            entry["elo"] = behavior.elo
     return status | {"metadata": {"stats_format_version": "0.3.0"}}

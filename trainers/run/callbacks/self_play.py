@@ -15,7 +15,7 @@ from bridge.collector import Harvest
 from bridge.experience.table import Ending, Experience
 from bridge.players import Aggregation
 from bridge.steps import Array
-from trainers.config import SelfPlaySettings
+from trainers.config.behavior import SelfPlaySettings
 from trainers.policy.actor_policy import ActorPolicy
 from trainers.run.callbacks import Callback
 
@@ -76,7 +76,6 @@ class SelfPlay(Callback):
         self._leagues: dict[str, League] = {}
         self._teams: list[int] = []  # in turn; the first is learning
         self._idle = 0
-        self._warned = False
 
     def on_team(self, run: Run, behavior: Behavior, team: int) -> None:
         if run.inference or not self._league(behavior):
@@ -99,7 +98,7 @@ class SelfPlay(Callback):
                 for result in game_results(harvest.experience[behavior.name]):
                     league.rate(result, rivals)
         for league in leagues if rivals else ():
-            league.behavior.notes["elo"] = league.elo
+            league.behavior.rate(league.elo)
             league.behavior.metrics.add("Self-play/ELO", [league.elo], Aggregation.MOST_RECENT)
         if not harvest.early and run.status == "running":
             self._take_turns(run)
@@ -125,12 +124,11 @@ class SelfPlay(Callback):
         able = {team for it in leagues if it.behavior.learning for team in it.behavior.teams}
         for league in leagues:
             league.turn_began_at = league.behavior.step
-        if len(self._teams) == 1 and not self._warned:
-            self._warned = True
-            logger.warning(
-                "`self_play` has no opponent: all its agents are in team %d. Give the other side "
-                "another Team Id in its Behavior Parameters.",
-                self._teams[0],
+        if len(self._teams) == 1:
+            run.findings.warn(
+                "no-opponent",
+                f"`self_play` has no opponent: all its agents are in team {self._teams[0]}.",
+                "Give the other side another Team Id in its Behavior Parameters.",
             )
         turn = next((n for n, team in enumerate(self._teams) if n and team in able), None)
         if turn is None:
@@ -183,7 +181,7 @@ class SelfPlay(Callback):
         league.saved_at, league.turn_began_at, league.since_swap = state["clocks"]
         league.elo = state["elo"]
         if len(self._teams) > 1:
-            behavior.notes["elo"] = league.elo
+            behavior.rate(league.elo)
 
 
 def game_results(experience: Experience) -> list[float]:

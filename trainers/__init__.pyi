@@ -1,0 +1,16 @@
+from .config import BehaviorSettings as BehaviorSettings
+from .config import RunConfig as RunConfig
+from .config import load_config as load_config
+from .jobs.doctor.examination import doctor as doctor
+from .jobs.inspect.paths import inspect as inspect
+from .jobs.train import Result as Result
+from .jobs.train import train as train
+from .learner import Context as Context
+from .learner import Learner as Learner
+from .networks.actor import Actor as Actor
+from .optim import Adam as Adam
+from .policy.actor_policy import ActorPolicy as ActorPolicy
+from .results.metrics import Summary as Summary
+from .run.behavior import Behavior as Behavior
+from .run.callbacks import Callback as Callback
+from .run.loop import Run as Run

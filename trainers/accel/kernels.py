@@ -1,0 +1,70 @@
+"""Faster equals of Adam's step and of a large `F.linear`."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
+
+from bridge.system import is_amd_processor
+from trainers.optim import BETA1, BETA2, EPSILON, Tensors, adam_step
+
+MKL_IS_SLOW = (
+    torch.backends.mkl.is_available()  # type: ignore[no-untyped-call]
+    and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    and is_amd_processor()
+)
+_LARGE_PRODUCT = 2**24  # multiplications
+
+
+def fused_adam_step(
+    weights: Tensors,
+    gradients: Tensors,
+    first: Tensors,
+    second: Tensors,
+    step: Tensor,
+    rate: Tensor,
+) -> None:
+    """The kernel behind `torch.optim.Adam(fused=True)`. That class takes over a second to import,
+    and on a small network its Python costs more than the step."""
+    torch._fused_adam_(
+        *(weights, gradients, first, second, [], [step] * len(weights)),
+        lr=rate,
+        beta1=BETA1,
+        beta2=BETA2,
+        weight_decay=0.0,
+        eps=EPSILON,
+        amsgrad=False,
+        maximize=False,
+    )
+
+
+@cache
+def best_adam_step(device: torch.device) -> Callable[..., None]:
+    """The kernel is private, and some devices lack it, so it is tried before it is trusted."""
+    weight, gradient, first, second = ([torch.ones(1, device=device)] for _ in range(4))
+    step, rate = torch.ones((), device=device), torch.ones((), dtype=torch.float64, device="cpu")
+    try:
+        fused_adam_step(weight, gradient, first, second, step, rate)
+    except (AttributeError, RuntimeError, TypeError):
+        return adam_step
+    return fused_adam_step
+
+
+class LinearAsConvolution(TorchFunctionMode):
+    """MKL, which computes `F.linear`, leaves AVX-512 unused on AMD's processors. The library behind
+    torch's convolutions doesn't, so a large product goes there, as a 1x1 convolution. Without
+    AVX-512 that way is the slower one."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is F.linear and len(args) == 3:
+            x, weight, bias = args
+            large = x.ndim == weight.ndim == 2 and len(x) * weight.numel() >= _LARGE_PRODUCT
+            if large and len(x) % 16 == 0 and weight.is_cpu:
+                images = x.reshape(16, -1, 1, x.shape[1]).permute(0, 3, 1, 2)
+                product = F.conv2d(images, weight[:, :, None, None], bias)
+                return product.permute(0, 2, 3, 1).reshape(len(x), -1)
+        return func(*args, **(kwargs or {}))

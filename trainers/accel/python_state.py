@@ -1,0 +1,125 @@
+"""The Python variables that a function uses, which a recording of its kernels would freeze."""
+
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from operator import is_
+from types import CodeType, FrameType, FunctionType, ModuleType
+from typing import Any
+
+from torch import Tensor, nn
+
+_LIBRARIES = {"torch", "numpy", "optree", "pydantic", *sys.stdlib_module_names}
+_SCALARS = bool, int, float, str
+_EFFECTS = "print", "breakpoint"
+_MOST_ITEMS = 16  # of a longer list or dict, only the length is watched
+
+
+class PythonState:
+    """Notes which Python functions run, and then watches the values that they name.
+
+    Those are globals, variables of enclosing functions, and whatever attributes and items lead on
+    from these and from the functions' arguments.
+    """
+
+    def __init__(self) -> None:
+        self.effect: str | None = None  # something that it does, which no value shows
+        self._calls: list[tuple[CodeType, dict[str, Any], dict[str, Any]]] = []
+        self._places: dict[tuple[int, object], tuple[str, Callable[[], object]]] = {}
+        self._reads: list[Callable[[], object]] = []
+        self._values: list[object] = []
+
+    @contextmanager
+    def noting_calls(self) -> Iterator[None]:
+        def note(frame: FrameType, event: str, _: object) -> None:
+            if event == "return" and not _is_library(frame.f_globals.get("__name__", "")):
+                self._calls.append((frame.f_code, frame.f_globals, dict(frame.f_locals)))
+
+        other: Any = sys.getprofile()
+        sys.setprofile(note)
+        try:
+            yield
+        finally:  # cProfile's isn't a function, and has its own way back
+            getattr(other, "enable", partial(sys.setprofile, other))()
+
+    def watch(self, function: Callable[..., object]) -> None:
+        """Remembers the present value of all that the calls, which began with `function`, named."""
+        self._visit("", function, set(), set())
+        for code, outer, own in self._calls:
+            names, seen = set(code.co_names), set[int]()
+            self.effect = next((name for name in _EFFECTS if name in names), self.effect)
+            self._visit_attributes(outer, names, seen)
+            for name, value in own.items():
+                self._visit(name, value, names, seen)
+        self._calls.clear()
+        self._reads = [read for _, read in self._places.values()]
+        self._values = [read() for read in self._reads]
+
+    def changed(self) -> str | None:
+        """The name of a value that is no longer what it was."""
+        values = [read() for read in self._reads]
+        if all(map(is_, values, self._values)):
+            return None
+        for (name, _), now, then in zip(self._places.values(), values, self._values, strict=True):
+            if now is not then and not (type(now) is type(then) in _SCALARS and now == then):
+                return name
+        return None
+
+    def _visit(self, name: str, value: Any, names: set[str], seen: set[int]) -> None:
+        if value is None or isinstance(value, (*_SCALARS, Tensor)) or id(value) in seen:
+            return
+        seen.add(id(value))
+        if isinstance(value, partial):
+            self._visit(name, (value.func, *value.args), names, seen)
+        elif isinstance(value, FunctionType):
+            for free, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
+                self._places[id(cell), None] = free, partial(_contents, cell)
+        elif isinstance(value, tuple):
+            for item in value[:_MOST_ITEMS]:
+                self._visit(name, item, names, seen)
+        elif isinstance(value, list | dict | set | deque):
+            self._visit_items(name, value, names, seen)
+        elif not (isinstance(value, ModuleType) and _is_library(value.__name__)):
+            for table in _attribute_tables(value):
+                self._visit_attributes(table, names, seen)
+
+    def _visit_items(self, name: str, items: Any, names: set[str], seen: set[int]) -> None:
+        self._places[id(items), len] = name, partial(len, items)
+        if isinstance(items, list | dict) and len(items) <= _MOST_ITEMS:
+            for key in items if isinstance(items, dict) else range(len(items)):
+                read = items.get if isinstance(items, dict) else partial(_item, items)
+                self._places[id(items), key] = name, partial(read, key)
+                self._visit(name, items[key], names, seen)
+
+    def _visit_attributes(self, table: Mapping[str, Any], names: set[str], seen: set[int]) -> None:
+        for name in sorted(names & table.keys()):
+            value = table[name]
+            self._places[id(table), name] = name, partial(table.get, name)
+            if isinstance(value, Iterator):  # such as `itertools.count()`, which hides its place
+                self.effect = name
+            self._visit(name, value, names, seen)
+
+
+def _is_library(module: str) -> bool:
+    return module.partition(".")[0] in _LIBRARIES or module.startswith("trainers.accel.")
+
+
+def _attribute_tables(owner: Any) -> list[Mapping[str, Any]]:
+    kinds = (owner if isinstance(owner, type) else type(owner)).__mro__
+    tables: list[Mapping[str, Any]] = [vars(it) for it in kinds if not _is_library(it.__module__)]
+    if isinstance(owner, nn.Module):
+        tables += [owner._modules, owner._parameters, owner._buffers]
+    return [getattr(owner, "__dict__", {}), *tables]
+
+
+def _contents(cell: Any) -> object:
+    try:
+        return cell.cell_contents
+    except ValueError:  # it hasn't been assigned
+        return None
+
+
+def _item(items: list[object], index: int) -> object:
+    return items[index] if index < len(items) else None

@@ -1,0 +1,59 @@
+"""Putting a checkpoint's weights into a learner."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from bridge.errors import InputError
+from trainers.learner import Grows, Learner
+from trainers.optim import Adam
+from trainers.results.checkpoints import listing, misfits_of
+
+logger = logging.getLogger(__name__)
+
+CLONING = "cloning"  # the module that `behavioral_cloning` adds to a learner
+
+
+def load_exactly(learner: Learner, saved: Mapping[str, Any], source: Path) -> None:
+    """For resuming, where a network that doesn't fit is an error. Cloning may come or go."""
+    state = _shaped_like(learner, saved)
+    saved = {k: v for k, v in saved.items() if k in state or not k.startswith(f"{CLONING}.")}
+    saved = {k: v for k, v in state.items() if k.startswith(f"{CLONING}.")} | saved
+    if misfits := misfits_of(state, saved):
+        raise InputError(
+            f"The config's network doesn't fit {source}:\n{listing(misfits, 4)}\nRestore the "
+            "run's settings (see its configuration.yaml), or start a new run with "
+            "--initialize-from."
+        )
+    learner.load_state_dict(saved)
+
+
+def load_what_fits(learner: Learner, saved: Mapping[str, Any], source: Path) -> None:
+    """For a new run. Its optimizers start afresh."""
+    state = _shaped_like(learner, saved)
+    modules = learner.named_modules() if isinstance(learner, nn.Module) else ()
+    optimizers = tuple(f"{name}." for name, module in modules if isinstance(module, Adam))
+    weights = [name for name in state if not name.startswith(optimizers)]
+    misfits = misfits_of(state, saved)
+    left = {name: misfits[name] for name in weights if name in misfits}
+    if not any(name.startswith("actor.") and name not in misfits for name in weights):
+        raise InputError(f"Nothing in {source} fits this actor:\n{listing(left, 4)}")
+    learner.load_state_dict(state | {name: saved[name] for name in weights if name not in misfits})
+    logger.info("Loaded %d of %d tensors from %s.", len(weights) - len(left), len(weights), source)
+    if left:
+        logger.warning("These start afresh:\n%s", listing(left, len(left)))
+    if lost := [name for name in saved if name.startswith("actor.") and name not in state]:
+        logger.warning(
+            "This actor has no place for %s, so it won't play as that one did. To keep all of it, "
+            "use that run's `network_settings`.",
+            ", ".join(lost),
+        )
+
+
+def _shaped_like(learner: Learner, saved: Mapping[str, Any]) -> dict[str, Any]:
+    if isinstance(learner, Grows):
+        learner.grow_to_fit(saved)
+    return dict(learner.state_dict())
