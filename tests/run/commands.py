@@ -16,7 +16,7 @@ from bridge.link.supervisor import Supervisor
 from tests.training import wait_until
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs fork, a shell and signals")
-_PRELOADED = ["trainers.run.loop", "trainers.jobs.parts", "trainers.algorithms.ppo", __name__]
+_PRELOADED = ["trainers.run.loop", "trainers.jobs.train", "trainers.algorithms.ppo", __name__]
 
 
 class Command:
