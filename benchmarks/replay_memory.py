@@ -68,7 +68,7 @@ class Watch(Callback):
 
     def on_harvest(self, run, harvest):
         for behavior in run.behaviors.values():
-            turn = behavior.step // behavior.learner.practice.replay.ring.capacity
+            turn = behavior.step // behavior.learner.replay.ring.capacity
             self.turn = min(turn, len(self.peaks) - 1)
             if turn > self.turn:
                 run.stop()
@@ -87,7 +87,7 @@ def main() -> None:
     parser.add_argument("workload", choices=WORKLOADS)
     workload = WORKLOADS[parser.parse_args().workload]
     logging.basicConfig(format="%(message)s")
-    logging.getLogger("trainers.algorithms").setLevel(logging.INFO)
+    logging.getLogger("trainers.buffers").setLevel(logging.INFO)
 
     watch = Watch(workload["times"])
     config = {"behaviors": {workload["behavior"]: workload["settings"]}}
@@ -96,7 +96,7 @@ def main() -> None:
         result = train(config, callbacks=[watch], **flags, **workload["flags"])
 
     ((name, learner),) = result.learners.items()
-    replay, report = learner.practice.replay, result.behaviors[name]
+    replay, report = learner.replay, result.behaviors[name]
     arrays = [*vars(replay.ring).values(), *replay.ring.columns.values()]
     stored = sum(each.nbytes for each in arrays if isinstance(each, np.ndarray))
     raw = replay.ring.capacity * sum(sensor.nbytes for sensor in replay.spec.sensors)

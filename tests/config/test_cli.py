@@ -157,7 +157,7 @@ def test_help_imports_nothing_heavy(command):
 def test_loading_a_config_imports_nothing_heavy():
     modules = imported_by("from trainers.config import load_config\nload_config()")
     assert "trainers.config.on_policy" in modules
-    assert not modules & {"numpy", "grpc", "torch", "trainers.config.off_policy"}
+    assert not modules & {"numpy", "grpc", "torch"}
 
 
 def test_every_flag_of_ml_agents_for_the_game_reaches_the_players_settings(parse):

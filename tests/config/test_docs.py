@@ -28,8 +28,6 @@ def sections(base=Settings):
 
 
 def test_every_key_is_documented():
-    for trainer in TRAINER_TYPES.values():
-        trainer.settings_class()
     missing = set(TRAINER_TYPES) - code_in("configuration.md")
     for section in sections():
         page = PAGES.get(section.__module__.rpartition(".")[2], "configuration.md")

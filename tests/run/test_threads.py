@@ -13,7 +13,7 @@ from bridge.sim.local import LocalPlayers
 from bridge.sim.scene import agent_list
 from tests.scenes import Identity
 from tests.training import small, train_on
-from trainers import Callback, train
+from trainers import Adam, Callback, train
 from trainers.algorithms.ppo import PPO
 
 SAC = {
@@ -110,7 +110,7 @@ def test_a_second_ctrl_c_never_saves_in_the_middle_of_an_update(monkeypatch, tmp
 
     class Watch(Callback):
         def state(self, behavior):
-            behavior.rest()
+            behavior.wait()
             order.append("save")
 
     before_updates(monkeypatch, slow_update)
@@ -167,20 +167,23 @@ def test_a_failure_in_the_worker_ends_the_run_after_a_save(monkeypatch, tmp_path
 
 
 @pytest.mark.parametrize(
-    ("units", "shared", "flags", "expected"),
+    ("units", "shared", "flags", "actor", "critic"),
     [
-        (32, True, {}, 1),
-        (32, False, {}, 2),
-        (512, False, {}, 3),
-        (32, True, {"torch_threads": 2}, 2),
+        (32, True, {}, 1, None),
+        (32, False, {}, 1, 1),
+        (512, False, {}, 3, 2),
+        (32, True, {"torch_threads": 2}, 2, None),
     ],
 )
 def test_only_a_large_network_learns_on_every_core(
-    units, shared, flags, expected, monkeypatch, tmp_path
+    units, shared, flags, actor, critic, monkeypatch, tmp_path
 ):
-    seen, before = [], torch.get_num_threads()
-    monkeypatch.setattr("trainers.run.threads.available_cores", lambda: 3)
-    monkeypatch.setattr(PPO, "update", lambda *_: seen.append(torch.get_num_threads()) or {})
+    def note(*_):
+        seen[threading.current_thread() is threading.main_thread()] = torch.get_num_threads()
+
+    seen, before = {False: None}, torch.get_num_threads()
+    monkeypatch.setattr("trainers.accel.threads.available_cores", lambda: 3)
+    monkeypatch.setattr(Adam, "minimize", note)
     network = {"hidden_units": units, "num_layers": 2}
     config = small(
         max_steps=600, network_settings=network, hyperparameters={"shared_critic": shared}
@@ -188,6 +191,6 @@ def test_only_a_large_network_learns_on_every_core(
     torch.set_num_threads(4)
     try:
         train_on(Identity(continuous=1), config, tmp_path, **flags)
-        assert (seen, torch.get_num_threads()) == ([expected], 4)
+        assert (seen[True], seen[False], torch.get_num_threads()) == (actor, critic, 4)
     finally:
         torch.set_num_threads(before)

@@ -13,11 +13,13 @@ from bridge.errors import PlaybridgeError
 from tests.run.helpers import Hooks, latest, same
 from tests.run.test_trouble import all_saved_are_finite, warnings
 from tests.training import small
-from trainers.algorithms import on_policy, ppo
-from trainers.algorithms.descent import Background, descend
+from trainers.algorithms import ppo
 from trainers.learning.returns import gae
 from trainers.networks.actor import Actor
+from trainers.optim import Adam
 from trainers.results.checkpoints import Checkpoint
+from trainers.run.trainer import Trainer
+from trainers.run.worker import Jobs
 
 NORMALIZED = {"network_settings": {"normalize": True}, "max_steps": 3000, "summary_freq": 1500}
 
@@ -32,16 +34,27 @@ def meddle(monkeypatch):
     """`meddle(f)` calls `f(number of the fit)` before each of the critic's background steps."""
 
     def meddle(before):
-        fits = []
+        fits, fit, start, minimize = [], threading.local(), Trainer._start, Adam.minimize
 
-        def start(step, batches, threads):
+        def numbered(trainer, job):
             fits.append(number := len(fits) + 1)
-            return Background(lambda batch: before(number) or step(batch), batches, threads)
+            start(trainer, lambda: setattr(fit, "number", number) or job())
 
-        monkeypatch.setattr(on_policy, "Background", start)
+        def step(optimizer, loss):
+            if hasattr(fit, "number"):
+                before(fit.number)
+            minimize(optimizer, loss)
+
+        monkeypatch.setattr(Trainer, "_start", numbered)
+        monkeypatch.setattr(Adam, "minimize", step)
         return fits
 
     return meddle
+
+
+def with_a_job(run):
+    """The learners whose job has outlasted its update."""
+    return [each.learner for each in run.behaviors.values() if each._trainer._jobs.busy]
 
 
 def keeping(learners):
@@ -50,48 +63,43 @@ def keeping(learners):
 
 @pytest.mark.parametrize("trainer", ["ppo", "poca"])
 def test_it_changes_no_number_however_late_the_critic_is(trainer, run, large, meddle, monkeypatch):
-    class AtOnce:
-        def __init__(self, step, batches, threads):
-            torch.set_num_threads(threads)
-            losses = descend(step, batches, traceable=True)
-            self.result = lambda: losses
-
     config, played_on, losses = small(NORMALIZED, trainer_type=trainer), [], []
     hooks = Hooks(
-        on_harvest=lambda run, _: played_on.extend(
-            b.learner.lingering for b in run.behaviors.values()
-        ),
+        on_harvest=lambda run, _: played_on.extend(with_a_job(run)),
         on_summary=lambda run, _, summary: losses.append(summary.series["Losses/Value Loss"].value),
     )
     meddle(lambda _: time.sleep(0.01))
     late = run(config, run_id="late", torch_threads=2, callbacks=[hooks])
-    assert any(played_on)
-    monkeypatch.setattr(on_policy, "Background", AtOnce)
+    assert played_on
+    start = Jobs.start
+    monkeypatch.setattr(Jobs, "start", lambda jobs, work: start(jobs, work) or jobs.wait())
     prompt = run(config, run_id="prompt", torch_threads=2, callbacks=[hooks])
     saved = latest(late.folder).learner
     assert same(saved, latest(prompt.folder).learner)
     assert saved["critic_optimizer.step"] == late.behaviors["Identity"]["updates"] > 0
     best = [Checkpoint.read(each.folder / "Identity/Identity-best.pt") for each in (late, prompt)]
     assert same(best[0].learner, best[1].learner)
-    assert best[0].learner["critic_optimizer.step"] == best[0].updates - 12
+    assert best[0].learner["critic_optimizer.step"] == best[0].updates > 0
     assert losses[: len(losses) // 2] == losses[len(losses) // 2 :]
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"threaded": True},
-        {"network_settings": {"memory": {"memory_size": 4, "sequence_length": 2}}},
-    ],
-)
-def test_a_critic_that_acts_or_is_threaded_never_lingers(settings, run, large, meddle):
+def test_a_critic_that_acts_is_fitted_before_the_game_goes_on(run, large, meddle):
     fits, seen = meddle(lambda _: None), []
-    hooks = Hooks(
-        on_harvest=lambda run, _: seen.extend(b.learner.lingering for b in run.behaviors.values())
-    )
-    run(small(settings), torch_threads=2, callbacks=[hooks])
+    hooks = Hooks(on_harvest=lambda run, _: seen.extend(with_a_job(run)))
+    memory = {"memory_size": 4, "sequence_length": 2}
+    run(small(network_settings={"memory": memory}), torch_threads=2, callbacks=[hooks])
     assert fits
-    assert not any(seen)
+    assert not seen
+
+
+@pytest.mark.parametrize(
+    ("settings", "flags"), [({"threaded": True}, {}), ({}, {"plain_torch": True})]
+)
+def test_threaded_and_plain_runs_fit_the_critic_in_the_update(settings, flags, run, large, meddle):
+    fits = meddle(lambda _: None)
+    learner = run(small(settings), torch_threads=2, **flags).learners["Identity"]
+    assert learner.critic_optimizer.step == learner.updates > 0
+    assert not fits
 
 
 def test_a_small_critic_beside_the_actor_learns_as_one_after_it(run, meddle):
@@ -102,7 +110,7 @@ def test_a_small_critic_beside_the_actor_learns_as_one_after_it(run, meddle):
 
 
 @pytest.mark.parametrize("spoilt", [{2}, range(2, 99)])
-def test_a_lingering_nan_is_rolled_back_and_never_saved(
+def test_a_nan_in_a_job_is_rolled_back_and_never_saved(
     spoilt, run, large, meddle, caplog, tmp_path
 ):
     learners = []
@@ -131,34 +139,37 @@ def test_an_update_that_spoils_both_networks_is_rolled_back_once(run, large, mon
     assert len(warnings(caplog)) == 4
 
 
-def test_a_copy_waits_for_the_critic(run, large, meddle):
-    copies = []
+@pytest.mark.parametrize(
+    "read",
+    [lambda it: it.state_dict(), lambda it: copy.deepcopy(it).state_dict()],
+    ids=["state", "copy"],
+)
+def test_a_callback_that_reads_the_learner_waits_for_the_critic(read, run, large, meddle):
+    behind = []
 
-    def take_a_copy(run, harvest):
-        for behavior in run.behaviors.values():
-            if behavior.learner.lingering:
-                copies.append(copy.deepcopy(behavior.learner))
+    def look(run, harvest):
+        for learner in with_a_job(run):
+            behind.append(learner.updates - int(read(learner)["critic_optimizer.step"]))
 
     meddle(lambda _: time.sleep(0.01))
-    run(torch_threads=2, callbacks=[Hooks(on_harvest=take_a_copy)])
-    assert copies
-    assert all(each.critic_optimizer.step == each.updates for each in copies)
+    run(torch_threads=2, callbacks=[Hooks(on_harvest=look)])
+    assert set(behind) == {0}
 
 
-@pytest.mark.parametrize("lingers", [False, True])
-def test_a_critic_that_fails_ends_the_run_with_a_save(lingers, run, meddle, monkeypatch, tmp_path):
+@pytest.mark.parametrize("outlasts", [False, True])
+def test_a_critic_that_fails_ends_the_run_with_a_save(outlasts, run, meddle, monkeypatch, tmp_path):
     steps = itertools.count(1)
 
     def fail(number):
         if number == 3 and next(steps) == 5:
             raise MemoryError
 
-    monkeypatch.setattr(Actor, "is_large", lambda *_: lingers)
+    monkeypatch.setattr(Actor, "is_large", lambda *_: outlasts)
     meddle(fail)
     with pytest.raises(MemoryError):
         run(small(max_steps=5000), torch_threads=2)
     saved = latest(tmp_path / "run")
     assert saved.step > 1500
-    if lingers:
-        assert (saved.updates, saved.learner["critic_optimizer.step"]) == (36, 24)
-    assert not any("critic" in each.name for each in threading.enumerate())
+    if outlasts:
+        assert (saved.updates, saved.learner["critic_optimizer.step"]) == (36, 28)
+    assert not any("learner" in each.name for each in threading.enumerate())
