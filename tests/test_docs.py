@@ -1,10 +1,19 @@
 """The manual agrees with the code."""
 
+import argparse
 import importlib
 import re
+import shlex
+import tomllib
 from pathlib import Path
 
 import pytest
+import yaml
+
+import trainers
+from tests.docs import code_blocks
+from trainers.cli.flags import PLAYER_FLAGS, TRAIN_FLAGS
+from trainers.config.trainer_types import TRAINER_TYPES
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "unity_sample/README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -23,13 +32,57 @@ def anchors(path):
     return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
 
 
-@pytest.mark.parametrize("package", ["bridge", "bridge.sim", "trainers"])
-def test_the_public_names_are_those_listed(package):
-    section = text(ROOT / "docs/api.md").partition(f"## `{package}`\n")[2].partition("\n## ")[0]
-    cells = re.findall(r"^\| (`.*?) \|", section, flags=re.MULTILINE)
-    listed, module = set(re.findall(r"\w+", " ".join(cells))), importlib.import_module(package)
-    assert listed - {"GymEnv", "GymVectorEnv", "PettingZooEnv"} == set(module.__all__)
-    assert all(getattr(module, name) for name in listed)
+def public_names():
+    """By module: the names in the first column under its heading in api.md."""
+    sections = re.findall(r"^## `(.*?)`\n(.*?)(?=^## )", text(ROOT / "docs/api.md"), re.M | re.S)
+    return {
+        module: set(re.findall(r"\w+", " ".join(re.findall(r"^\| (`.*?) \|", section, re.M))))
+        for module, section in sections
+    }
+
+
+@pytest.mark.parametrize("name", public_names())
+def test_the_public_names_are_those_listed(name):
+    listed, module = public_names()[name], importlib.import_module(name)
+    assert listed and all(getattr(module, each) for each in listed)
+    if hasattr(module, "__path__") or hasattr(module, "__all__"):  # a package has to have one
+        assert listed - {"GymEnv", "GymVectorEnv", "PettingZooEnv"} == set(module.__all__)
+
+
+def test_every_exporting_subpackage_and_every_algorithm_is_listed():
+    listed = public_names()
+    for path in ROOT.glob("trainers/*/__init__.py"):
+        assert "__all__" not in text(path) or f"trainers.{path.parent.name}" in listed
+    for trainer in TRAINER_TYPES.values():
+        module, _, name = trainer.learner.partition(":")
+        assert name in listed[module]
+
+
+def test_every_flag_of_train_is_described():
+    groups, page = [*PLAYER_FLAGS.values(), *TRAIN_FLAGS.values()], text(ROOT / "docs/cli.md")
+    flags = [
+        it for group in groups for it, meaning in group.items() if meaning != argparse.SUPPRESS
+    ]
+    assert not [flag for flag in flags if f"`{flag}`" not in page]
+
+
+def test_the_documented_copy_of_ppo_takes_its_edits_and_trains(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (command,) = code_blocks("python.md", "sh")
+    exec(shlex.split(command)[-1], {})
+    copy = tmp_path / "my_ppo.py"
+    for diff in code_blocks("python.md", "diff"):
+        lines = diff.lstrip("\n").splitlines(keepends=True)
+        old, new = ("".join(it[1:] for it in lines if it[0] != sign) for sign in "+-")
+        assert text(copy).count(old) == 1
+        copy.write_text(text(copy).replace(old, new), encoding="utf-8")
+
+    config = yaml.safe_load(*code_blocks("python.md", "yaml"))
+    hyperparameters = {"batch_size": 16, "buffer_size": 256, "action_penalty": "5e-1"}
+    config["behaviors"]["Balance"]["hyperparameters"] = hyperparameters
+    learner = trainers.train(config, env="builtin:balance", max_steps=1000).learners["Balance"]
+    assert learner.hyper.action_penalty == 0.5
+    assert learner.updates > 0
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -45,10 +98,20 @@ def test_the_readme_lists_every_page():
     assert not [p.name for p in PAGES[2:] if f"(docs/{p.name})" not in text(ROOT / "README.md")]
 
 
-def test_the_architecture_page_names_every_package():
-    packages = [*ROOT.glob("bridge/*/__init__.py"), *ROOT.glob("trainers/*/__init__.py")]
-    page = text(ROOT / "docs/architecture.md")
-    assert not [each.parent for each in packages if f"{each.parent.name}/`" not in page]
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_every_source_path_exists(page):
+    paths = re.findall(r"\b(?:bridge|trainers|tests|benchmarks)/[\w/]*(?:\.\w+)?", text(page))
+    assert not [path for path in paths if not (ROOT / path).exists()]
+
+
+@pytest.mark.parametrize("package", ["bridge", "trainers"])
+def test_the_architecture_page_has_the_layers_that_are_checked(package):
+    contracts = tomllib.loads(text(ROOT / "pyproject.toml"))["tool"]["importlinter"]["contracts"]
+    (layers,) = (it["layers"] for it in contracts if it.get("containers") == [package])
+    table = text(ROOT / "docs/architecture.md").partition(f"| In `{package}/` |")[2]
+    cells = re.findall(r"^\| (`.*?) \|", table.partition("\n\n")[0], re.M)
+    named = [it for it in layers if it != "__main__" and ":" not in it]  # but the base modules
+    assert [" | ".join(re.findall(r"`(\w+)", cell)) for cell in cells] == named
 
 
 def test_ci_runs_the_readmes_test_command():
