@@ -1,0 +1,104 @@
+"""Learners and callbacks that use all that the first release's manual gave them."""
+
+import pytest
+import torch
+
+from tests.released.reinforce import Reinforce
+from tests.scenes import Identity
+from tests.training import read_json, train_on
+from trainers import Callback
+
+
+class NoModule:
+    """Only the members of the contract, and the optional files."""
+
+    def __init__(self, spec, settings, context):
+        inner = Reinforce(spec, settings, context)
+        self.policy, self.intake, self.demand = inner.policy, inner.intake, inner.demand
+        self.state_dict, self.load_state_dict = inner.state_dict, inner.load_state_dict
+        self.inner, self.context, self.updates, self.loaded = inner, context, 0, None
+
+    def learn(self, experience, step):
+        metrics = self.inner.learn(experience, step)
+        self.updates += bool(metrics)
+        return metrics
+
+    def save_files(self, folder):
+        (folder / "large.txt").write_text(str(self.updates))
+
+    def load_files(self, folder):
+        self.loaded = int((folder / "large.txt").read_text())
+
+
+class Tutor(Callback):
+    def __init__(self):  # the manual's callbacks don't call their parent's
+        self.summaries, self.restored = [], None
+
+    def on_start(self, run):
+        run.notes["tutor"] = "present"
+
+    def on_harvest(self, run, harvest):
+        for behavior in run.behaviors.values():
+            behavior.metrics.note({"Tutor/Mark": 7})
+
+    def on_summary(self, run, behavior, summary):
+        self.summaries.append(summary)
+        behavior.notes["periods"] = len(self.summaries)
+        run.save()
+        if len(self.summaries) == 2:
+            run.finish(behavior, "enough")
+
+    def state(self, behavior):
+        return {"periods": len(self.summaries), "marks": [torch.ones(2), "good"]}
+
+    def restore(self, behavior, state):
+        self.restored = state
+
+
+def config(learner, **more):
+    settings = {
+        "trainer_type": learner,
+        "hyperparameters": {"learning_rate": 0.02, "gamma": 0.95, "rows": 200},
+        "network_settings": {"hidden_units": 16, "num_layers": 1},
+        "max_steps": 4000,
+        "summary_freq": 500,
+    }
+    return {"default_settings": settings | more}
+
+
+@pytest.mark.parametrize("threaded", [False, True])
+def test_the_manuals_learner_learns_resumes_and_exports(threaded, tmp_path):
+    mine, scene = config(f"{Reinforce.__module__}:Reinforce", threaded=threaded), Identity(0, (3,))
+    first = train_on(scene, mine, tmp_path, run_id="run")
+    assert scene.score > 0.8
+    assert first.models["Identity"].exists()
+    resumed = train_on(scene, mine, tmp_path, run_id="run", resume=True, max_steps=4500)
+    learner = resumed.learners["Identity"]
+    assert learner.optimizer.step == learner.updates > first.behaviors["Identity"]["updates"]
+
+
+def test_a_learner_that_is_no_module_gets_its_context_and_its_files(tmp_path):
+    mine = config(f"{__name__}:NoModule", max_steps=500)
+    first = train_on(Identity(1), mine, tmp_path, run_id="run")
+    flags = {"resume": True, "max_steps": 1000, "memory_budget": "1GB", "torch_device": "cpu"}
+    learner = train_on(Identity(1), mine, tmp_path, run_id="run", **flags).learners["Identity"]
+    assert learner.updates > learner.loaded == first.behaviors["Identity"]["updates"] > 0
+    context = learner.context
+    assert context.seed == first.learners["Identity"].context.seed
+    assert (context.device.type, context.lags) == ("cpu", False)
+    assert context.folder == first.folder / "Identity"
+    assert 0 < context.memory_budget <= 10**9
+
+
+def test_a_callback_adds_notes_and_points_and_keeps_its_state(tmp_path):
+    mine, tutor, later = config(f"{Reinforce.__module__}:Reinforce"), Tutor(), Tutor()
+    result = train_on(Identity(1), mine, tmp_path, run_id="run", callbacks=[tutor])
+    summary = read_json(result.folder / "summary.json")
+    entry, last = summary["behaviors"]["Identity"], tutor.summaries[-1]
+    assert (summary["tutor"], entry["periods"], entry["finished"]) == ("present", 2, "enough")
+    assert (last.step, last.full, last.series["Tutor/Mark"].value) == (1008, True, 7)
+    assert last.mean_reward > 0
+    saved = torch.load(result.folder / "Identity/checkpoint.pt", weights_only=True)
+    assert "Tutor" in saved["parts"]
+    train_on(Identity(1), mine, tmp_path, run_id="run", resume=True, callbacks=[later])
+    assert (later.restored["periods"], later.restored["marks"][1]) == (2, "good")
