@@ -100,7 +100,7 @@ def impatient_at(stage, only=lambda player: True):
     overdue = Supervisor._overdue
 
     def hurried(self, player):
-        if player.stage.name == stage and player.silence > 1 and only(player):
+        if player.state.name == stage and player.silence > 1 and only(player):
             player.silence = math.inf
         return overdue(self, player)
 
