@@ -71,8 +71,9 @@ def test_ppo_clips_around_its_own_policy_and_not_the_older_one_that_played(run, 
     drifts, update = [], PPO.update
 
     def watched(learner, rollout, step):
-        drifts.append(rollout.drift[rollout.experience.transitions].log().abs().mean())
-        return update(learner, rollout, step)
+        metrics = update(learner, rollout, step)
+        drifts.append(rollout.columns["drift"][rollout.experience.transitions].log().abs().mean())
+        return metrics
 
     monkeypatch.setattr(PPO, "update", watched)
     run(lambda: Identity(0, (3,)), small())
