@@ -24,6 +24,8 @@ NEED_EXTRAS = "GymEnv", "GymVectorEnv", "PettingZooEnv"
 
 def arguments(function):
     """As they are written, such as `["spec", "*", "seed=0"]`, or None if it takes no call."""
+    if isinstance(function, type) and issubclass(function, Settings):
+        function.model_rebuild()  # it has no arguments until its first use
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
