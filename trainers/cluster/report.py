@@ -1,18 +1,14 @@
 """What a run says of its cluster: each actor's steps, and how old their weights were."""
 
-from __future__ import annotations
-
 from collections import defaultdict, deque
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from bridge.collector import Harvest
 from trainers.cluster.source import MOST_LAG, Cluster, Round
+from trainers.run.behavior import Behavior
 from trainers.run.callbacks import Callback
-
-if TYPE_CHECKING:
-    from bridge.collector import Harvest
-    from trainers.run.behavior import Behavior
-    from trainers.run.loop import Run
+from trainers.run.loop import Run
 
 _TOTALS = "steps", "bytes", "replacements"  # they run across resumes
 

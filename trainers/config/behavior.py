@@ -1,5 +1,6 @@
 """How one behavior learns."""
 
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import (
@@ -90,6 +91,12 @@ class BehaviorSettings(Settings):
     @property
     def trainer(self) -> TrainerType:
         return self._trainer
+
+    @property
+    def demo_paths(self) -> list[Path]:
+        sections = *self.reward_signals.values(), self.behavioral_cloning
+        paths = dict.fromkeys(dict(each).get("demo_path") for each in sections if each)
+        return [Path(path).expanduser() for path in paths if path]
 
     @field_validator("trainer_type")
     @classmethod

@@ -34,9 +34,8 @@ def _check_inputs(name: str, behavior: BehaviorSettings, config: RunConfig) -> N
         from trainers.play.policies import check_policy
 
         check_policy(behavior.policy, config.checkpoint_settings.results_dir)
-    for section in (*behavior.reward_signals.values(), behavior.behavioral_cloning):
-        path = getattr(section, "demo_path", None)
-        if path and not Path(path).expanduser().exists():
+    for path in behavior.demo_paths:
+        if not path.exists():
             raise InputError(f"The `demo_path` of {name}, {path}, doesn't exist.")
     if behavior.trainer.traits.offline and not config.data_settings.data:
         raise InputError(f"{behavior.trainer_type} learns from recordings. Add --data PATH.")

@@ -46,21 +46,15 @@ class Behavior:
         self.opponents: dict[int, Policy] = {}  # teams that play, but teach nobody
         self.notes: dict[str, Any] = {}  # more for summary.json
         self.history: list[dict[str, Any]] = []
+        self.elo: float | None = None  # its rating, once it has had an opponent in self-play
         self._trainer = trainer
-        self._elo: float | None = None
 
     @property
     def learning(self) -> bool:
         return self.learner is not None and self.finished is None
 
-    @property
-    def elo(self) -> float | None:
-        """Its rating, once it has had an opponent in self-play."""
-        return self._elo
-
     def rate(self, elo: float) -> None:
-        self._elo = elo
-        self.notes.update(elo=elo)
+        self.elo = self.notes["elo"] = elo
 
     def begin_learning(self) -> None:
         assert self._trainer

@@ -13,7 +13,6 @@ from trainers.jobs.doctor.notes import Notes
 from trainers.jobs.doctor.sensor_checks import LEAST_ROWS, check_sensors
 from trainers.jobs.doctor.time_scale import Comparison
 from trainers.jobs.doctor.watch import Watch
-from trainers.jobs.inspect.configs import demo_paths
 from trainers.play.scores import Moments, counted
 
 LARGE_REWARD, TINY_REWARD, TINY_RETURN = 20.0, 1e-3, 1e-2
@@ -201,7 +200,7 @@ def _check_endings(watch: Watch, name: str) -> Iterator[Finding]:
 
 
 def _check_demos(notes: Notes, settings: BehaviorSettings) -> Iterator[Finding]:
-    for path in demo_paths(settings):
+    for path in settings.demo_paths:
         try:
             open_dataset(path).fitting(notes.spec)
         except InputError as error:

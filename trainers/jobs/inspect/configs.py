@@ -28,12 +28,6 @@ def inspect_config(path: Path) -> Inspection:
     return found
 
 
-def demo_paths(settings: BehaviorSettings) -> list[Path]:
-    sections = *settings.reward_signals.values(), settings.behavioral_cloning
-    paths = dict.fromkeys(getattr(section, "demo_path", None) for section in sections)
-    return [Path(path).expanduser() for path in paths if path]
-
-
 def _rows(settings: BehaviorSettings) -> Iterator[str]:
     if settings.policy is not None:
         yield row("policy", f"{settings.policy}, which doesn't learn")
@@ -55,7 +49,7 @@ def _rows(settings: BehaviorSettings) -> Iterator[str]:
 
 
 def _check_files(name: str, settings: BehaviorSettings, results_dir: str) -> Iterator[str]:
-    for path in demo_paths(settings):
+    for path in settings.demo_paths:
         try:
             yield from open_dataset(path).problems
         except InputError as error:

@@ -1,21 +1,17 @@
 """Keeping the best model, and stopping when there is nothing more to gain."""
 
-from __future__ import annotations
-
 import logging
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from bridge.errors import InputError
 from trainers.config.behavior import EarlyStopSettings
 from trainers.results.checkpoints import Checkpoint
 from trainers.results.metrics import GROUP_REWARD, Summary
+from trainers.run.behavior import Behavior
 from trainers.run.callbacks import Callback
-
-if TYPE_CHECKING:
-    from trainers.run.behavior import Behavior
-    from trainers.run.loop import Run
+from trainers.run.loop import Run
 
 logger = logging.getLogger(__name__)
 

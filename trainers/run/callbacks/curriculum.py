@@ -1,11 +1,9 @@
 """Environment parameters, and the lessons that change them."""
 
-from __future__ import annotations
-
 import logging
 from collections import deque
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,12 +11,10 @@ from bridge.collector import Harvest
 from bridge.players import Aggregation
 from trainers.config import RunConfig
 from trainers.config.parameters import CompletionCriteriaSettings
+from trainers.results.metrics import Summary
+from trainers.run.behavior import Behavior
 from trainers.run.callbacks import Callback, LessonInfo
-
-if TYPE_CHECKING:
-    from trainers.results.metrics import Summary
-    from trainers.run.behavior import Behavior
-    from trainers.run.loop import Run
+from trainers.run.loop import Run
 
 logger = logging.getLogger(__name__)
 

@@ -1,17 +1,12 @@
 """`train --record`."""
 
-from __future__ import annotations
-
 import logging
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from bridge.collector import Harvest
 from bridge.recordings.recorder import Recorder
 from trainers.run.callbacks import Callback
-
-if TYPE_CHECKING:
-    from bridge.collector import Harvest
-    from trainers.run.loop import Run
+from trainers.run.loop import Run
 
 logger = logging.getLogger(__name__)
 

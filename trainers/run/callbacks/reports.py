@@ -1,12 +1,10 @@
 """The files that tell how a run is going: TensorBoard, summary.json and ML-Agents' status files."""
 
-from __future__ import annotations
-
 import textwrap
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from bridge.collector import Harvest
 from bridge.errors import PlaybridgeError
@@ -14,12 +12,9 @@ from bridge.players import Aggregation
 from trainers.config.document import write_document
 from trainers.results.events import EventFile
 from trainers.results.metrics import GROUP_REWARD, Series, Summary
+from trainers.run.behavior import Behavior
 from trainers.run.callbacks import Callback
-
-if TYPE_CHECKING:
-    from trainers.run.behavior import Behavior
-    from trainers.run.loop import Run
-
+from trainers.run.loop import Run
 
 SUMMARY_FORMAT = 1
 

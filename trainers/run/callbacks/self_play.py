@@ -6,7 +6,7 @@ import json
 import logging
 from collections import deque
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,11 +17,9 @@ from bridge.players import Aggregation
 from bridge.steps import Array
 from trainers.config.behavior import SelfPlaySettings
 from trainers.policy.actor_policy import ActorPolicy
+from trainers.run.behavior import Behavior
 from trainers.run.callbacks import Callback
-
-if TYPE_CHECKING:
-    from trainers.run.behavior import Behavior
-    from trainers.run.loop import Run
+from trainers.run.loop import Run
 
 logger = logging.getLogger(__name__)
 
