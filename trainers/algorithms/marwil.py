@@ -54,6 +54,9 @@ class MARWIL(nn.Module):
         capacity = ShuffleBuffer.capacity_for(
             spec, hyper.buffer_size, hyper.batch_size, context.memory_budget
         )
+        if capacity < hyper.buffer_size:
+            what = f"{spec.name}: buffer_size is cut to {capacity:,} rows, to fit in memory."
+            self.findings.warn("buffer-cut", what, "To shuffle more, raise --memory-budget.")
         self.buffer = ShuffleBuffer(spec, capacity, self.signal.gamma, window)
         self.policy = ActorPolicy(self.actor, context.seed, network.deterministic)
         self.intake = Intake(settings.time_horizon)

@@ -56,6 +56,11 @@ class ShuffleBuffer:
         )
 
     @classmethod
+    def bytes_for(cls, spec: BehaviorSpec, rows: int) -> int:
+        """The memory budget that has room for so many rows."""
+        return math.ceil(rows * cls.row_bytes(spec) / _BUDGET_SHARE) + 1
+
+    @classmethod
     def capacity_for(cls, spec: BehaviorSpec, wanted: int, batch_size: int, budget: int) -> int:
         """As many of the rows as a memory budget has room for."""
         least = 2 * batch_size  # a transition may take two rows

@@ -5,7 +5,7 @@ import math
 import shutil
 import tempfile
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from bridge.errors import InputError
 from bridge.specs import BehaviorSpec
@@ -13,7 +13,8 @@ from bridge.text import format_bytes
 from trainers.buffers.replay.file import FILE_NAME
 from trainers.buffers.replay.priorities import PRIORITY_BYTES
 from trainers.buffers.replay.ring import BOOKKEEPING_BYTES, Layout, row_bytes
-from trainers.config.off_policy import ReplaySettings
+from trainers.buffers.replay.storage import replay_layout
+from trainers.config import BehaviorSettings, ReplaySettings
 from trainers.learner import Context
 
 logger = logging.getLogger(__name__)
@@ -42,6 +43,25 @@ def flight_bytes(spec: BehaviorSpec) -> int:
     return 4 * sum(sensor.nbytes for sensor in spec.sensors) + 3 * floats + 256
 
 
+def replay_need(spec: BehaviorSpec, settings: BehaviorSettings) -> int:
+    """The least budget in which `plan_replay` cuts nothing, if mates are like the agent itself."""
+    hyper, memory = cast(ReplaySettings, settings.hyperparameters), settings.network_settings.memory
+    mates: int = getattr(hyper, "max_mates", 0)
+    layout = replay_layout(spec, 2 * memory.memory_size if memory else 0, mates)
+    stored = hyper.buffer_size * _step_bytes(layout, hyper)
+    batches = _round_bytes(hyper.batch_size * flight_bytes(spec) * (1 + mates))
+    whole = stored / (1 - _BATCH_SHARE) if mates else stored + batches
+    return math.ceil(max(whole, batches / _BATCH_SHARE)) + 1
+
+
+def _step_bytes(layout: Layout, settings: ReplaySettings) -> int:
+    return row_bytes(layout) + BOOKKEEPING_BYTES + PRIORITY_BYTES * settings.prioritized_replay
+
+
+def _round_bytes(batch: int) -> int:
+    return max(batch, min(ROUND_UPDATES * batch, ROUND_BYTES))
+
+
 def plan_replay(
     spec: BehaviorSpec,
     layout: Layout,
@@ -52,10 +72,9 @@ def plan_replay(
     budget, folder, promised = context.memory_budget, context.folder, context.disk.promised
     batch_bytes = int(budget * _BATCH_SHARE)
     if not row_bytes({"mates": layout["mates"]}):  # groups show their size only later
-        batch = settings.batch_size * flight_bytes(spec)
-        batch_bytes = min(batch_bytes, max(batch, min(ROUND_UPDATES * batch, ROUND_BYTES)))
+        batch_bytes = min(batch_bytes, _round_bytes(settings.batch_size * flight_bytes(spec)))
     room = budget - batch_bytes
-    per_step = row_bytes(layout) + BOOKKEEPING_BYTES + PRIORITY_BYTES * settings.prioritized_replay
+    per_step = _step_bytes(layout, settings)
     observed = sum(sensor.nbytes for sensor in spec.sensors)
     # While replay is being saved, the last file and the next lie beside the scratch file.
     disk_per_step = observed + 2 * per_step * settings.save_replay_buffer
