@@ -116,6 +116,8 @@ class Collector:
         """The last harvest, with every row that is left. Running episodes count as no ending."""
         tallies = self._queues.take_tallies()
         self._queues.abandon()
+        for name, last in self._queues.take_tallies().items():
+            tallies[name].left_out.update(last.left_out)
         return Harvest(self._queues.drain(), tallies)
 
     def _is_due(self, wanted: list[tuple[str, int]]) -> bool:

@@ -1,7 +1,9 @@
 """The one way to say that something was dropped, cut, ignored, or looks wrong."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Literal, NamedTuple, TypeAlias
 
 logger = logging.getLogger(__name__)
@@ -25,6 +27,23 @@ class Finding(NamedTuple):
         return f"{self.what} {self.cure}".rstrip()
 
 
+Listener: TypeAlias = Callable[[Finding, str], object]  # takes what `Findings.add` does
+_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+
+
+@contextmanager
+def forwarding(listener: Listener | None) -> Iterator[None]:
+    """Within it, this thread's new findings go to `listener` instead of the log.
+
+    So a run hears from queues, players, policies and datasets, which know nothing of it.
+    """
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
 class Findings:
     """Logs each finding the first time that it comes up, and keeps it."""
 
@@ -38,8 +57,13 @@ class Findings:
 
     def add(self, finding: Finding, about: str = "") -> None:
         key = finding.kind, about
-        if key not in self._found and len(self._found) < MOST_FINDINGS:
-            self._found[key] = finding
+        if key in self._found or len(self._found) >= MOST_FINDINGS:
+            return
+        self._found[key] = finding = finding._replace(behavior=finding.behavior or self._behavior)
+        if listener := _listener.get():
+            with forwarding(None):
+                listener(finding, about)
+        else:
             level = logging.INFO if finding.level == "note" else logging.WARNING
             logger.log(level, "%s", finding.message)
 

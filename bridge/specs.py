@@ -8,6 +8,10 @@ from dataclasses import asdict, dataclass
 from itertools import accumulate, pairwise, zip_longest
 from typing import Any, Literal
 
+NO_CHANNELS = (  # the cure for an image of 0 channels
+    "A grid sensor has a channel for each of its Detectable Tags: add a tag, or remove the sensor."
+)
+
 
 @dataclass(frozen=True)
 class SensorSpec:

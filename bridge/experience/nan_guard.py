@@ -1,34 +1,29 @@
 """NaNs and infinities from the game: finding them, saying where, and knowing when to give up."""
 
-import logging
-import math
-import time
 from dataclasses import replace
 
 import numpy as np
 
 from bridge.errors import PlayerError
+from bridge.findings import Findings
 from bridge.specs import BehaviorSpec
 from bridge.steps import Array, Steps
 
-logger = logging.getLogger(__name__)
-
 QUARANTINE = 1000  # finite reports in a row, after which a dropped episode is learnt from again
-_WARN_EVERY = 30.0  # seconds
 _EPISODE = 20.0  # what a dropped episode adds to the score, and a clean one takes away
 _GIVE_UP = 100 * _EPISODE
+_CURE = "Look for a division by zero, or physics that has blown up."
 
 
 class NanGuard:
     """Watches one behavior. It gives up once 100 more episodes were dropped than ended clean, or
     when all its agents have spent 2,000 decisions between one bad number and the next."""
 
-    def __init__(self, spec: BehaviorSpec) -> None:
-        self._spec = spec
+    def __init__(self, spec: BehaviorSpec, findings: Findings) -> None:
+        self._spec, self._findings = spec, findings
         self._floats = [i for i, sensor in enumerate(spec.sensors) if sensor.dtype == "float32"]
         self._score = 0.0
         self._latest = ""
-        self._warned_at = -math.inf
 
     def clean(self, steps: Steps) -> tuple[Steps, Array | None]:
         """`steps` with zeros for bad numbers, and which rows had any; None if none had."""
@@ -41,16 +36,13 @@ class NanGuard:
 
     def note_dropped(self) -> None:
         self._score += _EPISODE
-        if time.monotonic() - self._warned_at > _WARN_EVERY:
-            self._warned_at = time.monotonic()
-            logger.warning("%s. That episode is dropped.", self._latest)
 
     def note_wasted(self, decisions_per_agent: float) -> None:
         self._score += decisions_per_agent
         if self._score > _GIVE_UP:
             raise PlayerError(
                 f"The game keeps sending numbers that aren't finite. The latest: {self._latest}.\n"
-                "Look for a division by zero, or physics that has blown up."
+                + _CURE
             )
 
     def note_clean(self, episodes: int) -> None:
@@ -70,6 +62,8 @@ class NanGuard:
             f"Behavior {self._spec.name!r}, agent {steps.agent_id[row]} of player "
             f"{steps.player[row]}: {np.ravel(columns[which][row])[index]} in {place}"
         )
+        what = f"{self._latest}. Every episode with a NaN or an infinity is dropped."
+        self._findings.warn("not-finite", what, _CURE, about=str(which))
 
 
 def is_finite(steps: Steps) -> bool:

@@ -7,12 +7,12 @@ import numpy as np
 from bridge.experience.agents import AgentTable
 from bridge.experience.groups import Members, find_mates
 from bridge.experience.intake import Intake, QueueLimits
-from bridge.experience.nan_guard import NanGuard, is_finite, zeroed
+from bridge.experience.outliers import OutlierGuard
 from bridge.experience.rows import RowQueue
 from bridge.experience.table import Ending, Experience
 from bridge.experience.tally import Tally
-from bridge.experience.teams import BehaviorState, Decisions, Message, Team
-from bridge.findings import Findings
+from bridge.experience.teams import BehaviorState, Cleaned, Decisions, Message, Team
+from bridge.findings import Finding, Findings
 from bridge.players import Report
 from bridge.specs import BehaviorSpec
 from bridge.steps import Actions, Array, Policy, Steps
@@ -36,13 +36,14 @@ class TrajectoryQueues:
         self._teams: dict[tuple[str, int], Team] = {}
         self._policies: dict[Team, Policy] = {}
         self._ticks = np.zeros(0, np.int64)  # messages so far, by player
+        self._cleaned: dict[int, tuple[Steps, Cleaned]] = {}  # by `act_early`, under `id(steps)`
         self.findings = Findings()
 
     def assign(self, spec: BehaviorSpec, team: int, policy: Policy, intake: Intake | None) -> None:
         """Says who answers a team's decisions, and how its rows are kept: with None, not at all."""
         if spec.name not in self._behaviors:
             queue = RowQueue(spec, len(self._behaviors) + 1, self._origin << 40)
-            self._behaviors[spec.name] = BehaviorState(queue, NanGuard(spec))
+            self._behaviors[spec.name] = BehaviorState(queue)
         behavior = self._behaviors[spec.name]
         new = Team(len(self._teams) + 1, team, behavior, self._agents)
         state = self._teams.setdefault((spec.name, team), new)
@@ -51,6 +52,8 @@ class TrajectoryQueues:
             state.cut(slots, Ending.ABANDONED)  # their rows end here; their episodes go on
         else:
             behavior.queue.pool.require("memory", np.float32, (policy.memory_size,))
+            if intake.clip_outliers and not behavior.outliers:
+                behavior.outliers = OutlierGuard(spec, behavior.findings)
         if policy.keeps_state and not state.keeps_state:
             self._agents["state"][slots] = [{} for _ in slots]
         self._agents.require("memory", np.float32, (policy.memory_size,))
@@ -68,14 +71,16 @@ class TrajectoryQueues:
         self._ticks[report.player] += 1
         message = Message(report.player, int(self._ticks[report.player]))
         teams = [self._teams[spec.name, team_id] for spec, team_id, _ in report.lists]
-        asked = [team.apply(report.lists[at].steps, message) for at, team in enumerate(teams)]
+        asked = []
+        for team, (_, _, steps) in zip(teams, report.lists, strict=True):
+            early = self._cleaned.pop(id(steps), None)
+            asked.append(team.apply(*(early[1] if early else team.behavior.clean(steps)), message))
         if message.arrived and len(self._teams) > 1:
             self._end_switched(message)
         if message.groups:
             self._name_mates(message)
         if message.tick % (self._limits.silence_limit // 16 or 1) == 0:
-            live = self._agents.live(report.player)
-            self._end(live[self._silence(live) > self._limits.silence_limit], Ending.ABANDONED)
+            self._check_silence(report.player)
         for team in teams:
             tally = team.behavior.tally
             tally.peak_live_agents = max(tally.peak_live_agents, tally.live_agents)
@@ -90,11 +95,12 @@ class TrajectoryQueues:
                 team, done = self._teams[spec.name, team_id], np.count_nonzero(steps.done)
                 if done == len(steps):
                     questions.append(None)
-                elif team.remembers:
+                    continue
+                if team.remembers:
                     return None
-                else:
-                    asking = steps[np.flatnonzero(~steps.done)] if done else steps
-                    questions.append((team, asking if is_finite(asking) else zeroed(asking)))
+                asking, _ = cleaned = team.behavior.clean(steps)
+                self._cleaned[id(steps)] = steps, cleaned
+                questions.append((team, asking[np.flatnonzero(~steps.done)] if done else asking))
         return self._act(questions)
 
     def answer(
@@ -106,6 +112,11 @@ class TrajectoryQueues:
             if decisions and actions:
                 team, _, slots, rows = decisions
                 team.answer(slots, rows, actions, self._policies[team].version)
+                if team.intake and (most := team.intake.most_waiting):
+                    queue = team.behavior.queue
+                    if (queue.played if team.behavior.crowded else queue.open_transitions) > most:
+                        self._cut_crowd(team.behavior, most)
+        self._cleaned.clear()
         self._agents.recycle()
         if self.open_bytes > self._limits.max_open_bytes:
             self._make_room()
@@ -114,6 +125,10 @@ class TrajectoryQueues:
     def abandon(self, player: int | None = None) -> None:
         """Finalizes every trajectory in a player, or in all of them."""
         self._end(self._agents.live(player), Ending.ABANDONED)
+        for behavior in self._behaviors.values():
+            behavior.rhythm.forget(player)
+            if behavior.outliers and player is None:
+                behavior.outliers.finish()
 
     def ready(self, behavior: str) -> int:
         """How many transitions `drain` would give."""
@@ -173,6 +188,46 @@ class TrajectoryQueues:
         silence: Array = self._ticks[self._agents["player"][slots]] - self._agents["seen"][slots]
         return silence
 
+    def _patience(self, slots: Array, least: int) -> Array:
+        """For how long each agent may be silent, by its behavior's rhythm."""
+        by_team = [0, *(team.behavior.rhythm.patience for team in self._teams.values())]
+        patience: Array = np.maximum(by_team, least)[self._agents["team"][slots]]
+        return patience
+
+    def _check_silence(self, player: int) -> None:
+        live, limit = self._agents.live(player), self._limits.silence_limit
+        gone = live[self._silence(live) > self._patience(live, limit)]
+        for team, own in self._by_team(gone):
+            what = (
+                f"Agents of {team.behavior.queue.spec.name!r} were silent for over {limit:,} "
+                f"exchanges without ending their episodes, {len(own):,} of them at first. Such "
+                "an agent's last decision is dropped, and its other steps are kept."
+            )
+            cure = "Call EndEpisode before an agent leaves, or raise --silence-limit."
+            team.behavior.findings.add(Finding("note", "silent-agents", what, cure))
+        self._end_silent(gone)
+
+    def _end_silent(self, slots: Array) -> None:
+        for team, own in self._by_team(slots):
+            columns = (self._agents[name][own] for name in ("player", "agent_id", "seen"))
+            team.behavior.rhythm.note_abandoned(*columns)
+            team.end(own, Ending.ABANDONED)
+
+    def _cut_crowd(self, behavior: BehaviorState, most: int) -> None:
+        if not behavior.crowded:
+            agents, name = behavior.tally.live_agents, behavior.queue.spec.name
+            what = (
+                f"The {agents:,} agents of {name!r} play {most:,} steps before their trajectories "
+                f"reach time_horizon. So that it learns on time, they are cut after about "
+                f"{most // max(agents, 1) + 1:,} steps each."
+            )
+            cure = "For longer ones, raise buffer_size or use fewer agents."
+            behavior.findings.add(Finding("note", "short-trajectories", what, cure))
+        behavior.crowded, behavior.queue.played = True, 0
+        for team, slots in self._by_team(np.flatnonzero(self._agents["length"] > 0)):
+            if team.behavior is behavior:
+                team.cut(slots)
+
     def _end_switched(self, message: Message) -> None:
         """An id that turned up in one team has left any other in which it is still open.
 
@@ -206,8 +261,8 @@ class TrajectoryQueues:
             queue.hold(mates[mates >> 32 == queue.index] & 0xFFFFFFFF)
 
     def _make_room(self) -> None:
-        """The longest silent go first. Agents that seem alive only have their segments cut short,
-        and are abandoned last of all."""
+        """Those silent the longest for their behavior go first. Agents that seem alive only have
+        their segments cut short, and are abandoned last of all."""
         limit = self._limits.max_open_bytes
         self.findings.warn(
             "queues-full",
@@ -216,19 +271,20 @@ class TrajectoryQueues:
             "If those agents are alive, raise env_settings.max_open_bytes or lower time_horizon.",
         )
         target = limit * 3 // 4  # so that this is seldom needed
-        self._abandon_silent(_RECENT, target)
+        self._abandon_silent(1, target)
         if self.open_bytes > target:
             for team, slots in self._by_team(np.flatnonzero(self._agents["length"] > 0)):
                 team.cut(slots)
             self._abandon_silent(0, target)
 
     def _abandon_silent(self, longer_than: int, target: int) -> None:
+        """`longer_than` counts the silences that are usual for each agent's behavior."""
         agents = self._agents
         slots = agents.live()
-        slots = slots[self._silence(slots) > longer_than]
-        slots = slots[np.argsort(-self._silence(slots), kind="stable")]
+        overdue = self._silence(slots) / self._patience(slots, _RECENT)
+        slots = slots[np.argsort(-overdue, kind="stable")[: np.sum(overdue > longer_than)]]
         row_bytes = np.array([0, *(each.behavior.queue.pool.row_bytes for each in self._policies)])
         rows = agents["length"][slots] + (agents["last_row"][slots] >= 0)
         sizes = agents.slot_bytes + rows * row_bytes[agents["team"][slots]]
-        self._end(slots[np.cumsum(sizes) - sizes < self.open_bytes - target], Ending.ABANDONED)
+        self._end_silent(slots[np.cumsum(sizes) - sizes < self.open_bytes - target])
         agents.recycle()

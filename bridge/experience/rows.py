@@ -27,6 +27,8 @@ class RowQueue:
         self.index = index
         self.ready_rows = 0
         self.ready_transitions = 0
+        self.open_transitions = 0
+        self.played = 0  # transitions since its owner last zeroed this, less those dropped
         self._serial = first_serial
         self._closed: list[tuple[Array, Array, int]] = []  # tails, lengths, ending
         layout = Experience.layout(spec)
@@ -92,13 +94,17 @@ class RowQueue:
             self.hold(tails)  # they head the next segments as well
         transitions = int(lengths.sum())
         self._closed.append((tails, lengths, ending))
+        self.open_transitions -= transitions
         self.ready_transitions += transitions
         self.ready_rows += transitions + len(tails)
 
     def drop(self, tails: Array, lengths: Array) -> None:
         """Discards segments. Their heads, which may have gone out as tails, tell of the end."""
         self._closed.append((tails, lengths, _DROPPED))
-        self.ready_rows += int(lengths.sum()) + len(tails)
+        transitions = int(lengths.sum())
+        self.open_transitions -= transitions
+        self.played -= transitions
+        self.ready_rows += transitions + len(tails)
 
     def drain(self, queues: Sequence[RowQueue]) -> Experience:
         """Gives up all the ready segments, in the order in which they were closed."""

@@ -39,6 +39,9 @@ class Tally:
     live_agents: int = 0
     peak_live_agents: int = 0
     ended: list[Episodes] = field(default_factory=list)
+    # Decisions that will never be a transition: `unanswered`, `not_finite` or `only_played`.
+    left_out: Counter[str] = field(default_factory=Counter)
+    clipped: int = 0  # readings of a sensor or a reward that were outliers
 
     @property
     def episodes(self) -> Episodes:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -11,19 +11,37 @@ from bridge.experience.agents import AgentTable
 from bridge.experience.groups import Members, group_ids
 from bridge.experience.intake import Intake
 from bridge.experience.nan_guard import QUARANTINE, NanGuard
+from bridge.experience.outliers import OutlierGuard
+from bridge.experience.rhythm import Rhythm
 from bridge.experience.rows import RowQueue
 from bridge.experience.table import Ending
 from bridge.experience.tally import Episodes, Tally
+from bridge.findings import Findings
 from bridge.steps import Actions, Array, Steps
 
+Cleaned: TypeAlias = tuple[Steps, Array | None]  # and which rows weren't finite, if any
 
-@dataclass
+
 class BehaviorState:
     """What a behavior's teams share."""
 
-    queue: RowQueue
-    nan_guard: NanGuard
-    tally: Tally = field(default_factory=Tally)
+    def __init__(self, queue: RowQueue) -> None:
+        self.queue, self.tally = queue, Tally()
+        self.findings = Findings(queue.spec.name)
+        self.nan_guard = NanGuard(queue.spec, self.findings)
+        self.rhythm = Rhythm(queue.spec.name, self.findings)
+        self.outliers: OutlierGuard | None = None
+        self.crowded = False  # see `Intake.most_waiting`
+
+    def clean(self, steps: Steps) -> Cleaned:
+        """A list as policies and learners may see it. Call it once for each."""
+        if self.outliers and self.outliers.passes(steps):
+            return steps, None
+        steps, bad = self.nan_guard.clean(steps)
+        if self.outliers:
+            steps, clipped = self.outliers.clip(steps)
+            self.tally.clipped += clipped
+        return steps, bad
 
 
 @dataclass
@@ -63,9 +81,8 @@ class Team:
         """Whether its policy gets the columns that the queues keep."""
         return self.memory_size > 0 or self.keeps_state
 
-    def apply(self, steps: Steps, message: Message) -> Decisions | None:
-        """Applies one list, in order."""
-        steps, bad = self.behavior.nan_guard.clean(steps)
+    def apply(self, steps: Steps, bad: Array | None, message: Message) -> Decisions | None:
+        """Applies one cleaned list, in order."""
         self.behavior.tally.reward_sum += sum(steps.reward.tolist())
         if self.intake and self.intake.groups != "scene":
             steps = replace(steps, group_id=group_ids(steps, self.intake))
@@ -123,6 +140,8 @@ class Team:
         tails = agents["last_row"][slots]
         if (kept := tails >= 0).any():
             self.behavior.queue.close(tails[kept], agents["length"][slots[kept]], ending)
+            if ending in (Ending.SWITCHED, Ending.ABANDONED):
+                self.behavior.tally.left_out["unanswered"] += int(kept.sum())
         agents["length"][slots] = 0
         if ending != Ending.OPEN:
             agents["last_row"][slots] = -1
@@ -152,8 +171,12 @@ class Team:
         if self.keeps_state:
             agents["state"][slots] = [{} for _ in slots]
         self.behavior.tally.live_agents += len(slots)
-        message.arrived.append((self, ids.tolist()))
+        self._arrive(ids.tolist(), message)
         return slots
+
+    def _arrive(self, ids: list[int], message: Message) -> None:
+        message.arrived.append((self, ids))
+        self.behavior.rhythm.note_arrived(message.player, ids, message.tick)
 
     def _finish(self, steps: Steps, bad: Array | None, message: Message) -> None:
         """Applies done entries of different agents."""
@@ -163,7 +186,7 @@ class Team:
         if -1 in found:
             known = slots >= 0
             tally.endings[Ending.ZERO_STEP] += found.count(-1)
-            message.arrived.append((self, steps.agent_id[~known].tolist()))
+            self._arrive(steps.agent_id[~known].tolist(), message)
             if not known.any():
                 return
             steps, slots, bad = steps[known], slots[known], None if bad is None else bad[known]
@@ -196,6 +219,9 @@ class Team:
             self.behavior.nan_guard.note_recovered(recovered, self.behavior.tally.live_agents)
         if self.intake and not wasted:
             return self._append(steps, slots, message, ending)
+        if not steps.done[0]:  # a wave is all decisions or all dones
+            reason, count = ("not_finite", wasted) if self.intake else ("only_played", len(slots))
+            self.behavior.tally.left_out[reason] += int(count)
         rows = np.full(len(slots), -1)
         if self.intake and wasted < len(slots):
             kept, ending = left == 0, np.broadcast_to(ending, len(slots))
@@ -209,7 +235,10 @@ class Team:
             steps, previous=previous, step=step, ending=ending, tick=message.tick, team=self.team_id
         )
         linked = previous >= 0
-        if np.count_nonzero(linked) < len(slots):
+        transitions = int(np.count_nonzero(linked))
+        queue.open_transitions += transitions
+        queue.played += transitions
+        if transitions < len(slots):
             agents["episode"][slots[~linked]] = queue.pool["serial"][rows[~linked]]
         queue.pool["episode"][rows] = agents["episode"][slots]
         if size := self.memory_size:
@@ -229,6 +258,7 @@ class Team:
         kept = slots[agents["last_row"][slots] >= 0]
         if len(kept):
             self.behavior.queue.drop(agents["last_row"][kept], agents["length"][kept])
+            tally.left_out["not_finite"] += int(agents["length"][kept].sum()) + len(kept)
         tally.dropped += int(np.count_nonzero(~agents["spoiled"][slots]))
         agents["spoiled"][slots] = True
         agents["quarantine"][slots] = QUARANTINE + 1

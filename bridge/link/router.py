@@ -1,6 +1,5 @@
 """Side-channel traffic between the trainer and all of its players."""
 
-import logging
 from collections import deque
 from collections.abc import Iterable, Mapping
 from uuid import UUID
@@ -18,7 +17,6 @@ from bridge.wire.channels import (
 )
 from bridge.wire.side_channels import IncomingMessage, SideChannel, pack, unpack
 
-logger = logging.getLogger(__name__)
 MAX_STATS = 100_000  # between two calls of `take_stats`; the oldest go first
 MAX_UNKNOWN_CHANNELS = 16
 
@@ -69,6 +67,9 @@ class ChannelRouter:
     def deliver(self, player: int, data: bytes) -> None:
         for channel_id, payload in unpack(data):
             if channel_id == STATS_CHANNEL:
+                if len(self._stats) == MAX_STATS:
+                    what = f"Over {MAX_STATS:,} stats came at once, so the oldest are left out."
+                    self.findings.warn("stats-dropped", what, "Record fewer in each step.")
                 self._stats.append(read_stat(payload, player))
             if channel := self._channels.get(channel_id):
                 channel.on_message_received(IncomingMessage(payload))
@@ -79,6 +80,7 @@ class ChannelRouter:
     def _broadcast(self, frames: bytes) -> None:
         for player, waiting in self._outboxes.items():
             if waiting and len(waiting) + len(frames) > MAX_REPLY_BYTES:
-                logger.warning("Player %d was away so long that it missed messages.", player)
+                what = f"Player {player} was away so long that it missed messages."
+                self.findings.warn("missed-messages", what, about=str(player))
                 waiting = b""
             self._outboxes[player] = waiting + frames

@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 
 from bridge.errors import PlayerError, PlayerTimeoutError
+from bridge.findings import Findings
 from bridge.link.builds import Build
 from bridge.link.player import Player, State
 from bridge.link.settings import PlayerSettings
@@ -83,7 +84,9 @@ class Supervisor:
             raise kind(failure + build.last_words())
         if limit := build.why_not_restart():
             raise kind(f"{failure} It can't be restarted: {limit}.{build.last_words()}")
-        logger.warning("%s Restarting it.%s", failure, build.last_words())
+        # Each restart is news to whoever watches, and a run keeps the first of each player.
+        what = f"{failure} Restarting it.{build.last_words()}"
+        Findings().warn("player-restarted", what, about=player.name)
         build.restart()
 
     def _overdue(self, player: Player) -> str:

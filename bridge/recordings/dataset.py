@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import logging
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -15,6 +15,7 @@ import numpy as np
 
 from bridge.errors import InputError
 from bridge.experience.table import Ending, Experience
+from bridge.findings import Finding, Findings
 from bridge.recordings.demo import Demo
 from bridge.recordings.description import Description
 from bridge.recordings.relink import MAX_HELD_BYTES, relink
@@ -29,8 +30,6 @@ from bridge.recordings.shards import (
 )
 from bridge.specs import BehaviorSpec
 from bridge.steps import Array
-
-logger = logging.getLogger(__name__)
 
 SPANS = 8  # how many places `stream` reads from at a time
 MIN_SPAN_BYTES = 16_000_000  # a cut between spans loses a transition for each live agent
@@ -93,6 +92,9 @@ class Dataset:
         """With `spec`, every source counts as that behavior's."""
         self.specs: dict[str, BehaviorSpec] = {}
         self.problems: list[str] = []  # those in the files' bodies show only once they are read
+        self.uses_actions = True  # if not, a discrete action outside its branch reads as 0
+        self._findings = Findings(spec.name if spec else None)
+        self._strays_told: set[str] = set()  # behaviors
         self._sources: dict[str, list[Source]] = {}
         for source in sources:
             head = _head(source)
@@ -158,10 +160,10 @@ class Dataset:
         only = next(iter(behaviors.values())) if len(behaviors) == 1 else {}
         return {**only, "behaviors": behaviors, "problems": self.problems}
 
-    def report(self, problem: str) -> None:
+    def report(self, problem: str, behavior: str | None = None) -> None:
         if problem not in self.problems and len(self.problems) < MAX_PROBLEMS:
             self.problems.append(problem)
-            logger.warning("%s", problem)
+            self._findings.add(Finding("warning", "bad-data", problem, "", behavior), problem)
 
     def _sources_of(self, behavior: str) -> list[Source]:
         if behavior not in self._sources:
@@ -196,7 +198,7 @@ class Dataset:
     ) -> Iterator[Experience]:
         spec = self.specs[behavior]
         renamed: dict[int, int] = {}
-        chunks = (self._usable(chunk, span.spec) for chunk in span.chunks())
+        chunks = (self._usable(chunk, spec) for chunk in span.chunks())
         for experience in relink(span.spec, chunks, max_held_bytes):
             if not len(experience):
                 continue
@@ -219,15 +221,40 @@ class Dataset:
         for column in chunk.values():
             if column.dtype.kind == "f":
                 good &= np.isfinite(column).all(axis=tuple(range(1, column.ndim)))
-        if spec.discrete_branches:
-            good &= ((chunk["discrete"] >= 0) & (chunk["discrete"] < spec.discrete_branches)).all(1)
-        if good.all():
-            return chunk
+        if not good.all():
+            what = f"Some steps of {spec.name!r} hold a NaN or an infinity. They are left out."
+            self.report(what, spec.name)
+        if (stray := _strays(chunk, spec)).any():
+            if self.uses_actions:
+                self._report_strays(spec)
+                good &= ~stray.any(axis=1)
+            else:
+                chunk = chunk | {"discrete": np.where(stray, 0, chunk["discrete"])}
+        return chunk if good.all() else {name: column[good] for name, column in chunk.items()}
+
+    def _report_strays(self, spec: BehaviorSpec) -> None:
+        """Reads all of the behavior's data once more, to count them."""
+        if spec.name in self._strays_told:
+            return
+        self._strays_told.add(spec.name)
+        found, steps = Counter[tuple[int, int]](), 0
+        for source in self._sources[spec.name]:
+            for chunk in self._whole(source).chunks():
+                stray, steps = _strays(chunk, spec), steps + int(np.sum(chunk["next_serial"] >= 0))
+                branches, actions = stray.nonzero()[1].tolist(), chunk["discrete"][stray].tolist()
+                found.update(zip(branches, actions, strict=True))
+                found = Counter(dict(found.most_common(MAX_PROBLEMS)))
+        cases = [
+            f"action {action} in branch {branch}, which has actions 0 to "
+            f"{spec.discrete_branches[branch] - 1}, in {times:,} of {steps:,} steps"
+            for (branch, action), times in found.most_common(3)
+        ]
         self.report(
-            f"Some steps of {spec.name!r} hold a NaN, an infinity, or a discrete action outside "
-            "its branch. They are left out."
+            f"The data of {spec.name!r} has {'; and '.join(cases)}. Wherever actions are learnt "
+            "from, such steps are left out. Correct the agent's Heuristic or its branch sizes, "
+            "and record again.",
+            spec.name,
         )
-        return {name: column[good] for name, column in chunk.items()}
 
     def _describe(self, behavior: str) -> dict[str, Any]:
         sources = self._sources[behavior]
@@ -236,6 +263,13 @@ class Dataset:
             rows = self._read(self._whole(source), behavior, count(), MAX_HELD_BYTES)
             description.add(source, rows)
         return description.to_dict()
+
+
+def _strays(chunk: Columns, spec: BehaviorSpec) -> Array:
+    """bool [N, branches]: the discrete actions that are outside their branch."""
+    discrete = chunk.get("discrete", np.zeros((len(chunk["serial"]), 0)))
+    stray: Array = (discrete < 0) | (discrete >= spec.discrete_branches)
+    return stray
 
 
 def _head(source: Source) -> Demo | Shard:

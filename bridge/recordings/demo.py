@@ -113,7 +113,7 @@ class Demo:
             if _roughness(as_chw, first) < _roughness(self._decoder, first):
                 self._decoder = as_chw
             self.spec = self._decoder.spec
-            acted = decode_actions([first.action_info], self.spec)
+            acted = decode_actions([first.action_info], self.spec, any_choice=True)
         except _DAMAGE as error:
             if not offset:
                 raise InputError(
@@ -182,7 +182,8 @@ class Demo:
     def _decode(self, batch: Sequence[_Record]) -> tuple[Steps, Actions]:
         try:
             steps = self._decoder.decode([record.pair.agent_info for record in batch])
-            return steps, decode_actions([record.pair.action_info for record in batch], self.spec)
+            actions = [record.pair.action_info for record in batch]
+            return steps, decode_actions(actions, self.spec, any_choice=True)
         except _DAMAGE as error:
             raise _DamageError(batch[0].start, error) from error
 

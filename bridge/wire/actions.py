@@ -124,8 +124,13 @@ def reply_too_large(size: int) -> ProtocolError:
     )
 
 
-def decode_actions(actions: Sequence[pb.AgentAction], spec: BehaviorSpec) -> Actions:
-    """A row for each action, from whichever fields it uses. An empty one is zeros."""
+def decode_actions(
+    actions: Sequence[pb.AgentAction], spec: BehaviorSpec, *, any_choice: bool = False
+) -> Actions:
+    """A row for each action, from whichever fields it uses. An empty one is zeros.
+
+    With `any_choice`, a discrete action may be outside its branch, as a heuristic's can be.
+    """
     split, branches = spec.continuous_size, len(spec.discrete_branches)
     continuous = np.zeros((len(actions), split), np.float32)
     discrete = np.zeros((len(actions), branches), np.float64)
@@ -144,6 +149,7 @@ def decode_actions(actions: Sequence[pb.AgentAction], spec: BehaviorSpec) -> Act
             continuous[row] = np.frombuffer(floats, "<f4")
         if choices.size:
             discrete[row] = choices
-    if not np.all((discrete >= 0) & (discrete < spec.discrete_branches)):
+    least, limit = (-(2**31), 2**31) if any_choice else (0, spec.discrete_branches)
+    if not np.all((discrete >= least) & (discrete < limit)):
         raise ProtocolError(f"behavior {spec.name!r}: a discrete action is outside its branch")
     return Actions(continuous if split else None, discrete.astype(np.int32) if branches else None)

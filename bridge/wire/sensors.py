@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bridge.errors import ProtocolError
-from bridge.specs import SensorSpec
+from bridge.specs import NO_CHANNELS, SensorSpec
 from bridge.steps import Array
 from bridge.wire import MAX_DECODED_BYTES
 from bridge.wire import unity_pb2 as pb
@@ -43,6 +43,8 @@ class SensorDecoder:
 
         self._png = None
         if self._compression == pb.PNG and len(shape) == 3:
+            if not shape[0]:
+                raise ProtocolError(f"it has 0 channels. {NO_CHANNELS}")
             self._png = PngDecoder(tuple(shape), self._mapping, first.compressed_data)
         elif self._compression != pb.NONE:
             raise ProtocolError("only images can be compressed, and only as PNG")

@@ -71,7 +71,7 @@ def test_a_non_finite_update_is_rolled_back_and_never_saved(run, caplog, always_
 def test_bad_updates_with_good_ones_between_never_end_a_run(run, caplog):
     result = run(max_steps=8000, callbacks=spoiling(range(2, 99, 2), "actor.log_std"))
     assert result.status == "finished"
-    assert len(warnings(caplog)) == 7
+    assert (len(warnings(caplog)), result.behaviors["Identity"]["rollbacks"]) == (1, 7)
 
 
 def test_an_update_that_breaks_off_is_not_saved_unless_finite(run, tmp_path):

@@ -59,6 +59,8 @@ def _add(total: Tally, tally: Tally) -> None:
     total.reward_sum += tally.reward_sum
     total.endings.update(tally.endings)
     total.dropped += tally.dropped
+    total.left_out.update(tally.left_out)
+    total.clipped += tally.clipped
     total.live_agents = tally.live_agents
     total.peak_live_agents = max(total.peak_live_agents, tally.peak_live_agents)
     total.ended += tally.ended

@@ -12,6 +12,7 @@ import numpy as np
 from bridge.collector import Harvest
 from bridge.errors import PlaybridgeError
 from bridge.experience.intake import Intake, QueueLimits
+from bridge.findings import Finding
 from bridge.link.settings import PlayerSettings
 from bridge.players import Sampler
 from bridge.specs import BehaviorSpec
@@ -73,6 +74,7 @@ class Delivery:
     log: list[tuple[int, str]]  # level and text
     error: PlaybridgeError | None = None
     more: bool = False  # it holds rows that didn't fit
+    findings: list[tuple[Finding, str]] = field(default_factory=list)  # as `Findings.add` takes
 
 
 def pack_policy(policy: Policy) -> bytes:

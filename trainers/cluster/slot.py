@@ -11,6 +11,7 @@ from bridge.collector import Harvest
 from bridge.errors import PlayerError
 from bridge.experience.table import Ending
 from bridge.experience.tally import Tally
+from bridge.findings import Findings
 from bridge.players import Break
 from trainers.cluster.messages import Delivery, Launch, Orders, Remote
 from trainers.cluster.worker_config import SentConfig
@@ -41,6 +42,7 @@ class ActorSlot:
         self.has_more = False
         self._start, self._launch = start, launch
         self._losses = 0
+        self.findings = Findings()
         self._fill()
 
     def __str__(self) -> str:
@@ -65,6 +67,8 @@ class ActorSlot:
         self.bytes += len(data)
         for level, text in delivery.log:
             logger.log(level, "%s: %s", self, text)
+        for finding, about in delivery.findings:
+            Findings().add(finding, about)  # the run, which listens, drops those that repeat
         if error := delivery.error:
             raise type(error)(f"{self}: {error}")
         for name, tally in harvest.tallies.items():
@@ -82,7 +86,12 @@ class ActorSlot:
                 f"{self} was lost {self._losses} times in a row. The last time: {reason}\n"
                 "Check that every node has playbridge installed, and memory to spare."
             )
-        logger.warning("%s is lost, and will be replaced: %s", self, reason.splitlines()[0])
+        self.findings.warn(
+            "actor-lost",
+            f"{self} is lost, and will be replaced: {reason.splitlines()[0]}",
+            "Its undelivered steps are lost too. Check that its node has memory to spare.",
+            about=str(self.number),
+        )
         lost = Harvest(
             tallies={
                 n: Tally(endings=Counter({Ending.ABANDONED: c})) for n, c in self.live.items()

@@ -1,6 +1,5 @@
 """A cluster of collectors, which the training loop takes for one."""
 
-import logging
 import math
 import time
 from collections import Counter
@@ -24,8 +23,6 @@ from trainers.cluster.messages import Launch, Orders, Remote
 from trainers.cluster.slot import ActorSlot
 from trainers.cluster.worker_config import WorkerConfig
 
-logger = logging.getLogger(__name__)
-
 MOST_LAG = 2  # rounds
 FLIGHT_BYTES = 128_000_000  # of experience, in all calls together
 _DEPTH = 2  # calls to an actor at a time, so that it plays on while one travels
@@ -34,6 +31,7 @@ _IDLE_QUOTA = 1024  # for when nobody learns
 _TICK = 0.25  # seconds; a longer spell counts as this much, since we may have been suspended
 _FINISH_SECONDS = 20.0  # seconds for the last deliveries
 _MOST_LAST_BYTES = 1_000_000_000
+_LAST_ROWS = "Learning had ended, so only a recording lacks them."
 
 
 @dataclass
@@ -79,6 +77,8 @@ class Cluster:
         self.slots = [ActorSlot(n, start, partial(self._launch, n)) for n in range(actors)]
 
     def assign(self, spec: BehaviorSpec, team: int, policy: Policy, intake: Intake | None) -> None:
+        if intake and intake.most_waiting:  # each actor sees its own part of a crowd
+            intake = replace(intake, most_waiting=-(-intake.most_waiting // self._actors))
         self._config.assign(spec, team, policy, intake)
 
     def reset(self) -> None:
@@ -126,14 +126,18 @@ class Cluster:
                         self._hold(slot.receive())
                 except Exception as error:  # whatever became of it, the run must be saved
                     reason = str(error).strip().partition("\n")[0]
-                    logger.warning("%s gave no last rows: %s", slot, reason)
+                    what = f"{slot} gave no last rows: {reason}"
+                    slot.findings.warn("last-rows-lost", what, _LAST_ROWS)
                     slot.calls.clear()
                     continue
                 if slot.has_more and not slot.calls:
                     if self._held_bytes < _MOST_LAST_BYTES:
                         slot.send(last, self._round)
                     else:
-                        logger.warning("%s has more last rows than there is room for.", slot)
+                        what = f"{slot} has more last rows than there is room for."
+                        slot.findings.warn("last-rows-lost", what, _LAST_ROWS)
+        for slot in (each for each in self.slots if each.started and each.calls):
+            slot.findings.warn("last-rows-lost", f"{slot} gave no last rows in time.", _LAST_ROWS)
         harvest = self._hand_over()
         harvest.arrivals, harvest.seconds = [], {}
         return harvest
@@ -184,7 +188,14 @@ class Cluster:
             if decisions := sum(tally.decisions for tally in harvest.tallies.values()):
                 self._oldest_generation = min(self._oldest_generation, call.generation)
             if lag > MOST_LAG and harvest.experience:
-                logger.warning("%s was held up, so its latest rows are too old to use.", slot)
+                slot.findings.warn(
+                    "rows-too-old",
+                    f"{slot} was held up, so its latest rows are too old to use.",
+                    "If its node is overloaded, lower --actors or --num-envs.",
+                )
+                for name, table in harvest.experience.items():
+                    left_out = harvest.tallies.setdefault(name, Tally()).left_out
+                    left_out["too_old"] += len(table.transitions)
                 harvest.experience = {}
             elif lag <= MOST_LAG and decisions:
                 self._lags[lag] += decisions

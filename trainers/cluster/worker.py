@@ -19,6 +19,7 @@ import numpy as np
 from bridge.collector import Arrival, Collector, Harvest
 from bridge.errors import InputError, PlaybridgeError
 from bridge.experience.table import Experience
+from bridge.findings import Finding, forwarding
 from bridge.link.pool import PlayerPool
 from bridge.link.settings import PlayerSettings
 from bridge.players import Players
@@ -45,7 +46,8 @@ class Worker:
         self._backlog: dict[str, Experience] = {}
 
     def call(self, orders: bytes) -> bytes:
-        with _captured_log() as log:
+        found: list[tuple[Finding, str]] = []
+        with _captured_log() as log, forwarding(lambda *each: found.append(each)):
             harvest, failure = Harvest(early=True), None
             try:
                 harvest = self._handle(pickle.loads(orders))
@@ -56,7 +58,7 @@ class Worker:
             if failure:
                 self.close()
         node, more = socket.gethostname(), bool(self._backlog)
-        delivery = Delivery(harvest, node, os.getpid(), list(log), failure, more)
+        delivery = Delivery(harvest, node, os.getpid(), list(log), failure, more, found)
         return pickle.dumps(delivery, pickle.HIGHEST_PROTOCOL)
 
     def close(self) -> None:

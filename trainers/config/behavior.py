@@ -82,6 +82,7 @@ class BehaviorSettings(Settings):
     even_checkpoints: bool = False
     init_path: Text | None = None
     threaded: bool = False
+    clip_outliers: bool = True
     self_play: SelfPlaySettings | None = None
     behavioral_cloning: BehavioralCloningSettings | None = None
     early_stop: EarlyStopSettings | None = None

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from bridge.errors import InputError
-from bridge.specs import SensorSpec
+from bridge.specs import NO_CHANNELS, SensorSpec
 from trainers.config import NetworkSettings
 from trainers.networks.attention import ENTITY_WIDTH, EntityEncoder
 from trainers.networks.custom import build_custom
@@ -22,6 +22,8 @@ class Encoder(nn.Module):
         super().__init__()
         self.sensors = tuple(sensors)
         used = {index: each for index, each in enumerate(sensors) if math.prod(each.shape)}
+        if not used and (grids := [it.name for it in sensors if it.is_image and not it.shape[0]]):
+            raise InputError(f"Its sensor {grids[0]!r} has 0 channels. {NO_CHANNELS}")
         if not used:
             raise InputError(
                 "It has no observations to learn from. Give its agent a sensor or a Vector "

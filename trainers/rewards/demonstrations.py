@@ -8,6 +8,7 @@ import torch
 
 from bridge.errors import InputError
 from bridge.experience.table import Experience
+from bridge.findings import forwarding
 from bridge.recordings.dataset import open_dataset
 from bridge.specs import BehaviorSpec
 from bridge.steps import Array
@@ -22,8 +23,18 @@ _USES = 4  # how often a row is drawn, on average, before a table that holds onl
 class Demonstrations:
     """`transitions` holds all of them, or if they don't fit, a part that changes as it is used."""
 
-    def __init__(self, path: str, spec: BehaviorSpec, context: Context, length: int = 1) -> None:
-        dataset = open_dataset(Path(path).expanduser()).fitting(spec)
+    def __init__(
+        self,
+        path: str,
+        spec: BehaviorSpec,
+        context: Context,
+        length: int = 1,
+        uses_actions: bool = True,
+    ) -> None:
+        self._findings = context.findings
+        with forwarding(self._findings.add):
+            dataset = open_dataset(Path(path).expanduser()).fitting(spec)
+        dataset.uses_actions = uses_actions
         self._limit = context.memory_budget // _BUDGET_SHARE
         self._device, self._length = context.device, length
         self._stream: Iterator[Experience] | None = None
@@ -59,12 +70,13 @@ class Demonstrations:
 
     def _load(self, pieces: Iterator[Experience]) -> None:
         parts, size = [], 0
-        for piece in pieces:
-            if len(piece.transitions):
-                parts.append(piece)
-                size += piece.nbytes
-            if size > self._limit:
-                break
+        with forwarding(self._findings.add):
+            for piece in pieces:
+                if len(piece.transitions):
+                    parts.append(piece)
+                    size += piece.nbytes
+                if size > self._limit:
+                    break
         if not parts:
             raise InputError(
                 "The demonstrations hold no action whose outcome is known. Record more."

@@ -29,7 +29,7 @@ class GAIL(nn.Module):
     def __init__(self, spec: BehaviorSpec, settings: GAILSettings, context: Context) -> None:
         super().__init__()
         self.spec, self.use_actions, self.use_vail = spec, settings.use_actions, settings.use_vail
-        self.expert = Demonstrations(settings.demo_path, spec, context)
+        self.expert = Demonstrations(settings.demo_path, spec, context, 1, self.use_actions)
         extra_size = (spec.continuous_size + spec.mask_size + 1) * self.use_actions
         self.body = signal_body(spec, settings, extra_size)
         if self.use_vail:

@@ -16,6 +16,7 @@ from trainers.config import BehaviorSettings
 from trainers.learner import Anchored, KeepsFiles, Learner
 from trainers.results.checkpoints import ANCHOR, OFFLINE, Checkpoint
 from trainers.results.metrics import Metrics
+from trainers.run.accounts import StepAccounts
 from trainers.run.trainer import Trainer
 from trainers.run.weights import load_exactly
 from trainers.run.worker import Results
@@ -42,6 +43,7 @@ class Behavior:
         self.step = 0
         self.finished: str | None = None  # why it learns no more
         self.metrics = Metrics(findings)
+        self.accounts = StepAccounts(spec.name, settings, findings)
         self.teams: list[int] = []  # in the order in which they appeared
         self.opponents: dict[int, Policy] = {}  # teams that play, but teach nobody
         self.notes: dict[str, Any] = {}  # more for summary.json
@@ -95,6 +97,9 @@ class Behavior:
             "updates": self.learner.updates if self.learner else 0,
             "training_steps": self.step,
             "finished": self.finished,
+            "step_accounts": self.accounts.report(self.metrics.steps),
+            "clipped_outliers": self.accounts.clipped,
+            "rollbacks": self._trainer.rollbacks if self._trainer else 0,
             **self.notes,
         }
 

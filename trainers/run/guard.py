@@ -1,7 +1,6 @@
 """Undoing an update that went wrong."""
 
 import copy
-import logging
 import math
 import time
 from collections.abc import Iterable, Mapping
@@ -11,12 +10,15 @@ import torch
 from torch import Tensor
 
 from bridge.errors import PlaybridgeError
+from bridge.findings import Findings
 from trainers.learner import Learner
-
-logger = logging.getLogger(__name__)
 
 _MOST_IN_A_ROW = 5
 _COPY_SHARE = 0.02  # of the time spent learning
+_CURE = (
+    "Lower the learning rate, set `normalize: true`, or scale down huge rewards and observations. "
+    "`playbridge doctor` finds those."
+)
 
 
 class Guard:
@@ -26,8 +28,9 @@ class Guard:
     copied every so many, and only their losses and actor are checked in between.
     """
 
-    def __init__(self, behavior: str, learner: Learner) -> None:
-        self._behavior, self._learner = behavior, learner
+    def __init__(self, behavior: str, learner: Learner, findings: Findings) -> None:
+        self._behavior, self._learner, self._findings = behavior, learner, findings
+        self.rollbacks = 0
         self._actor = list(learner.policy.actor.parameters())
         self._failures = 0
         self._credit = 0.0  # seconds that copying may take
@@ -65,8 +68,7 @@ class Guard:
         if self._failures >= _MOST_IN_A_ROW:
             raise PlaybridgeError(
                 f"{self._failures} updates of {self._behavior!r} in a row gave NaN or infinity, "
-                "and were rolled back.\nLower the learning rate, set `normalize: true`, or scale "
-                "down huge rewards and observations. `playbridge doctor` finds those."
+                f"and were rolled back.\n{_CURE}"
             )
         return False
 
@@ -83,7 +85,9 @@ class Guard:
         self._learner.policy.version += 1
         self._failures += 1
         self._credit = 0.0  # so that the next good update is kept, and ends the row
-        logger.warning("An update of %r gave NaN or infinity, and is rolled back.", self._behavior)
+        self.rollbacks += 1
+        what = f"An update of {self._behavior!r} gave NaN or infinity, and is rolled back."
+        self._findings.warn("rolled-back", what, _CURE)
 
 
 @torch.no_grad()

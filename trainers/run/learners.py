@@ -24,6 +24,7 @@ from trainers.results.folder import RunFolder, initial_checkpoint
 from trainers.rewards.cloning import Cloning
 from trainers.run.behavior import Behavior
 from trainers.run.budget import Budget
+from trainers.run.network_notes import note_network
 from trainers.run.trainer import ThreadedTrainer, Trainer
 from trainers.run.weights import CLONING, load_what_fits
 from trainers.run.worker import Jobs
@@ -37,7 +38,7 @@ class Learners:
         self._device = choose_device(config.torch_settings.device)
         self._plain = config.torch_settings.plain_torch
         self.threads = Threads(config.torch_settings.threads)
-        self._budget = Budget(config)
+        self.budget = Budget(config)
         self._built: dict[str, Learner] = {}
         self._instances: dict[type, Any] = {}
 
@@ -79,18 +80,19 @@ class Learners:
         context = Context(
             seed=seed,
             device=self._device,
-            memory_budget=self._budget.share_for(spec.name),
+            memory_budget=self.budget.share_for(spec),
             folder=self._folder.make(spec.name),
             peers=self._built,
             lags=settings.threaded or bool(config.ray_settings.address),
             defer=jobs.defer,
             findings=findings,
-            disk=self._budget.disk,
+            disk=self.budget.disk,
             instances=self._instances,
         )
         torch.manual_seed(seed)
         learner: Learner = import_object(settings.trainer.learner)(spec, settings, context)
         self._built[spec.name], actor, cloning = learner, learner.policy.actor, None
+        note_network(actor, findings)
         if settings.behavioral_cloning:
             if not isinstance(learner, nn.Module):
                 raise InputError("`behavioral_cloning` needs a learner that is a torch module.")
@@ -108,8 +110,8 @@ class Learners:
         )
         accel = nullcontext if self._plain else partial(accelerated, actor, findings, large)
         if not in_worker:
-            return Trainer(spec.name, learner, jobs, threads, accel, cloning)
-        trainer = ThreadedTrainer(spec.name, learner, jobs, threads, accel, cloning)
+            return Trainer(spec.name, learner, jobs, threads, accel, cloning, findings)
+        trainer = ThreadedTrainer(spec.name, learner, jobs, threads, accel, cloning, findings)
         trainer.ahead = settings.threaded
         return trainer
 

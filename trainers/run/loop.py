@@ -13,7 +13,7 @@ import numpy as np
 from bridge.collector import Arrival, Harvest
 from bridge.errors import InputError, PlaybridgeError
 from bridge.experience.intake import Intake
-from bridge.findings import Findings
+from bridge.findings import Finding, Findings, forwarding
 from bridge.recordings import recorder
 from trainers.accel.threads import torch_threads
 from trainers.config import RunConfig
@@ -73,7 +73,9 @@ class Run:
                 callback.on_start(self)
             try:
                 while not self._is_over():
-                    self._advance(self.source.collect(self._demand(), _PATIENCE))
+                    with forwarding(self._hear):
+                        harvest = self.source.collect(self._demand(), _PATIENCE)
+                    self._advance(harvest)
             except KeyboardInterrupt:
                 self.stop()
             except BaseException:
@@ -100,7 +102,7 @@ class Run:
         learners = [each.learner for each in self.behaviors.values() if each.learning]
         watched = [each.intake for each in learners if each and each.intake.mates]
         if behavior.learner and behavior.learning and not self.inference:
-            intake: Intake | None = behavior.learner.intake
+            intake: Intake | None = behavior.accounts.intake(behavior.learner.intake)
         elif watched and not self.inference:  # somebody's critic may look at these agents
             intake = Intake(horizon=1, mates=True, groups=watched[0].groups)
         else:
@@ -137,7 +139,13 @@ class Run:
         yield
         self.seconds[part] += time.perf_counter() - began
 
+    def _hear(self, finding: Finding, about: str) -> None:
+        """Files a finding of the source under its behavior."""
+        self.behaviors.get(finding.behavior or "", self).findings.add(finding, about)
+
     def _advance(self, harvest: Harvest) -> None:
+        if harvest.arrivals:
+            self._learners.budget.divide(each.spec for each in harvest.arrivals)
         for arrival in harvest.arrivals:
             self._admit(arrival)
         self._count(harvest)
@@ -172,6 +180,7 @@ class Run:
                     behavior.step += tally.decisions
             if self._trains(behavior) and name in harvest.experience and not last:
                 behavior.step += int(np.count_nonzero(harvest.experience[name].next >= 0))
+            behavior.accounts.count(harvest, behavior.step, self._trains(behavior) and not last)
         for part, seconds in () if harvest.idle else harvest.seconds.items():
             self.seconds[part] += seconds
         for callback in self._callbacks:
@@ -223,7 +232,8 @@ class Run:
         if spec.name not in self.behaviors:
             self._wait()
             behavior = self._learners.build(spec)
-            self._learners.initialize(behavior)
+            with forwarding(behavior.findings.add):
+                self._learners.initialize(behavior)
             if self.config.checkpoint_settings.force and not self.behaviors:
                 self.folder.clear()  # only now is it certain that there will be a new run
             self._add(behavior)
@@ -256,10 +266,12 @@ class Run:
     def _resume(self) -> None:
         paths = [folder / LATEST for folder in self.folder.behavior_folders()]
         saved = [(Checkpoint.read(path), path) for path in paths if path.exists()]
+        self._learners.budget.divide(checkpoint.spec for checkpoint, _ in saved)
         for checkpoint, path in sorted(saved, key=lambda each: each[0].saved_at):
             name = checkpoint.spec.name
             if name not in self.config.behaviors and not self.config.default_settings:
-                logger.warning("The config no longer has %r, so it isn't resumed.", name)
+                what = f"The config no longer has {name!r}, so it isn't resumed."
+                self.findings.warn("not-resumed", what, "To train it, list it again.", about=name)
                 continue
             behavior = self._learners.build(checkpoint.spec)
             if behavior.learner is None and checkpoint.kind is not None:
@@ -296,8 +308,11 @@ class Run:
         try:
             for behavior in self.behaviors.values():
                 behavior.catch_up()
-            self._count(self.source.finish(), last=True)
+            with forwarding(self._hear):
+                harvest = self.source.finish()
+            self._count(harvest, last=True)
             for name, behavior in self.behaviors.items():
+                behavior.accounts.close()
                 if behavior.step > self._summarized[name]:
                     self._summarize(behavior, full=False)
         finally:

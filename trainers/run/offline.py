@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -14,8 +13,10 @@ import numpy as np
 from bridge.collector import Arrival, Harvest
 from bridge.errors import InputError
 from bridge.experience.intake import Intake
+from bridge.experience.outliers import OutlierGuard
 from bridge.experience.table import Experience
 from bridge.experience.tally import Tally
+from bridge.findings import Finding, Findings, forwarding
 from bridge.players import Sampler
 from bridge.recordings.dataset import Dataset, open_dataset
 from bridge.specs import BehaviorSpec
@@ -24,8 +25,6 @@ from trainers.config import RunConfig
 
 if TYPE_CHECKING:
     from trainers.policy.actor_policy import ActorPolicy
-
-logger = logging.getLogger(__name__)
 
 
 class OfflineSource:
@@ -36,6 +35,12 @@ class OfflineSource:
     """
 
     def __init__(self, config: RunConfig) -> None:
+        self._feeds: dict[str, _Feed] = {}
+        self._untold: list[tuple[Finding, str]] = []  # until there is a run to hear them
+        with forwarding(lambda *each: self._untold.append(each)):
+            self._open(config)
+
+    def _open(self, config: RunConfig) -> None:
         if config.checkpoint_settings.inference or config.data_settings.record:
             raise InputError("--inference and --record need a game, and --data replaces it.")
         dataset = open_dataset(Path(each).expanduser() for each in config.data_settings.data)
@@ -55,26 +60,30 @@ class OfflineSource:
                     "To learn from --data, set it to marwil or bc."
                 )
         if unlisted := [name for name in specs if name not in listed]:
-            logger.warning("The config doesn't list %s, whose data is left out.", _quoted(unlisted))
+            what = f"The config doesn't list {_quoted(unlisted)}, whose data is left out."
+            Findings().warn("data-left-out", what, "To learn from it, add it to `behaviors`.")
         if config.env_settings.env_path:
-            logger.warning("--data replaces the game, so --env is ignored.")
+            Findings().warn("env-ignored", "--data replaces the game, so --env is ignored.")
         self._arrivals = [Arrival(specs[name], 0) for name in listed]
-        self._feeds: dict[str, _Feed] = {}
 
     def assign(self, spec: BehaviorSpec, team: int, policy: Policy, intake: Intake | None) -> None:
         if spec.name not in self._feeds:
             # A policy's generator is in its checkpoints, so a resumed run reads in a new order.
             rng = np.random.default_rng(cast("ActorPolicy", policy).rng.integers(1 << 63))
-            self._feeds[spec.name] = _Feed(self._dataset.stream(spec.name, rng))
+            clips = intake and intake.clip_outliers
+            guard = OutlierGuard(spec, Findings(spec.name)) if clips else None
+            self._feeds[spec.name] = _Feed(self._dataset.stream(spec.name, rng), guard)
 
     def collect(self, demand: Mapping[str, int], timeout: float) -> Harvest:
         began = time.perf_counter()
+        while self._untold:
+            Findings().add(*self._untold.pop(0))
         harvest, self._arrivals = Harvest(arrivals=self._arrivals), []
         for name, most in () if harvest.arrivals else demand.items():
             if name not in self._feeds:
                 raise InputError(f"The run has {name!r}, but the data doesn't. Add it to --data.")
-            harvest.experience[name] = experience = self._feeds[name].take(max(most, 1))
-            harvest.tallies[name] = Tally(decisions=len(experience.transitions))
+            harvest.experience[name] = self._feeds[name].take(max(most, 1), tally := Tally())
+            harvest.tallies[name] = tally
         harvest.seconds = {"reading": time.perf_counter() - began}
         return harvest
 
@@ -85,22 +94,28 @@ class OfflineSource:
         pass
 
     def finish(self) -> Harvest:
+        for feed in self._feeds.values():
+            if feed.guard:
+                feed.guard.finish()
         return Harvest()
 
 
 class _Feed:
     """Cuts a stream's tables to size. The row at a cut is an open tail, then the next head."""
 
-    def __init__(self, stream: Iterator[Experience]) -> None:
-        self._stream = stream
+    def __init__(self, stream: Iterator[Experience], guard: OutlierGuard | None) -> None:
+        self._stream, self.guard = stream, guard
         self._table: Experience
         self._left = np.zeros(0, np.int64)  # the table's transitions that haven't been given
 
-    def take(self, most: int) -> Experience:
+    def take(self, most: int, tally: Tally) -> Experience:
         while not len(self._left):
             self._table = next(self._stream)
+            if self.guard and not self.guard.passes(self._table):
+                self._table, tally.clipped = self.guard.clip(self._table)
             self._left = self._table.transitions
         given, self._left = np.split(self._left, [most])
+        tally.decisions = len(given)
         return self._table.take(np.arange(given[0], given[-1] + 2))
 
 
@@ -112,7 +127,8 @@ def _under_the_configs_name(dataset: Dataset, config: RunConfig) -> Dataset:
     [name], [spec] = config.behaviors, dataset.specs.values()
     if name == spec.name:
         return dataset
-    logger.warning("The data is of %r. It trains %r, the config's only behavior.", spec.name, name)
+    what = f"The data is of {spec.name!r}. It trains {name!r}, the config's only behavior."
+    Findings().warn("data-renamed", what)
     return dataset.fitting(replace(spec, name=name))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from bridge.experience.table import Experience
+from bridge.findings import Findings
 from trainers.accel.threads import ThreadPlan, torch_threads
 from trainers.learner import Job, Learner
 from trainers.rewards.cloning import Cloning
@@ -30,12 +31,18 @@ class Trainer:
         threads: ThreadPlan,
         accel: Callable[[], AbstractContextManager[None]],
         cloning: Cloning | None,
+        findings: Findings | None = None,
     ) -> None:
         self.learner, self.policy = learner, learner.policy
         self._name, self._jobs, self._threads = name, jobs, threads
         self._accel, self._cloning = accel, cloning
+        self._findings = findings or Findings(name)
         self._guard: Guard | None = None
         self._seconds = 0.0  # that the last update took
+
+    @property
+    def rollbacks(self) -> int:
+        return self._guard.rollbacks if self._guard else 0
 
     def demand(self) -> int:
         return self.learner.demand()
@@ -63,7 +70,7 @@ class Trainer:
 
     def _update(self, experience: Experience, step: int) -> Mapping[str, float]:
         learner, jobs, threads = self.learner, self._jobs, self._threads
-        self._guard = self._guard or Guard(self._name, learner)
+        self._guard = self._guard or Guard(self._name, learner, self._findings)
         before, began, later = learner.updates, time.perf_counter(), list[Job]()
         if threads.job and not jobs.busy:
             jobs.on_defer = later.append if threads.beside_game else self._start_beside_update

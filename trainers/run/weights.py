@@ -8,6 +8,7 @@ from typing import Any
 from torch import nn
 
 from bridge.errors import InputError
+from bridge.findings import Findings
 from trainers.learner import Grows, Learner
 from trainers.optim import Adam
 from trainers.results.checkpoints import listing, misfits_of
@@ -43,14 +44,12 @@ def load_what_fits(learner: Learner, saved: Mapping[str, Any], source: Path) -> 
         raise InputError(f"Nothing in {source} fits this actor:\n{listing(left, 4)}")
     learner.load_state_dict(state | {name: saved[name] for name in weights if name not in misfits})
     logger.info("Loaded %d of %d tensors from %s.", len(weights) - len(left), len(weights), source)
+    findings, cure = Findings(), "To keep all of it, use that run's `network_settings`."
     if left:
-        logger.warning("These start afresh:\n%s", listing(left, len(left)))
+        findings.warn("fresh-weights", f"These start afresh:\n{listing(left, len(left))}")
     if lost := [name for name in saved if name.startswith("actor.") and name not in state]:
-        logger.warning(
-            "This actor has no place for %s, so it won't play as that one did. To keep all of it, "
-            "use that run's `network_settings`.",
-            ", ".join(lost),
-        )
+        what = f"This actor has no place for {', '.join(lost)}, so it won't play as that one did."
+        findings.warn("unused-weights", what, cure)
 
 
 def _shaped_like(learner: Learner, saved: Mapping[str, Any]) -> dict[str, Any]:
