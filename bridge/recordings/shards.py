@@ -74,6 +74,7 @@ def encode_shard(shard: Shard, columns: Mapping[str, Array]) -> memoryview:
         write_statistics=False,
         write_page_checksum=True,
     )
+    pa.default_memory_pool().release_unused()  # or it keeps a changing 10 to 30 MB
     return memoryview(sink.getvalue())
 
 
