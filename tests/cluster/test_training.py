@@ -220,3 +220,22 @@ def test_one_module_imports_ray():
         if line.replace(".", " ").split()[:2] in (["import", "ray"], ["from", "ray"])
     }
     assert importers == {"on_ray.py"}
+
+
+def test_a_crowd_on_actors_learns_on_time_and_its_findings_reach_its_behavior(run, caplog):
+    class Wild(SpecScene):
+        def step(self, actions, engine):
+            [entries] = super().step(actions, engine)
+            entries.steps.observations[0][0, 1] += 1e6 * (self.age == 5)
+            return [entries]
+
+    class Listener(Callback):
+        def on_end(self, run):
+            kinds.extend(each.kind for each in run.behaviors["Crowd"].findings)
+
+    kinds, config = [], small(time_horizon=1000, max_steps=4000)
+    summary, _ = run(lambda: Wild(SPEC, 30, episode_length=1000), config, callbacks=[Listener()])
+    entry = summary["behaviors"]["Crowd"]
+    assert kinds.count("outlier") == caplog.text.count("at index 1 was 1e+06") == 1
+    assert entry["clipped_outliers"] == 2 and entry["updates"] >= 4 * 12
+    assert "not_delivered" not in entry["step_accounts"]

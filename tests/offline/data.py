@@ -121,11 +121,13 @@ def demo_records(lengths, layout):
     return records
 
 
-def demo_file(records, layout="current", *, closed=True, version=1):
+def demo_file(records, layout="current", *, closed=True, version=1, branches=()):
     """The file's bytes, and the offset at which each record starts, then the last one's end."""
     brain = pb.BrainParameters(brain_name="Ball?team=0" if layout == "current" else "Ball")
     if layout == "current":
         brain.action_spec.num_continuous_actions = 2
+        brain.action_spec.num_discrete_actions = len(branches)
+        brain.action_spec.discrete_branch_sizes.extend(branches)
     else:
         brain.legacy_action_sizes.append(2)
         brain.legacy_space_type = pb.CONTINUOUS

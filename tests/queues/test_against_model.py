@@ -17,6 +17,8 @@ class Model:
     def __init__(self):
         self.open = {}  # (player, behavior, agent) -> the tick that it began at, and its entries
         self.seen = {}
+        self.silenced = set()
+        self.patience = defaultdict(lambda: SILENCE)
         self.ticks = Counter()
         self.finished = defaultdict(list)
         self.endings = defaultdict(Counter)
@@ -37,6 +39,10 @@ class Model:
                 key = player, behavior, entry.agent
                 if key not in self.open:
                     strangers.append(key)
+                    if key in self.silenced:
+                        self.silenced.remove(key)
+                        gap = tick - self.seen[key]
+                        self.patience[behavior] = max(self.patience[behavior], 3 * gap)
                     if entry.kind != "decision":
                         self.endings[behavior][Ending.ZERO_STEP] += 1
                         continue
@@ -50,11 +56,15 @@ class Model:
                 elsewhere = other != key and (other[0], other[2]) == (key[0], key[2])
                 if elsewhere and (began < tick or key in self.open):
                     self.end(other, Ending.SWITCHED)
-        self.abandon(player, silent_for=SILENCE)
-
-    def abandon(self, player, silent_for=-1):
         for key in list(self.open):
-            if key[0] == player and self.ticks[player] - self.seen[key] > silent_for:
+            if key[0] == player and tick - self.seen[key] > self.patience[key[1]]:
+                self.end(key, Ending.ABANDONED)
+                self.silenced.add(key)
+
+    def abandon(self, player):
+        self.silenced = {key for key in self.silenced if key[0] != player}
+        for key in list(self.open):
+            if key[0] == player:
                 self.end(key, Ending.ABANDONED)
 
 
@@ -133,6 +143,8 @@ def test_every_trajectory_is_finalized_once_and_nothing_stays(events, horizon, m
             sent[name, "reward"],
         )
         assert tally.live_agents == 0
+        transitions = sum(len(table.transitions) for table in tables[name])
+        assert tally.decisions == transitions + tally.left_out.total()
     queues.answer([])
     assert queues.open_bytes == queues.ready_bytes == 0
 

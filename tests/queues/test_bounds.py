@@ -141,3 +141,34 @@ def test_vanished_members_add_no_work_to_finding_mates(own_groups, monkeypatch):
     driver.send()
     driver.queues.drain()
     assert driver.queues.open_bytes == 0 and not driver.queues._agents.groups
+
+
+@pytest.mark.parametrize("staggered", [False, True])
+def test_agents_that_decide_rarely_lose_only_their_first_turn(staggered, caplog):
+    caplog.set_level("INFO")
+    driver = Driver(Intake(horizon=1), QueueLimits(silence_limit=10))
+    for tick in range(250):
+        due = [Entry(n, tick) for n in range(50) if tick % 50 == n * staggered]
+        driver.send(**({"A": due} if due else {}), B=[Entry(1000 + tick, 0)])
+    tallies = driver.queues.take_tallies()
+    assert len(driver.queues.drain()["A"].transitions) >= 3 * 50
+    assert tallies["A"].left_out["unanswered"] <= 50 == tallies["A"].live_agents
+    assert tallies["B"].peak_live_agents <= 12  # its agents never come back
+    assert caplog.text.count("came back after 50 exchanges") == 1
+
+
+def test_a_rhythm_is_learnt_among_many_agents_that_vanish():
+    driver = Driver(limits=QueueLimits(silence_limit=4))
+    for tick in range(40):
+        driver.send(A=[Entry(200 * tick + n, 0) for n in range(200)])
+    rhythm = driver.queues._behaviors["A"].rhythm
+    assert len(rhythm._last_seen) <= 2048
+    driver.send(A=[Entry(n, 0) for n in range(200)])
+    assert rhythm.patience == 3 * 40
+
+
+def test_past_the_byte_cap_a_slow_behavior_keeps_its_turns():
+    driver = Driver(Intake(horizon=1), QueueLimits(max_open_bytes=300_000), width=1000)
+    for tick in range(1000):
+        driver.send(A=[Entry(1 + tick, 0)], **({} if tick % 100 else {"B": [Entry(0, tick)]}))
+    assert len(driver.queues.drain()["B"].transitions) == 8

@@ -141,3 +141,8 @@ def test_a_bad_image_is_refused_in_little_memory(observations, problem):
         assert tracemalloc.get_traced_memory()[1] < 1e6
     finally:
         tracemalloc.stop()
+
+
+def test_a_grid_with_no_tags_is_refused_with_the_cure():
+    with pytest.raises(ProtocolError, match=r"0 channels.*Detectable Tags"):
+        images(compressed(b"", [0, 4, 5]))
