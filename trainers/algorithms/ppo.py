@@ -4,8 +4,10 @@ Play `buffer_size` steps, and estimate each action's advantage A by GAE.
 For `num_epoch` passes over minibatches, with r = π(a | s) / π_old(a | s):
     raise E[min(r A, clip(r, 1 - ε, 1 + ε) A)] + β H(π)
     lower E[(V(s) - return)²]
+The passes end early if π runs away from π_old, which the clip alone doesn't prevent.
 """
 
+import math
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, cast
@@ -23,6 +25,9 @@ from trainers.networks import ActionDistribution, Actor, Critic, update_normaliz
 from trainers.optim import Adam
 from trainers.policy import ActorPolicy
 from trainers.rewards import RewardSignals
+
+KL = "Policy/Approx KL"
+MOST_KL = 0.2  # ten times that of a policy whose every r is at a clip of 0.2
 
 
 class PPO(nn.Module):
@@ -54,6 +59,7 @@ class PPO(nn.Module):
         self.policy = ActorPolicy(self.actor, context.seed, network.deterministic, critic_body)
         self.intake = Intake(settings.time_horizon)
         self.updates = 0
+        self.kl_limit = torch.tensor(math.inf)  # a tensor, so that a taped step follows it
 
     def build_critic(self, spec: BehaviorSpec) -> None:
         network, heads = self.settings.network_settings, len(self.settings.reward_signals)
@@ -93,12 +99,26 @@ class PPO(nn.Module):
         if self.critic:  # nothing needs it until the next buffer is full
             fit_value = taped(partial(self.fit_value, rollout), len(batches))
             metrics |= self.defer(lambda: mean_losses(map(fit_value, batches)))
-        improve_policy = taped(partial(self.improve_policy, rollout), len(batches))
-        metrics |= mean_losses(map(improve_policy, batches))
+        steps = self.improve_until_far(rollout, batches)
 
-        self.updates += len(batches)
+        self.updates += len(steps)
         self.policy.version += 1
-        return metrics
+        return metrics | mean_losses(steps) | {"Policy/Stopped Early": len(steps) < len(batches)}
+
+    def improve_until_far(self, rollout: Rollout, batches: list[Indices]) -> list[Losses]:
+        """The clip stops pushing a row, but doesn't hold it, and r A has no bound where A < 0. So a
+        sharp policy can run away within one update, and lose what it had learnt."""
+        improve_policy = taped(partial(self.improve_policy, rollout), len(batches))
+        steps: list[Losses] = []
+        self.kl_limit.fill_(math.inf)
+        for indices in batches:
+            steps.append(improve_policy(indices))
+            kl = float(steps[-1].get(KL, 0))
+            if len(steps) == 1:  # not 0 if an older policy played, or the normalizer has moved
+                self.kl_limit.fill_(MOST_KL * max(self.epsilon / 0.2, 1) ** 2 + 3 * kl)
+            elif kl > float(self.kl_limit):
+                break
+        return steps
 
     def follow_schedules(self, step: int) -> dict[str, float]:
         hyper, now = self.hyper, (step, self.settings.max_steps)
@@ -138,18 +158,21 @@ class PPO(nn.Module):
         clipped = advantage.add(advantage.abs(), alpha=self.epsilon)
         if self.lags:
             clipped = clipped * batch["drift"]
-        policy_loss = -batch.mean((self.ratio(policy, batch) * advantage).clamp_max(clipped))
+        ratio = self.ratio(policy, batch)
+        policy_loss = -batch.mean((ratio * advantage).clamp_max(clipped))
         entropy = batch.mean(policy.entropy())
+        r = ratio.detach().clamp_min(1e-30)
+        kl = batch.mean(r - r.log()) - 1
 
         loss = policy_loss - self.beta * entropy
-        losses = {"Losses/Policy Loss": policy_loss.abs(), "Policy/Entropy": entropy}
+        losses = {"Losses/Policy Loss": policy_loss.abs(), "Policy/Entropy": entropy, KL: kl}
         if self.anchor.strength:
             loss = loss + self.anchor.strength * self.anchor.divergence(policy, batch)
         if self.hyper.shared_critic:
             error = self.value_head(policy.features) - batch["returns"]
             losses["Losses/Value Loss"] = value_loss = batch.mean(error.square())
             loss = loss + 0.5 * value_loss
-        self.optimizer.minimize(loss)
+        self.optimizer.minimize(loss * (kl <= self.kl_limit))  # or Adam would remember the spike
         return losses
 
     def fit_value(self, rollout: Rollout, indices: Indices) -> Losses:
