@@ -85,11 +85,13 @@ def _own_callbacks(config: RunConfig, seed: int, live_display: bool) -> list[Cal
     from trainers.run.callbacks.best import BestModel
     from trainers.run.callbacks.curriculum import Curriculum
     from trainers.run.callbacks.display import Display
+    from trainers.run.callbacks.health import Health, LastExamination
     from trainers.run.callbacks.recording import Recording
     from trainers.run.callbacks.reports import Reports
     from trainers.run.callbacks.self_play import SelfPlay
 
-    own: list[Callback] = [Display(live_display), Curriculum(config, seed), SelfPlay(seed)]
+    health = Health()
+    own: list[Callback] = [health, Display(live_display), Curriculum(config, seed), SelfPlay(seed)]
     if (data := config.data_settings).record:
         # First, so that it gets the last harvest even if another one fails on it.
         own.insert(0, Recording(data.record, data.record_max_rows, data.record_max_bytes))
@@ -97,7 +99,7 @@ def _own_callbacks(config: RunConfig, seed: int, live_display: bool) -> list[Cal
         from trainers.cluster.report import ClusterReport
 
         own.append(ClusterReport())
-    return [*own, BestModel(), Reports()]
+    return [*own, BestModel(), Reports(), LastExamination(health)]
 
 
 def _open_source(

@@ -1,6 +1,7 @@
 """Runs and their checkpoints. Nothing here writes, so a run may be training meanwhile."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +55,7 @@ def inspect_run(path: Path) -> Inspection:
         found.warnings.append("This run is ML-Agents'. Its models can play, but it can't resume.")
     for home in RunFolder(path).behavior_folders():
         _add_behavior(home, found, read_checkpoint=not stock)
+        _add_health(summary, found)
     return found
 
 
@@ -87,6 +89,16 @@ def _add_behavior(home: Path, run: Inspection, read_checkpoint: bool) -> None:
     run.lines += own.lines
     run.specs |= own.specs
     run.problems += own.problems
+
+
+def _add_health(summary: dict[str, Any], run: Inspection) -> None:
+    """Of the behavior that was added last."""
+    name, facts = list(run.facts["behaviors"].items())[-1]
+    with suppress(KeyError, TypeError):  # an older run has none
+        health = summary["behaviors"][name]["health"]
+        lines = [f"{each['level']} ({each['kind']}). {each['message']}" for each in health]
+        run.lines += [row("health", line) for line in lines or ["nothing looks wrong"]]
+        facts["health"] = health
 
 
 def _read_summary(path: Path, run: Inspection) -> dict[str, Any]:

@@ -1,0 +1,139 @@
+"""The verdict of a run: in summary.json, on the console, and in `inspect`."""
+
+import re
+from pathlib import Path
+
+import pytest
+import torch
+
+from bridge.specs import BehaviorSpec, SensorSpec
+from tests.run.helpers import Hooks, Paid
+from tests.scenes import Identity, SpecScene
+from tests.training import read_json, small
+from trainers import inspect, train
+from trainers.jobs.inspect.runs import inspect_run
+
+ROOT = Path(__file__).parents[2]
+SPEC = BehaviorSpec("A", (SensorSpec("eye", (1,)),), 1)
+
+
+def quick(steps, **more):
+    return small({"hyperparameters": {"num_epoch": 1}, "max_steps": steps}, more)
+
+
+def levels(result):
+    [entry] = result.behaviors.values()
+    return {each["kind"]: each["level"] for each in entry["health"]}
+
+
+def test_a_run_that_is_good_by_its_first_summary_is_sound(run, caplog):
+    result = run(small(max_steps=12_000, summary_freq=4000), Identity(branches=(2,), agents=64))
+    assert read_json(result.folder / "summary.json")["behaviors"]["Identity"]["health"] == []
+    assert caplog.messages[-1] == "Health: nothing looks wrong."
+
+
+def test_a_collapse_is_said_as_it_lasts_and_at_the_end_with_the_best_model(run, caplog):
+    seen = []
+    hooks = Hooks(on_summary=lambda *_: seen.append(caplog.text.count("(collapsed)")))
+    result = run(quick(6000), Paid([1, 9, 3]), callbacks=[hooks])
+    [finding] = read_json(result.folder / "summary.json")["behaviors"]["Paid"]["health"]
+    assert [finding] == result.behaviors["Paid"]["health"]
+    assert (finding["kind"], finding["level"]) == ("collapsed", "warning")
+    assert str(result.folder / "Paid/Paid-best.onnx") in finding["message"]
+    assert seen == [0, 0, 0, 0, 1, 1]
+    assert finding["message"] in caplog.messages[-1]
+    assert inspect(result.folder)["behaviors"]["Paid"]["health"] == [finding]
+    assert finding["message"] in inspect_run(result.folder).lines[-1]
+
+
+def test_the_history_survives_a_resume_unless_the_best_model_is_deleted(run):
+    run(quick(2000), Paid([1, 9]))
+    result = run(quick(3000), Paid([3]), resume=True)
+    assert levels(result) == {"collapsed": "warning"}
+    assert levels(run(quick(3000), Paid([3]), resume=True)) == {"collapsed": "warning"}
+    (result.folder / "Paid/Paid-best.pt").unlink()
+    assert levels(run(quick(4000), Paid([3]), resume=True)) == {}
+
+
+def test_a_flat_reward_is_not_learning_unless_the_run_began_trained(run):
+    assert levels(run(quick(3000), Paid([1]))) == {"not-learning": "warning"}
+    assert levels(run(quick(3000), Paid([1]), run_id="next", initialize_from="run")) == {}
+
+
+def test_a_harder_lesson_is_no_collapse(run):
+    criteria = {"measure": "progress", "behavior": "Paid", "threshold": 0.35}
+    lessons = [
+        {"name": "easy", "value": 1, "completion_criteria": criteria},
+        {"name": "hard", "value": 2},
+    ]
+    config = quick(7000) | {"environment_parameters": {"size": {"curriculum": lessons}}}
+    assert levels(run(config, Paid([1, 9, 9, 5, 2]))) == {}
+
+
+def test_a_run_without_an_update_is_an_error(run, caplog):
+    assert levels(run(quick(300), Paid([1]))) == {"no-updates": "error"}
+    assert caplog.records[-1].levelname == "WARNING"
+
+
+def test_no_reward_is_said_in_place_of_not_learning(run):
+    assert levels(run(quick(3000), Paid([0]))) == {"no-reward": "warning"}
+
+
+def test_a_group_reward_is_a_reward(run):
+    assert levels(run(quick(1000), SpecScene(SPEC, 20, reward=0, group_size=2))) == {}
+
+
+def test_endless_episodes_are_said_with_their_length_and_cause(run, caplog):
+    result = run(quick(1000, time_horizon=10), SpecScene(SPEC, 10, episode_length=10**6))
+    assert levels(result) == {"no-episodes": "warning"}
+    assert re.search(r"about 10\d for each agent.*Max Step", caplog.messages[-1])
+
+
+def test_a_policy_that_is_sure_and_stuck_is_named_when_nothing_is_learnt(run):
+    def spoil(run, behavior, team):
+        actor = behavior.learner.policy.actor
+        with torch.no_grad():
+            actor.log_std.fill_(-4)
+            actor.mean_head.bias[1] = 9
+        behavior.learner.policy.version += 1
+
+    config = quick(3000, hyperparameters={"learning_rate": 1e-9})
+    result = run(config, Paid([1], actions=2), callbacks=[Hooks(on_team=spoil)])
+    assert levels(result) == dict.fromkeys(
+        ["not-learning", "entropy-gone", "stuck-actions"], "warning"
+    )
+    assert "actions [1]" in result.behaviors["Paid"]["health"][-1]["message"]
+
+
+def test_self_play_is_judged_by_the_rating(run):
+    """Every game counts as won, so the rating climbs while the reward stays."""
+    config = quick(3000, self_play={"save_steps": 500, "swap_steps": 250, "window": 1})
+    assert "not-learning" not in levels(run(config, SpecScene(SPEC, 20, teams=2)))
+
+
+def test_all_other_findings_are_carried_even_by_a_behavior_that_only_plays(run, caplog):
+    def warn(run, behavior, team):
+        behavior.findings.warn("own", f"{behavior.name} is odd.")
+        run.findings.warn("shared", "All is odd.")
+
+    config = {"default_settings": {"policy": "random", "max_steps": 50}}
+    result = run(config, Paid([1], names="AB"), callbacks=[Hooks(on_team=warn)])
+    for name in "AB":
+        messages = [each["message"] for each in result.behaviors[name]["health"]]
+        assert messages == [f"{name} is odd.", "All is odd."]
+    assert caplog.messages[-1].count("is odd.") == 3
+
+
+@pytest.mark.parametrize(("steps", "found"), [(200, {}), (4, {"no-updates": "error"})])
+def test_an_offline_run_is_asked_for_updates_only(run, tmp_path, steps, found):
+    player = {"default_settings": {"policy": "random", "max_steps": 200}}
+    run(player, Paid([0]), record=tmp_path / "data")
+    config = {"default_settings": {"trainer_type": "bc", "hyperparameters": {"batch_size": 16}}}
+    result = train(config, data=tmp_path / "data", results_dir=tmp_path, max_steps=steps)
+    assert levels(result) == found
+
+
+def test_every_kind_of_the_verdict_is_in_the_manual():
+    source = (ROOT / "trainers/results/health.py").read_text(encoding="utf-8")
+    page = (ROOT / "docs/health.md").read_text(encoding="utf-8")
+    assert not [it for it in re.findall(r'"([a-z]+-[a-z]+)"', source) if f"`{it}`" not in page]

@@ -1,0 +1,231 @@
+"""Keeping each behavior's history, and telling the verdict on it."""
+
+import logging
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from bridge.collector import Harvest
+from bridge.findings import LEVELS, Finding
+from bridge.steps import Array
+from bridge.text import printable
+from trainers.results.health import FEW_EPISODES, Facts, History, Period, is_flat, judge, pooled
+from trainers.results.metrics import GROUP_REWARD, REWARD, Summary
+from trainers.run.behavior import Behavior
+from trainers.run.callbacks import Callback
+from trainers.run.loop import Run
+
+logger = logging.getLogger(__name__)
+
+_NEAR_LIMIT = 0.8  # exploration noise keeps even a stuck action this far from 1
+
+
+@dataclass
+class _Watch:
+    history: History
+    lessons: dict[str, int]
+    leftover: int = 0  # episodes that may have begun in the last lesson
+    unfinished: list[Period] = field(default_factory=list)  # a resumed run completes this period
+    actions: int = 0  # in this period
+    near_limit: Array | int = 0  # of those, by dimension
+
+
+class Health(Callback):
+    """It comes first, so that the reports have its verdict and the console ends with it."""
+
+    def __init__(self) -> None:
+        self._watches: dict[str, _Watch] = {}  # of the behaviors that have a learner
+        self._verdicts: dict[str, list[Finding]] = {}
+        self._said: set[tuple[str, str]] = set()
+
+    def on_start(self, run: Run) -> None:
+        for name, watch in self._watches.items():
+            if watch.history.periods and not run.folder.best(name).exists():  # the rewards changed
+                _begin_afresh(watch, run.behaviors[name])
+        self.publish(run)
+
+    def on_team(self, run: Run, behavior: Behavior, team: int) -> None:
+        if behavior.learner and behavior.name not in self._watches and not run.inference:
+            given = run.config.checkpoint_settings.initialize_from or behavior.settings.init_path
+            warm = bool(given or behavior.learner.updates or run.config.data_settings.data)
+            history = History(warm, rewarded=behavior.metrics.reward_sum != 0)
+            self._watches[behavior.name] = _Watch(history, _lessons(run))
+        self.publish(run)
+
+    def on_harvest(self, run: Run, harvest: Harvest) -> None:
+        for name, watch in () if run.inference else self._watches.items():
+            behavior, history = run.behaviors[name], watch.history
+            if (table := harvest.experience.get(name)) is not None and behavior.learning:
+                history.rewarded = history.rewarded or bool(table.group_reward.any())
+                history.rewarded = history.rewarded or bool(table.reward.any())
+                actions = table.continuous[table.next >= 0]
+                watch.actions += len(actions)
+                watch.near_limit += (np.abs(actions) > _NEAR_LIMIT).sum(axis=0)
+            if tally := harvest.tallies.get(name):
+                history.rewarded |= bool(tally.reward_sum)
+                if tally.ended and _is_opening(history, behavior):
+                    returns = (tally.episodes.reward + tally.episodes.group_reward).astype(float)
+                    _open_with(history, returns[np.isfinite(returns)])
+
+    def on_summary(self, run: Run, behavior: Behavior, summary: Summary) -> None:
+        if (watch := self._watches.get(behavior.name)) and not run.inference:
+            _note_score(watch, behavior, summary, _lessons(run))
+            _note_policy(watch, behavior, summary)
+            self.examine(run, behavior)
+            for finding in self._verdicts[behavior.name] if run.status == "running" else ():
+                if finding.level != "note" and (behavior.name, finding.kind) not in self._said:
+                    self._said.add((behavior.name, finding.kind))
+                    logger.warning("%s", _line(finding, behavior.name))
+        self.publish(run)
+
+    def on_end(self, run: Run) -> None:
+        if run.status == "failed" or not run.behaviors:
+            return
+        lines = [_line(each, "The run") for each in run.findings]
+        for name, behavior in run.behaviors.items():
+            lines += [_line(each, name) for each in self._findings(behavior)]
+        news = any(
+            each.level != "note" and (name, each.kind) not in self._said
+            for name, verdict in self._verdicts.items()
+            for each in verdict
+        )
+        text = "\n  ".join(["Health:", *lines]) if lines else "Health: nothing looks wrong."
+        logger.log(logging.WARNING if news else logging.INFO, "%s", text)
+
+    def examine(self, run: Run, behavior: Behavior) -> None:
+        if not (behavior.learner and (watch := self._watches.get(behavior.name))):
+            return
+        metrics, signals = behavior.metrics, behavior.settings.reward_signals
+        best = run.folder.best(behavior.name)
+        models = [str(each) for each in (best.with_suffix(".onnx"), best) if each.exists()]
+        facts = Facts(
+            step=behavior.step,
+            max_steps=behavior.step if behavior.finished else behavior.settings.max_steps,
+            updates=behavior.learner.updates,
+            decisions=metrics.steps,
+            episodes=metrics.episodes["terminal"] + metrics.episodes["interrupted"],
+            agents=metrics.peak_live_agents,
+            ended=run.status != "running" or not behavior.learning,
+            offline=bool(run.config.data_settings.data),
+            wants_reward="extrinsic" in signals and "gail" not in signals,
+            best_model=models[0] if models else None,
+        )
+        history = replace(watch.history, periods=watch.history.periods + watch.unfinished)
+        self._verdicts[behavior.name] = judge(history, facts)
+
+    def publish(self, run: Run) -> None:
+        for name, behavior in run.behaviors.items():
+            found = sorted([*self._findings(behavior), *run.findings], key=_urgency)
+            behavior.notes["health"] = [
+                each._asdict() | {"behavior": name, "message": each.message} for each in found
+            ]
+
+    def _findings(self, behavior: Behavior) -> list[Finding]:
+        return sorted([*self._verdicts.get(behavior.name, ()), *behavior.findings], key=_urgency)
+
+    def state(self, behavior: Behavior) -> Any:
+        if not (watch := self._watches.get(behavior.name)):
+            return None
+        history = watch.history
+        return vars(history) | {
+            "opening": history.opening and list(history.opening),
+            "periods": [list(each) for each in history.periods],
+            "lessons": watch.lessons,
+            "leftover": watch.leftover,
+        }
+
+    def restore(self, behavior: Behavior, state: Any) -> None:
+        history = History(**{name: state[name] for name in vars(History())})
+        history.opening = state["opening"] and Period(*state["opening"])
+        history.periods = [Period(*each) for each in state["periods"]]
+        self._watches[behavior.name] = _Watch(history, state["lessons"], state["leftover"])
+
+
+class LastExamination(Callback):
+    """It comes after the reports, so that its `on_end` is called before theirs."""
+
+    def __init__(self, health: Health) -> None:
+        self._health = health
+
+    def on_end(self, run: Run) -> None:
+        for behavior in run.behaviors.values():
+            self._health.examine(run, behavior)
+        self._health.publish(run)
+
+
+def _is_opening(history: History, behavior: Behavior) -> bool:
+    if history.warm or history.periods or behavior.opponents or not behavior.learner:
+        return False
+    seen = history.opening.episodes if history.opening else 0
+    return seen < 2 * FEW_EPISODES or not behavior.learner.updates
+
+
+def _open_with(history: History, returns: Array) -> None:
+    if len(returns):
+        new = Period(0, len(returns), float(returns.mean()), float(returns.var()))
+        history.opening = pooled([history.opening, new]) if history.opening else new
+
+
+def _begin_afresh(watch: _Watch, behavior: Behavior) -> None:
+    history, agents = watch.history, behavior.metrics.peak_live_agents
+    history.warm = not is_flat(history, agents)
+    history.opening, history.periods, watch.leftover = None, [], agents
+
+
+def _note_score(
+    watch: _Watch, behavior: Behavior, summary: Summary, lessons: dict[str, int]
+) -> None:
+    history, elo, watch.unfinished = watch.history, behavior.elo, []
+    if lessons != watch.lessons:
+        _begin_afresh(watch, behavior)
+        watch.lessons = lessons
+        return
+    parts = [summary.series[tag] for tag in (REWARD, GROUP_REWARD) if tag in summary.series]
+    if not parts:
+        return
+    if history.rated != (elo is not None):
+        history.rated, history.opening, history.periods = elo is not None, None, []
+        if elo is not None and (self_play := behavior.settings.self_play):
+            history.opening = Period(0, 1, self_play.initial_elo)
+    reward, variance = sum(it.value for it in parts), sum(it.deviation**2 for it in parts)
+    period = Period(summary.step, parts[0].count, reward if elo is None else float(elo), variance)
+    if watch.leftover > 0:
+        watch.leftover -= period.episodes
+    elif summary.full:
+        history.add(period)
+    else:
+        watch.unfinished = [period]
+
+
+def _note_policy(watch: _Watch, behavior: Behavior, summary: Summary) -> None:
+    history = watch.history
+    if stopped := summary.series.get("Policy/Stopped Early"):
+        history.stopped_updates += round(stopped.total)
+    if entropy := summary.series.get("Policy/Entropy"):
+        gone = entropy.value < _entropy_floor(behavior)
+        history.entropy_gone_at = (history.entropy_gone_at or summary.step) if gone else None
+    if watch.actions >= 100:
+        history.stuck_actions = np.flatnonzero(watch.near_limit > 0.9 * watch.actions).tolist()
+        watch.actions = watch.near_limit = 0
+
+
+def _entropy_floor(behavior: Behavior) -> float:
+    """A twentieth of the entropy of uniform choices, or a deviation of about a twentieth."""
+    if not (size := behavior.spec.continuous_size):
+        return sum(map(math.log, behavior.spec.discrete_branches)) / 20
+    averaged = behavior.learner and behavior.learner.policy.actor.kind == "clipped"
+    return -1.6 * (1 if averaged else size)
+
+
+def _lessons(run: Run) -> dict[str, int]:
+    return {name: lesson.number for name, lesson in run.lessons.items()}
+
+
+def _urgency(finding: Finding) -> int:
+    return LEVELS.index(finding.level)
+
+
+def _line(finding: Finding, owner: str) -> str:
+    return printable(f"{owner}: {finding.level} ({finding.kind}). {finding.message}", keep="\n")
