@@ -65,8 +65,23 @@ class _Range:
         self._recurrences = np.zeros(len(self._seen), int)  # of plausible outliers, in a row
         self._refreshed = 0
         self._unnamed: dict[int, tuple[float, str]] = {}  # each index's first outlier, and whose
-        self.ceiling = np.zeros(self._shape, np.float32)  # up to which a value is no news
+        self._ceiling = np.zeros(self._shape, np.float32)  # up to which a value is no news
+        self._ceilings: Array = np.zeros(0)  # the same for many rows: broadcasting is slower
+        self._only_zeros = True
         self.window: _Window | None = None
+
+    def has_news(self, column: Array) -> bool:
+        """A NaN is news too."""
+        if self.window:
+            return True
+        if self._only_zeros:
+            return bool(np.count_nonzero(column))
+        ceiling = self._ceiling
+        if 1 < column.ndim < 4:
+            if len(self._ceilings) < len(column):
+                self._ceilings = np.broadcast_to(ceiling, column.shape).copy()
+            ceiling = self._ceilings[: len(column)]
+        return bool(np.count_nonzero(np.abs(column) <= ceiling) < column.size)
 
     def clip(self, column: Array, rows: Steps | Experience, batch: int) -> tuple[Array, int]:
         """Also gives the number of rows that it changed."""
@@ -84,7 +99,8 @@ class _Range:
             self._weigh(column, sizes, wild, rows)
         self._seen = np.maximum(self._seen, np.where(wild, 0, sizes).max(axis=0))
         ceiling = np.minimum(np.where(self._seen > 0, np.maximum(2 * self._seen, 1), 0), limit)
-        self.ceiling = np.minimum(ceiling, _LARGEST).astype(np.float32).reshape(self._shape)
+        self._ceiling = np.minimum(ceiling, _LARGEST).astype(np.float32).reshape(self._shape)
+        self._ceilings, self._only_zeros = np.zeros(0), not ceiling.any()
         window = self.window
         if window and window.rows >= _WINDOW_ROWS and window.batches >= _WINDOW_BATCHES:
             self._accept(window.hits > window.rows / 2, window.peak, wild)
@@ -177,16 +193,13 @@ class OutlierGuard:
         """The quick test, for every batch: whether all is finite, and none of it is news."""
         self._batches += 1
         columns = rows.reward, rows.group_reward, *rows.observations
-        for at, each in self._ranges.items():
-            if each.window or _exceeds(columns[at], each.ceiling):
-                return False
-        return True
+        return not any(each.has_news(columns[at]) for at, each in self._ranges.items())
 
     def clip(self, rows: Rows) -> tuple[Rows, int]:
         """For finite rows that didn't pass. Also counts the readings that it changed."""
         columns, total = [rows.reward, rows.group_reward, *rows.observations], 0
         for at, each in self._ranges.items():
-            if each.window or _exceeds(columns[at], each.ceiling):
+            if each.has_news(columns[at]):
                 columns[at], count = each.clip(columns[at], rows, self._batches)
                 total += count
         reward, group_reward, *sensors = columns
@@ -196,7 +209,3 @@ class OutlierGuard:
         """Names the outliers that were still in doubt."""
         for each in self._ranges.values():
             each.say(last=True)
-
-
-def _exceeds(column: Array, ceiling: Array) -> bool:
-    return bool(np.count_nonzero(np.abs(column) <= ceiling) < column.size)  # as a NaN does

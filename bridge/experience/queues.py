@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from bridge.experience.agents import AgentTable
-from bridge.experience.groups import Members, find_mates
+from bridge.experience.groups import MAX_GROUP, Members, find_mates
 from bridge.experience.intake import Intake, QueueLimits
 from bridge.experience.outliers import OutlierGuard
 from bridge.experience.rows import RowQueue
@@ -255,6 +255,11 @@ class TrajectoryQueues:
         if not parts:
             return
         names, mates = find_mates(Members.concatenate(parts), message.tick)
+        if mates.shape[1] == MAX_GROUP:
+            what = (
+                f"A critic sees at most {MAX_GROUP} of a group's agents: those that reported last."
+            )
+            self.findings.add(Finding("note", "large-group", what, "To see all, split the group."))
         for queue in self._queues:
             if (own := names >> 32 == queue.index).any():
                 queue.name_mates(names[own] & 0xFFFFFFFF, mates[own])
