@@ -1,6 +1,6 @@
-"""Records the built-in Balance into files far smaller than a batch, and watches memory and rows.
+"""Records a built-in scene, by default into files smaller than a batch. Watches memory and rows.
 
-python benchmarks/recording_memory.py [--steps 1000000] [--max-rows 500]
+python benchmarks/recording_memory.py [--steps 1000000] [--max-rows 500] [--pixels]
 """
 
 import argparse
@@ -17,24 +17,19 @@ from bridge.recordings.dataset import open_dataset
 from bridge.recordings.recorder import Recorder
 from bridge.sim.local import LocalPlayers
 from bridge.sim.scenes.balance import Balance
-from bridge.steps import Actions, Policy, Steps
-
-
-class Random(Policy):
-    def __init__(self) -> None:
-        self.rng = np.random.default_rng(0)
-
-    def act(self, steps: Steps) -> Actions:
-        return Actions(self.rng.uniform(-1, 1, (len(steps), 2)).astype(np.float32))
+from bridge.sim.scenes.pixels import Pixels
+from trainers.play.policies import load_policy
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=1_000_000)
     parser.add_argument("--max-rows", type=int, default=500)
+    parser.add_argument("--pixels", action="store_true", help="a camera, in place of Balance")
     args = parser.parse_args()
 
-    collector = Collector(LocalPlayers([Balance(agents=512)]), policy_for=lambda _: Random())
+    players = LocalPlayers([Pixels(agents=64) if args.pixels else Balance(agents=512)])
+    collector = Collector(players, policy_for=lambda spec: load_policy("random", spec))
     decisions = dones = largest = tenths = 0
     seconds = 0.0
     with tempfile.TemporaryDirectory() as folder:
@@ -56,7 +51,7 @@ def main() -> None:
                     print(f"{decisions:>10,} steps  {memory / 1e6:6.1f} MB")
 
         files = list(Path(folder).rglob("*.parquet"))
-        serials = pq.read_table(Path(folder, "Balance"), columns=["serial"])["serial"].to_numpy()
+        serials = pq.read_table(files[0].parent, columns=["serial"])["serial"].to_numpy()
         print(f"largest batch {largest:,} rows; {len(files):,} files of up to {args.max_rows:,}")
         print(f"{1e6 * seconds / len(serials):.1f} CPU microseconds a row")
         print(
