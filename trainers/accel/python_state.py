@@ -1,20 +1,28 @@
 """The Python variables that a function uses, which a recording of its kernels would freeze."""
 
+import gc
+import random
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from operator import is_
-from types import CodeType, FrameType, FunctionType, ModuleType
+from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+import numpy as np
 from torch import Tensor, nn
 
 _LIBRARIES = {"torch", "numpy", "optree", "pydantic", *sys.stdlib_module_names}
-_SCALARS = bool, int, float, str
-_EFFECTS = "print", "breakpoint"
-_MOST_ITEMS = 16  # of a longer list or dict, only the length is watched
+_OWN_LIBRARIES = "trainers.accel.", "trainers.optim"
+_SCALARS = bool, int, float, str, bytes
+_EFFECTS = "print", "breakpoint", "random"
+_GENERATORS = random.Random, np.random.Generator, np.random.RandomState
+_MOST_ITEMS = 16  # of a longer list or dict, only the length and so many last items are watched
+_MOST_BYTES = 4096  # of a watched array
+_ONE_AT_A_TIME = threading.RLock()  # since all threads share the garbage collector
 
 
 class PythonState:
@@ -38,11 +46,13 @@ class PythonState:
                 self._calls.append((frame.f_code, frame.f_globals, dict(frame.f_locals)))
 
         other: Any = sys.getprofile()
-        sys.setprofile(note)
-        try:
+        with _ONE_AT_A_TIME, ExitStack() as stack:
+            stack.callback(gc.enable if gc.isenabled() else gc.disable)
+            gc.disable()  # its callbacks and finalizers would pass for a part of the function
+            # cProfile's isn't a function, and has its own way back.
+            stack.callback(getattr(other, "enable", partial(sys.setprofile, other)))
+            sys.setprofile(note)
             yield
-        finally:  # cProfile's isn't a function, and has its own way back
-            getattr(other, "enable", partial(sys.setprofile, other))()
 
     def watch(self, function: Callable[..., object]) -> None:
         """Remembers the present value of all that the calls, which began with `function`, named."""
@@ -52,6 +62,8 @@ class PythonState:
             self.effect = next((name for name in _EFFECTS if name in names), self.effect)
             self._visit_attributes(outer, names, seen)
             for name, value in own.items():
+                if name in code.co_freevars and isinstance(value, Iterator):
+                    self.effect = name
                 self._visit(name, value, names, seen)
         self._calls.clear()
         self._reads = [read for _, read in self._places.values()]
@@ -71,7 +83,11 @@ class PythonState:
         if value is None or isinstance(value, (*_SCALARS, Tensor)) or id(value) in seen:
             return
         seen.add(id(value))
-        if isinstance(value, partial):
+        if isinstance(value.__self__ if isinstance(value, MethodType) else value, _GENERATORS):
+            self.effect = name
+        elif isinstance(value, np.ndarray) and value.nbytes <= _MOST_BYTES:
+            self._places[id(value), None] = name, value.tobytes
+        elif isinstance(value, partial):
             self._visit(name, (value.func, *value.args), names, seen)
         elif isinstance(value, FunctionType):
             for free, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
@@ -87,11 +103,10 @@ class PythonState:
 
     def _visit_items(self, name: str, items: Any, names: set[str], seen: set[int]) -> None:
         self._places[id(items), len] = name, partial(len, items)
-        if isinstance(items, list | dict) and len(items) <= _MOST_ITEMS:
-            for key in items if isinstance(items, dict) else range(len(items)):
-                read = items.get if isinstance(items, dict) else partial(_item, items)
-                self._places[id(items), key] = name, partial(read, key)
-                self._visit(name, items[key], names, seen)
+        keys = list(items) if isinstance(items, dict) else range(-len(items), 0)
+        for key in () if isinstance(items, set) else keys[-_MOST_ITEMS:]:
+            self._places[id(items), key] = name, partial(_item, items, key)
+            self._visit(name, items[key], names, seen)
 
     def _visit_attributes(self, table: Mapping[str, Any], names: set[str], seen: set[int]) -> None:
         for name in sorted(names & table.keys()):
@@ -103,7 +118,7 @@ class PythonState:
 
 
 def _is_library(module: str) -> bool:
-    return module.partition(".")[0] in _LIBRARIES or module.startswith("trainers.accel.")
+    return module.partition(".")[0] in _LIBRARIES or module.startswith(_OWN_LIBRARIES)
 
 
 def _attribute_tables(owner: Any) -> list[Mapping[str, Any]]:
@@ -121,5 +136,7 @@ def _contents(cell: Any) -> object:
         return None
 
 
-def _item(items: list[object], index: int) -> object:
-    return items[index] if index < len(items) else None
+def _item(items: Any, key: Any) -> object:
+    if isinstance(items, dict):
+        return items.get(key)
+    return items[key] if -key <= len(items) else None
