@@ -53,13 +53,11 @@ class Adam(nn.Module):
         self.register_buffer("moments", self._weights[0].new_zeros(2, sum(sizes)))
         self.register_buffer("step", self._weights[0].new_zeros(()))
         self._first, self._second = (
-            [
-                part.view_as(w)
-                for part, w in zip(torch.split(row, sizes), self._weights, strict=True)
-            ]
+            list(map(Tensor.view_as, torch.split(row, sizes), self._weights))
             for row in self.moments
         )
         self._rate = torch.tensor(learning_rate, dtype=torch.float64, device="cpu")
+        self._scheduled = False  # once it is, each new rate flushes the moments, and no step has to
 
     @property
     def learning_rate(self) -> float:
@@ -69,9 +67,12 @@ class Adam(nn.Module):
     @learning_rate.setter
     def learning_rate(self, rate: float) -> None:
         self._rate.fill_(rate)
-        # This happens between steps, which is the time to keep the moments of idle weights from
-        # decaying into denormals. CPUs are slow at those.
-        self.moments.masked_fill_(self.moments.abs() < _NEGLIGIBLE, 0)
+        self._flush()
+        self._scheduled = True
+
+    def _flush(self) -> None:
+        """The moments of an idle weight decay into denormals, which CPUs are slow at."""
+        torch.hardshrink(self.moments, _NEGLIGIBLE, out=self.moments)
 
     def minimize(self, loss: Tensor) -> None:
         """One step down `loss`. It computes no other weights' gradients, and sets no `.grad`."""
@@ -80,6 +81,8 @@ class Adam(nn.Module):
             torch.zeros_like(weight) if gradient is None else gradient.contiguous()
             for weight, gradient in zip(self._weights, found, strict=True)
         ]
+        if not self._scheduled:
+            self._flush()
         with torch.no_grad():
             step = self.step.add_(1)
             step_function.get()(
