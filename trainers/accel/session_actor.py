@@ -46,11 +46,8 @@ class SessionActor:
             self._built_in = _Pass(self._actor, dict(self._actor.named_buffers()))
         found = (self._built_in or self._following).run(observations)
         nothing = np.empty((len(observations[0]), 0), np.float32)
-        return Heads(
-            found.get("mean", nothing),
-            found.get("spread", self._fixed_log_std),
-            found.get("logits", nothing),
-        )
+        log_std = found.get("spread", self._fixed_log_std)
+        return Heads(found.get("mean", nothing), log_std, found.get("logits", nothing))
 
 
 class _Pass:

@@ -109,11 +109,9 @@ class MADDPG(TD3):
             # In a target, a mate that has died does nothing more.
             if (held := member.replay.holds(links, alive=target)).any():
                 seen = member.replay.rows(links[held])
-                did = (
-                    member.target_action(seen) if target else join([seen.continuous, seen.choices])
-                )
+                did = [member.target_action(seen)] if target else [seen.continuous, seen.choices]
                 owner = as_tensor(held.nonzero()[0], self.actor.device)
-                mates.append(MateRows(name, owner, seen.observations, did))
+                mates.append(MateRows(name, owner, seen.observations, join(did)))
         critics = cast(GroupCritics, self.target_critics.network) if target else self.critics
         return critics.encode_group(rows.observations, mates)
 
@@ -150,11 +148,8 @@ class MADDPG(TD3):
         if most > self.hyper.max_mates:
             what = f"{name}: the critic sees only {self.hyper.max_mates} mates of a larger group."
             self.findings.warn("too-many-mates", what, "Raise max_mates.")
-        if (
-            self.updates
-            and not self.most_mates
-            and self.replay.transitions >= self.hyper.batch_size
-        ):
+        learning = self.updates and self.replay.transitions >= self.hyper.batch_size
+        if learning and not self.most_mates:
             self.findings.warn(
                 "no-mates",
                 f"{name}: no agent has had a group mate, so this is plain DDPG.",

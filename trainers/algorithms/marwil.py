@@ -144,9 +144,8 @@ class MARWIL(nn.Module):
                 rows = observations[each.sensor]
                 each.update(rows)
                 values = rows / 255 if rows.dtype == np.uint8 else rows
-                each.widen(
-                    np.maximum(least, np.abs(values - mean).max(axis=0) / EXTREME, out=least)
-                )
+                farthest = np.abs(values - mean).max(axis=0)
+                each.widen(np.maximum(least, farthest / EXTREME, out=least))
 
     def inputs(self, batch: Windows) -> tuple[list[Tensor], Tensor | None, Tensor]:
         """Observations [S·L, ...], blank memory [S, M], and which rows count [S·L]."""

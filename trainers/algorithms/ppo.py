@@ -168,9 +168,8 @@ class PPO(nn.Module):
 
     def ratio(self, policy: ActionDistribution, batch: Minibatch) -> Tensor:
         """r, for each action dimension and branch."""
-        return torch.exp(
-            policy.log_prob(batch["raw_action"], batch["discrete"]) - batch["log_prob"]
-        )
+        log_prob = policy.log_prob(batch["raw_action"], batch["discrete"])
+        return torch.exp(log_prob - batch["log_prob"])
 
     def drift(self, batch: Minibatch) -> Tensor:
         """r as an update begins. If an older policy played, the clip is around this (Hilton et al.

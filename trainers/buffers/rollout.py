@@ -76,9 +76,8 @@ class Rollout:
         self, table: Experience, memory: MemorySettings | None, device: torch.device
     ) -> None:
         self.experience, self.device = table, device
-        self.length, self.memory_size = (
-            (memory.sequence_length, memory.memory_size) if memory else (1, 0)
-        )
+        self.length = memory.sequence_length if memory else 1
+        self.memory_size = memory.memory_size if memory else 0
         self.terminal: Array = table.ending == Ending.TERMINAL
         self.observations = as_tensors(table.observations, device)
         self.action_mask = None if table.action_mask.all() else as_tensor(table.action_mask, device)

@@ -50,10 +50,8 @@ class ShuffleBuffer:
 
     @staticmethod
     def row_bytes(spec: BehaviorSpec) -> int:
-        layout = _layout(spec).values()
-        return _LINK_BYTES + sum(
-            np.dtype(kind).itemsize * math.prod(shape) for kind, shape in layout
-        )
+        sizes = (np.dtype(kind).itemsize * math.prod(it) for kind, it in _layout(spec).values())
+        return _LINK_BYTES + sum(sizes)
 
     @classmethod
     def capacity_for(cls, spec: BehaviorSpec, wanted: int, batch_size: int, budget: int) -> int:

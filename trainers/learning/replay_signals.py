@@ -17,11 +17,8 @@ class ReplaySignals(RewardSignals):
     ) -> None:
         super().__init__(spec, settings, context)
         period = replay.hyper.reward_signal_steps_per_update or replay.hyper.steps_per_update
-        self._replay, self._schedule, self._device = (
-            replay,
-            UpdateSchedule(replay, period),
-            context.device,
-        )
+        self._replay, self._device = replay, context.device
+        self._schedule = UpdateSchedule(replay, period)
 
     def count(self, experience: Experience) -> dict[str, float]:
         """Adds what new rows earned to each signal's reward per episode, and may give those."""

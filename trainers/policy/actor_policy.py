@@ -68,9 +68,8 @@ class ActorPolicy(Policy):
         greedy = self.deterministic or self.actor.kind == "deterministic"
         actions, raw, log_probs = Actions(), heads.mean, []
         if raw.shape[1]:
-            noise = (
-                np.zeros_like(raw) if greedy else self.rng.standard_normal(raw.shape, np.float32)
-            )
+            draw = np.zeros if greedy else self.rng.standard_normal
+            noise = draw(raw.shape, np.float32)
             raw = raw + noise * np.exp(heads.log_std)
             if clipped:
                 actions.continuous = np.minimum(np.maximum(raw, -CLIP), CLIP) / CLIP

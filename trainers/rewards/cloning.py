@@ -32,9 +32,8 @@ class Cloning(nn.Module):
         settings = self.settings
         if not self.rate or 0 < settings.steps <= step:
             return {}
-        self.optimizer.learning_rate = self.rate * (
-            1 - step / settings.steps if settings.steps else 1
-        )
+        left = 1 - step / settings.steps if settings.steps else 1
+        self.optimizer.learning_rate = self.rate * left
         losses = []
         for _ in range(settings.num_epoch * (1 if self.on_policy else gradient_steps)):
             for sequences, real in self.expert.epoch(self.batch_size, settings.samples_per_update):

@@ -34,9 +34,8 @@ class ReplayBuffer(Storage):
         self.hyper = hyper = cast(ReplaySettings, settings.hyperparameters)
         self._device, self._findings, self._max_mates = context.device, context.findings, max_mates
         self._max_steps, memory = settings.max_steps, settings.network_settings.memory
-        self._length, memory_size = (
-            (memory.sequence_length, 2 * memory.memory_size) if memory else (1, 0)
-        )
+        self._length = memory.sequence_length if memory else 1
+        memory_size = 2 * memory.memory_size if memory else 0
         plan = plan_replay(spec, replay_layout(spec, memory_size, max_mates), hyper, context)
         super().__init__(
             spec,

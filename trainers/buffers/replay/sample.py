@@ -74,9 +74,7 @@ class Sample:
         # [N, 1]: how many rewards each row sums before it bootstraps. Padding has none.
         self.horizon: Array = horizon.reshape(-1, 1)
         # [N, 1]: whether the row that it bootstraps from ended its episode
-        self.terminated: Array = storage.ring.columns["terminal"][slots.take(self._ends.ravel())][
-            :, None
-        ]
+        self.terminated = storage.ring.columns["terminal"][slots.take(self._ends.reshape(-1, 1))]
 
     def transitions(self, k: int) -> Transitions:
         """The one that lies `k` steps after each row."""
