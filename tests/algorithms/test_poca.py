@@ -6,9 +6,11 @@ import pytest
 from bridge import BehaviorSpec, Collector, Intake, SensorSpec
 from bridge.sim.local import LocalPlayers
 from bridge.sim.scene import agent_list
+from tests.off_policy.harness import build
 from tests.scenes import SpecScene
 from tests.training import small, train_on
-from trainers.algorithms.poca import POCA, Group, shared_reward
+from trainers.algorithms.poca import POCA, add_groups
+from trainers.config import BehaviorSettings
 from trainers.learning.returns import gae
 from trainers.play.simple import ZeroPolicy
 
@@ -75,6 +77,10 @@ class Staggered:
         return [agent_list(self.spec, [ids[:, None]], group_id=1, **paid)]
 
 
+def shared_reward(table):
+    return build(table.spec, BehaviorSettings(trainer_type="poca")).extrinsic_reward(table)
+
+
 def test_a_slow_mates_reward_is_shared_once():
     collector = Collector(LocalPlayers([Staggered()]))
     collector.assign(Staggered.spec, 0, ZeroPolicy(Staggered.spec), Intake(mates=True))
@@ -87,9 +93,9 @@ def test_a_slow_mates_reward_is_shared_once():
 def test_curiosity_and_rnd_count_on_from_where_a_group_ended(monkeypatch, tmp_path):
     futures = []
 
-    def watch(reward, value, dead_end, *rest):
-        futures.append(value[dead_end[:, 0] & ~dead_end[:, 1], 1])
-        return gae(reward, value, dead_end, *rest)
+    def watch(reward, value, terminated, *rest):
+        futures.append(value[terminated[:, 0] & ~terminated[:, 1], 1])
+        return gae(reward, value, terminated, *rest)
 
     monkeypatch.setattr("trainers.algorithms.poca.gae", watch)
     scene = SpecScene(BehaviorSpec("A", (SensorSpec("x", (2,)),), 1), agents=32, group_size=2)
@@ -102,10 +108,11 @@ def test_survivors_share_a_mates_last_reward_and_then_count_without_it(monkeypat
     rollouts = []
     monkeypatch.setattr(POCA, "update", lambda _, rollout, step: rollouts.append(rollout) or {})
     train_on(Sacrifice(), small(trainer_type="poca", max_steps=700), tmp_path)
-    table, group = rollouts[0].experience, Group(rollouts[0])
+    add_groups(rollouts[0])
+    table, counted = rollouts[0].experience, rollouts[0].columns["counted"]
     survivors = table.agent_id >= Sacrifice.pairs
     bereaved = table.group_reward[survivors & (table.step == 3)] == 1
     after = survivors & (table.step == 1)
     assert bereaved.any() and not bereaved.all()
     assert shared_reward(table)[after] == pytest.approx(-0.1 * bereaved)
-    assert group.counted[after].sum(dim=1).tolist() == (2 - bereaved).tolist()
+    assert counted[after].sum(dim=1).tolist() == (2 - bereaved).tolist()

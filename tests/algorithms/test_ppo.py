@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import torch
@@ -8,11 +6,12 @@ from hypothesis import strategies as st
 
 from bridge import BehaviorSpec, SensorSpec
 from bridge.experience.table import chain
+from tests.off_policy.harness import build, segments
 from tests.scenes import Identity, SpecScene
 from tests.training import small, train_on
 from trainers import Callback
-from trainers.algorithms.on_policy import clipped_surrogate_loss
-from trainers.buffers.rollout import Minibatch
+from trainers.buffers import Indices, Rollout
+from trainers.config import BehaviorSettings
 from trainers.learning.returns import gae
 
 MEMORY = {"network_settings": {"memory": {"sequence_length": 4, "memory_size": 32}}}
@@ -22,12 +21,12 @@ MEMORY = {"network_settings": {"memory": {"sequence_length": 4, "memory_size": 3
 def test_gae_equals_the_backward_recursion(links, seed):
     rng, following = np.random.default_rng(seed), chain(np.array([*links, False]))
     reward, value = rng.normal(size=(2, len(following), 2))
-    dead_end = (following < 0)[:, None] & (rng.random(value.shape) < 0.5)
+    terminated = (following < 0)[:, None] & (rng.random(value.shape) < 0.5)
     gamma, expected = np.array([0.9, 0.5]), np.zeros_like(value)
     for row in np.flatnonzero(following >= 0)[::-1]:
-        delta = reward[row] + gamma * value[row + 1] * ~dead_end[row + 1] - value[row]
+        delta = reward[row] + gamma * value[row + 1] * ~terminated[row + 1] - value[row]
         expected[row] = delta + gamma * 0.8 * expected[row + 1]
-    assert gae(reward, value, dead_end, following, gamma, 0.8) == pytest.approx(expected)
+    assert gae(reward, value, terminated, following, gamma, 0.8) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("interrupted", "worth"), [(False, 1), (True, 1 / (1 - 0.75))])
@@ -77,20 +76,22 @@ def test_gradient_steps_are_as_many_as_in_ml_agents(tmp_path):
 
 @pytest.mark.parametrize("lags", [False, True])
 def test_the_surrogate_and_its_gradient_are_the_papers(lags):
-    torch.manual_seed(0)
-    log_prob, advantage = torch.randn(200, 2, requires_grad=True), torch.randn(200, 1)
-    zeros, drift = torch.zeros(200, 2), torch.randn(200, 2).exp() if lags else None
-    ours = clipped_surrogate_loss(
-        SimpleNamespace(log_prob=lambda *_: log_prob),
-        SimpleNamespace(raw_action=zeros, discrete=zeros, log_prob=zeros, drift=drift),
-        Minibatch(torch.arange(200), [], None, None, None),
-        advantage,
-        epsilon=0.2,
-    )
+    spec = BehaviorSpec("A", (SensorSpec("x", (1,)),), 2)
+    ppo, losses = build(spec, BehaviorSettings(), lags=lags), []
+    ppo.epsilon, ppo.beta, ppo.optimizer.minimize = 0.2, 0.0, losses.append
+    rollout = Rollout(segments(range(200), spec=spec), None, torch.device("cpu"))
+    rollout.observations = [torch.randn(200, 1)]
+    action, advantage, drift = torch.randn(200, 2), torch.randn(200, 1), torch.randn(200, 2).exp()
+    log_prob = ppo.actor(rollout.observations, None)[0].log_prob(action, None)
+    played = log_prob.detach() + torch.randn(200, 2)
+    rollout.columns.update(raw_action=action, log_prob=played, advantage=advantage, drift=drift)
+    ppo.improve_policy(rollout, Indices(torch.arange(200), None))
+
     weight = drift if lags else 1
-    ratio = log_prob.exp() / weight
+    ratio = (log_prob - played).exp() / weight
     paper = -(weight * torch.minimum(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage)).mean()
-    results = [(each, *torch.autograd.grad(each, log_prob)) for each in (ours, paper)]
+    weights = list(ppo.actor.parameters())
+    results = [(each, *torch.autograd.grad(each, weights)) for each in (*losses, paper)]
     torch.testing.assert_close(*results)
 
 

@@ -8,7 +8,7 @@ from tests.features.scenes import Maze, record
 from tests.scenes import Identity
 from tests.training import small, train_on
 from trainers import Context
-from trainers.config import GAILSettings
+from trainers.config.reward_signals import GAILSettings
 from trainers.rewards.demonstrations import Demonstrations
 from trainers.rewards.gail import GAIL
 from trainers.rewards.signals import RewardSignals
@@ -106,5 +106,5 @@ def test_demonstrations_that_do_not_fit_in_memory_take_turns(recording):
     cues = set()
     for _ in range(100):
         cues.update(expert.sample(256).continuous[:, 0].tolist())
-        assert len(expert.table.transitions) < 600
+        assert len(expert.transitions.rows) < 600
     assert len(cues) > 950

@@ -67,7 +67,7 @@ def make_actor(network="vector", kind="clipped", **overrides):
     with torch.no_grad():
         for weight in actor.parameters():
             weight += torch.randn_like(weight) * 0.5 / weight[0].numel() ** 0.5
-    update_normalizers(actor, make_steps(actor.spec, 20, seed=99).observations)
+    update_normalizers([actor], make_steps(actor.spec, 20, seed=99).observations)
     return actor
 
 

@@ -2,17 +2,18 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from trainers.networks import layers
+from trainers.accel.kernels import LinearAsConvolution
 
 
 @pytest.mark.parametrize(("rows", "convolved"), [(512, True), (513, False), (16, False)])
 def test_a_product_by_convolution_equals_the_plain_one(rows, convolved, monkeypatch):
-    monkeypatch.setattr(layers, "_SLOW_BLAS", True)
     calls, conv2d = [], F.conv2d
     monkeypatch.setattr(F, "conv2d", lambda *given: calls.append(1) or conv2d(*given))
     torch.manual_seed(0)
     given = [torch.randn(*shape, requires_grad=True) for shape in [(rows, 130), (260, 130), (260,)]]
-    ours, plain = layers.affine(*given), F.linear(*given)
+    plain = F.linear(*given)
+    with LinearAsConvolution():
+        ours = F.linear(*given)
     upstream = torch.randn_like(plain)
     results = [(each, *torch.autograd.grad(each, given, upstream)) for each in (ours, plain)]
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-3)

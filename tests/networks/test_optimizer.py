@@ -4,13 +4,26 @@ import pytest
 import torch
 from torch import nn
 
-from trainers.optim import Adam
+from trainers.accel.kernels import best_adam_step, fused_adam_step
+from trainers.optim import Adam, adam_step, step_function
 
 
-@pytest.mark.parametrize("kernel", [True, False])
-def test_steps_follow_the_paper_whatever_the_strides(kernel, monkeypatch):
-    if not kernel:
-        monkeypatch.delattr(torch, "_fused_adam_")
+@pytest.fixture(params=[adam_step, fused_adam_step])
+def either_kernel(request):
+    token = step_function.set(request.param)
+    yield
+    step_function.reset(token)
+
+
+def test_a_torch_without_the_fused_kernel_gets_the_plain_step(monkeypatch):
+    choose, cpu = best_adam_step.__wrapped__, torch.device("cpu")
+    assert choose(cpu) is fused_adam_step
+    monkeypatch.delattr(torch, "_fused_adam_")
+    assert choose(cpu) is adam_step
+
+
+@pytest.mark.usefixtures("either_kernel")
+def test_steps_follow_the_paper_whatever_the_strides():
     torch.manual_seed(0)
     weight, target = nn.Parameter(torch.randn(3, 4).T), torch.randn(3, 4)
     expected, first, second = weight.detach().clone(), 0, 0
@@ -49,10 +62,13 @@ def test_optimizers_share_weights_and_leave_others_alone():
     assert other.grad is None
 
 
-def test_an_idle_weights_moments_never_become_denormal():
+@pytest.mark.parametrize("scheduled", [False, True])
+def test_an_idle_weights_moments_never_become_denormal(scheduled):
     weight = nn.Parameter(torch.zeros(1))
     optimizer = Adam([weight], 0.1)
     optimizer.minimize(weight.sum())
-    for _ in range(1000):
+    for step in range(1000):
+        if scheduled and step % 128 == 0:
+            optimizer.learning_rate = 0.1
         optimizer.minimize(weight.sum() * 0)
         assert not 0 < optimizer.moments[0] < torch.finfo(torch.float32).tiny

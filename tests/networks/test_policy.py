@@ -5,9 +5,10 @@ import pytest
 import torch
 
 from tests.networks.samples import KINDS, NETWORKS, make_actor, make_steps
-from trainers.accel.acting import NumpyActor, torch_heads
+from trainers.accel.numpy_actor import NumpyActor
 from trainers.accel.session_actor import SessionActor
 from trainers.networks.body import Body
+from trainers.networks.inference import torch_heads
 from trainers.networks.normalizer import update_normalizers
 from trainers.networks.tensors import as_tensors
 from trainers.optim import Adam
@@ -44,17 +45,16 @@ def test_n_decisions_get_n_actions_with_independent_noise(network, kind):
 def test_the_quick_ways_agree_with_torch_as_the_weights_change(
     network, rows, way, kind, monkeypatch
 ):
-    monkeypatch.setattr(
-        "trainers.accel.session_actor.PATIENCE", 2
-    )  # so both graphs serve after a change
+    monkeypatch.setattr("trainers.accel.session_actor.PATIENCE", 2)  # so that both graphs serve
+    served, heads_of = [], way.heads
+    monkeypatch.setattr(way, "heads", lambda *given: served.append(1) or heads_of(*given))
     actor = make_actor(network, kind)
     policy, steps = ActorPolicy(actor), make_steps(actor.spec, rows)
-    assert type(policy._live_actor(rows)) is way
     steps.observations[0][0] *= 100
     changes = [
         lambda: None,
         lambda: Adam(actor.parameters(), 0.1).minimize(sum(w.sum() for w in actor.parameters())),
-        lambda: update_normalizers(actor, steps.observations),
+        lambda: update_normalizers([actor], steps.observations),
         lambda: actor.load_state_dict(make_actor(network, kind).state_dict()),
         lambda: actor.mean_head.weight.detach()[0, 1].add_(1),
         lambda: actor.half().float(),
@@ -62,9 +62,12 @@ def test_the_quick_ways_agree_with_torch_as_the_weights_change(
     for change in changes:
         change()
         wanted = torch_heads(actor, None, steps)
-        for heads in policy.heads(steps), policy.heads(steps):
+        first = policy.heads(steps)
+        served.clear()
+        for heads in first, policy.heads(steps), policy.heads(steps):
             for ours, theirs in zip(heads[:3], wanted, strict=False):
                 np.testing.assert_allclose(ours, theirs, atol=1e-4, rtol=1e-4, strict=True)
+        assert len(served) == 2
 
 
 def test_an_actor_with_a_layer_that_has_no_translation_acts_in_torch():
@@ -72,6 +75,21 @@ def test_an_actor_with_a_layer_that_has_no_translation_acts_in_torch():
     actor.body.encoder.stages[0].append(torch.nn.Mish())
     steps = make_steps(actor.spec, 3)
     np.testing.assert_equal(ActorPolicy(actor).heads(steps), torch_heads(actor, None, steps))
+
+
+@pytest.mark.parametrize("network", ["vector", "table"])
+def test_an_actor_whose_python_changes_goes_back_to_torch_and_says_so(network, monkeypatch, caplog):
+    monkeypatch.setattr("trainers.accel.acting.CHECK_PERIOD", 5)
+    actor, offset = make_actor(network), [0]
+    actor.mean_head.register_forward_hook(lambda _, __, mean: mean + offset[0])
+    policy, steps = ActorPolicy(actor), make_steps(actor.spec, 3)
+    for _ in range(12):
+        policy.heads(steps)
+    assert not caplog.messages
+    offset[0] = 1
+    latest = [policy.heads(steps) for _ in range(12)][2:]
+    np.testing.assert_equal(latest, [torch_heads(actor, None, steps)] * 10)
+    assert caplog.text.count("acts in torch from here on") == 1
 
 
 @pytest.mark.parametrize("deterministic", [False, True])
@@ -121,7 +139,7 @@ def test_a_copy_is_independent_until_it_loads_weights(network, copy):
     twin = copy(policy)
     with torch.no_grad():
         policy.actor.mean_head.bias += 0.5
-    update_normalizers(policy.actor, steps.observations)
+    update_normalizers([policy.actor], steps.observations)
     np.testing.assert_array_equal(twin.act(steps).continuous, before)
     twin.load_weights(policy.weights())
     np.testing.assert_array_equal(twin.act(steps).continuous, policy.act(steps).continuous)

@@ -7,8 +7,10 @@ import torch
 
 from bridge.collector import Collector
 from bridge.experience.table import Ending, Experience, chain
+from bridge.findings import Findings
 from bridge.sim.local import LocalPlayers
 from bridge.specs import BehaviorSpec, SensorSpec
+from trainers.accel.scope import accelerated
 from trainers.config import BehaviorSettings
 from trainers.config.imports import import_object
 from trainers.learner import Context
@@ -35,11 +37,12 @@ def build(spec, settings, **context):
 
 
 class Run:
-    """`settings` are for every behavior, or a dict by name."""
+    """`settings` are for every behavior, or a dict by name. It learns with `accel` on."""
 
     def __init__(self, scene, settings, seed=0, **context):
         self.collector = Collector(LocalPlayers([scene], seed))
-        self.settings, self.context = settings, {"seed": seed, **context}
+        self.settings, self.findings, self.instances = settings, Findings(), {}
+        self.context = {"seed": seed, "instances": self.instances, **context}
         self.learners, self.steps, self.metrics = {}, Counter(), {}
 
     @property
@@ -53,7 +56,10 @@ class Run:
             harvest = self.collect({name: each.demand() for name, each in self.learners.items()})
             for name, experience in harvest.experience.items():
                 self.steps[name] += len(experience.transitions)
-                self.metrics |= self.learners[name].learn(experience, self.steps[name])
+                learner = self.learners[name]
+                with accelerated(learner.policy.actor, self.findings):
+                    self.metrics |= learner.learn(experience, self.steps[name])
+        assert not list(self.findings), "a built-in step has lost its tape"
         return self
 
     def evaluate(self, episodes=500):
@@ -75,9 +81,7 @@ class Run:
             if spec.name not in self.learners:
                 settings = self.settings
                 settings = settings[spec.name] if isinstance(settings, dict) else settings
-                self.learners[spec.name] = build(
-                    spec, settings, peers=self.learners, **self.context
-                )
+                self.learners[spec.name] = build(spec, settings, **self.context)
             learner = self.learners[spec.name]
             self.collector.assign(spec, team, learner.policy, learner.intake)
         return harvest

@@ -9,6 +9,7 @@ from bridge.specs import BehaviorSpec, SensorSpec
 from tests.off_policy.group_scenes import Gifts, Relay, Sacrifice
 from tests.off_policy.harness import Run, build, settings_for
 from tests.scenes import SpecScene
+from trainers.learning import Roster
 
 SPEC = BehaviorSpec("A", (SensorSpec("x", (2,)),), 1)
 
@@ -36,7 +37,7 @@ def test_the_critic_sees_what_the_mates_that_the_config_names_saw_and_did(groups
 
 def test_mates_rows_are_stored_once_in_their_own_behaviors_replay():
     run = Run(Relay(), settings_for("maddpg", buffer_init_steps=10_000)).train(600)
-    scouts, pilots = (run.learners[name].practice.replay for name in ("Scout", "Pilot"))
+    scouts, pilots = (run.learners[name].replay for name in ("Scout", "Pilot"))
     for replay in (scouts, pilots):
         assert replay.ring.written == 2 * replay.transitions  # a decision and an ending
     mates = pilots.ring.columns["mates"][: pilots.ring.size]
@@ -46,7 +47,7 @@ def test_mates_rows_are_stored_once_in_their_own_behaviors_replay():
 def test_a_group_larger_than_max_mates_trains_with_a_warning(caplog):
     settings = settings_for("maddpg", groups="player", max_mates=3)
     learner = Run(SpecScene(SPEC, agents=6), settings).train(200).learner
-    ring = learner.practice.replay.ring
+    ring = learner.replay.ring
     assert ring.holds(ring.columns["mates"][: ring.size]).all() and learner.updates
     assert caplog.text.count("Raise max_mates") == 1
 
@@ -56,11 +57,11 @@ def test_mates_that_learn_in_another_way_are_left_out_with_a_warning(caplog):
     run = Run(Relay(), settings)
     run.collect({})
     run.collect({})
-    scout = run.learners.pop("Scout")
+    scout = run.instances[Roster].pop("Scout")
     table = run.collect({"Pilot": 200}).experience["Pilot"]
     assert np.isfinite(list(run.learners["Pilot"].learn(table, 200).values())).all()
     assert "mates in Scout don't learn by maddpg" in caplog.text
-    assert scout.practice.replay.ring.size == 0
+    assert scout.replay.ring.size == 0
 
 
 def test_a_state_from_before_or_after_meeting_another_behavior_loads():

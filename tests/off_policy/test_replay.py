@@ -7,19 +7,19 @@ from hypothesis import strategies as st
 
 from bridge.specs import BehaviorSpec, SensorSpec
 from tests.off_policy.harness import SPEC, held, segments
-from trainers.buffers.replay.buffer import Replay
 from trainers.buffers.replay.priorities import Priorities
+from trainers.buffers.replay.storage import Storage
 
 
 def paths(replay, count=400, length=1):
     """The distinct stretches that sampling gives, as tuples of their rows' numbers."""
-    slots, steps, _ = replay.sample(count, length)
+    slots, steps, _ = replay.sequences(count, length)
     numbers = replay.ring.columns["obs_0"][slots.ravel()][:, 0].reshape(slots.shape)
     return {tuple(map(int, row[: n + 1])) for row, n in zip(numbers, steps, strict=True)}
 
 
 def test_a_tail_that_comes_again_as_a_head_is_stored_once():
-    replay = Replay(SPEC, 100)
+    replay = Storage(SPEC, 100)
     replay.add(segments([0, 2], [1, 3], [2, 4]))
     replay.add(segments([3, 5], [4, 6]))
     assert held(replay) == [0, 1, 2, 3, 4, 5, 6]
@@ -28,16 +28,16 @@ def test_a_tail_that_comes_again_as_a_head_is_stored_once():
 
 
 def test_a_row_seen_first_as_a_mate_is_stored_once_and_joins_its_trajectory():
-    replay = Replay(SPEC, 100)
+    replay = Storage(SPEC, 100)
     link = replay.store(segments([1]))
-    assert replay.sample(1, 1) is None
+    assert replay.sequences(1, 1) is None
     assert replay.add(segments([0, 1, 2]))[1] == link
     assert held(replay) == [0, 1, 2]
     assert paths(replay, length=2) == {(0, 1, 2), (1, 2)}
 
 
 def test_collectors_with_the_same_row_numbers_are_kept_apart():
-    replay = Replay(SPEC, 500)
+    replay = Storage(SPEC, 500)
     for n in range(100):
         for origin in range(4):
             experience = segments([origin << 40 | n, origin << 40 | n + 1])
@@ -48,7 +48,7 @@ def test_collectors_with_the_same_row_numbers_are_kept_apart():
 
 
 def test_a_slow_agent_whose_row_was_overwritten_keeps_its_next_transition():
-    replay = Replay(SPEC, 8)
+    replay = Storage(SPEC, 8)
     replay.add(segments([0, 1]))
     replay.add(segments(range(2, 12)))
     replay.add(segments([1, 12]))
@@ -56,7 +56,7 @@ def test_a_slow_agent_whose_row_was_overwritten_keeps_its_next_transition():
 
 
 def test_a_link_to_an_overwritten_row_leads_nowhere():
-    replay = Replay(SPEC, 4)
+    replay = Storage(SPEC, 4)
     replay.store(segments([1]))
     replay.add(segments([0, 1]))
     replay.store(segments([7], [8], [9]))
@@ -70,7 +70,7 @@ def test_a_link_to_an_overwritten_row_leads_nowhere():
     on_disk=st.booleans(),
 )
 def test_any_chunks_give_only_true_transitions(turns, capacity, prioritized, on_disk):
-    replay = Replay(SPEC, capacity, priority_alpha=0.6 if prioritized else None, on_disk=on_disk)
+    replay = Storage(SPEC, capacity, priority_alpha=0.6 if prioritized else None, on_disk=on_disk)
     last, true, serial, waiting = {}, set(), 0, []
     for agent, length, deliver in turns:
         run = [*last.get(agent, []), *range(serial, serial + length + 1)]
@@ -91,7 +91,7 @@ def test_any_chunks_give_only_true_transitions(turns, capacity, prioritized, on_
 
 
 def test_sequences_begin_at_multiples_of_their_length_however_rare():
-    replay = Replay(SPEC, 5000, stride=4)
+    replay = Storage(SPEC, 5000, stride=4)
     replay.store(segments(*([n] for n in range(100, 4000))))
     replay.add(segments(range(7)))
     assert paths(replay, count=20, length=4) == {(0, 1, 2, 3, 4), (4, 5, 6)}
@@ -111,7 +111,7 @@ def test_priorities_draw_in_proportion_and_weights_undo_that(capacity):
 )
 def test_a_camera_whose_compression_was_switched_keeps_its_brightness(then, now, sent, kept):
     old, new = (BehaviorSpec("A", (SensorSpec("eye", (1, 2, 2), each),), 1) for each in (then, now))
-    replay, experience = Replay(old, 2), segments([0, 1], spec=new)
+    replay, experience = Storage(old, 2), segments([0, 1], spec=new)
     experience.observations[0][:] = sent
     replay.add(experience)
     assert replay.ring.columns["obs_0"] == pytest.approx(kept)

@@ -10,15 +10,15 @@ from bridge.experience.table import Ending
 from bridge.specs import BehaviorSpec, SensorSpec
 from tests.off_policy.harness import SPEC, held, segments
 from trainers.buffers.replay import file as replay_file
-from trainers.buffers.replay.buffer import Replay
 from trainers.buffers.replay.file import load_replay, save_replay
+from trainers.buffers.replay.storage import Storage
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "replay-v1.zip"
 
 
 def wrapped():
     """Rows 4 to 11 of one episode."""
-    replay = Replay(SPEC, 8)
+    replay = Storage(SPEC, 8)
     replay.add(segments(range(12), ending=Ending.TERMINAL))
     return replay
 
@@ -26,7 +26,7 @@ def wrapped():
 def check_episode(replay, first):
     assert held(replay) == list(range(first, 12))
     assert replay.transitions == 11
-    columns, (slots, steps, _) = replay.ring.columns, replay.sample(200, 1)
+    columns, (slots, steps, _) = replay.ring.columns, replay.sequences(200, 1)
     here, later = (columns["obs_0"][each][:, 0] for each in slots.T)
     assert set(here) == set(range(first, 11)) and steps.all()
     assert (later == here + 1).all() and (columns["reward"][slots[:, 0]] == later).all()
@@ -38,32 +38,32 @@ def check_episode(replay, first):
 def test_a_saved_replay_loads_into_any_size(tmp_path, monkeypatch, capacity, first, options):
     monkeypatch.setattr(replay_file, "_PIECE_BYTES", 24)
     save_replay(wrapped(), tmp_path / "a.zip")
-    replay = Replay(SPEC, capacity, **options)
+    replay = Storage(SPEC, capacity, **options)
     load_replay(replay, tmp_path / "a.zip")
     check_episode(replay, first)
 
     save_replay(replay, tmp_path / "b.zip")
-    again = Replay(SPEC, 8)
+    again = Storage(SPEC, 8)
     load_replay(again, tmp_path / "b.zip")
     check_episode(again, first)
 
 
 def test_version_1_still_loads():
-    replay = Replay(SPEC, 8)
+    replay = Storage(SPEC, 8)
     load_replay(replay, FIXTURE)
     check_episode(replay, 4)
 
 
 def test_serials_that_start_again_are_not_taken_for_saved_rows():
-    replay = Replay(SPEC, 20)
+    replay = Storage(SPEC, 20)
     load_replay(replay, FIXTURE)
     replay.add(segments([10, 11]))
     assert held(replay) == [4, 5, 6, 7, 8, 9, 10, 10, 11, 11]
 
 
 def test_links_into_a_replay_that_was_not_saved_lead_nowhere():
-    links = Replay(SPEC, 8).add(segments([0, 1]))
-    successor = Replay(SPEC, 8)
+    links = Storage(SPEC, 8).add(segments([0, 1]))
+    successor = Storage(SPEC, 8)
     successor.add(segments([0, 1]))
     assert not successor.ring.holds(links).any()
 
@@ -86,13 +86,13 @@ def test_a_newer_format_is_refused(tmp_path):
     with zipfile.ZipFile(tmp_path / "new.zip", "w") as archive:
         archive.writestr("header.json", json.dumps({"version": 2}))
     with pytest.raises(InputError, match="Upgrade playbridge"):
-        load_replay(Replay(SPEC, 8), tmp_path / "new.zip")
+        load_replay(Storage(SPEC, 8), tmp_path / "new.zip")
 
 
 def test_other_sensors_are_refused():
     spec = BehaviorSpec("Rows", (SensorSpec("x", (3,)),), continuous_size=1)
     with pytest.raises(InputError, match=r"other sensors or settings \(obs_0"):
-        load_replay(Replay(spec, 8), FIXTURE)
+        load_replay(Storage(spec, 8), FIXTURE)
 
 
 def test_a_damaged_file_is_refused_or_unharmed(tmp_path):
@@ -101,7 +101,7 @@ def test_a_damaged_file_is_refused_or_unharmed(tmp_path):
         flipped = np.frombuffer(whole, np.uint8) ^ (np.arange(len(whole)) == at)
         for data in (whole[:at], flipped.tobytes()):
             path.write_bytes(data)
-            replay = Replay(SPEC, 8)
+            replay = Storage(SPEC, 8)
             try:
                 load_replay(replay, path)
             except InputError:

@@ -116,7 +116,8 @@ def test_a_seed_repeats_a_run_of_several_behaviors(tmp_path):
         states = [run.learners[name].state_dict() for run in runs]
         torch.testing.assert_close(*states, rtol=0, atol=0)
     learner = runs[0].learners["Everything"]
-    assert learner.update(learner.buffer.sample(64, np.random.default_rng(0)))[0] < 1000
+    losses = learner.update(learner.buffer.sample(64, np.random.default_rng(0)))
+    assert losses["Losses/Policy Loss"] < 1000
 
 
 def test_the_shuffle_buffer_keeps_to_the_memory_budget(tmp_path):
