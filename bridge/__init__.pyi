@@ -16,6 +16,7 @@ from .experience.intake import QueueLimits as QueueLimits
 from .experience.queues import TrajectoryQueues as TrajectoryQueues
 from .experience.table import Ending as Ending
 from .experience.table import Experience as Experience
+from .findings import Findings as Findings
 from .link.pool import PlayerPool as PlayerPool
 from .link.settings import PlayerSettings as PlayerSettings
 from .players import AgentList as AgentList

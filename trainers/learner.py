@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias, TypeVar, runtime_checkable
+from typing import Any, Protocol, TypeAlias, TypeVar, cast, runtime_checkable
 
 import torch
 
@@ -51,8 +51,9 @@ class Context:
 
     def shared(self, kind: type[Shared]) -> Shared:
         """The run's one instance of a class, for behaviors that learn together."""
-        instance: Shared = self.instances.setdefault(kind, kind())
-        return instance
+        if kind not in self.instances:
+            self.instances[kind] = kind()
+        return cast(Shared, self.instances[kind])
 
 
 class Learner(Protocol):

@@ -1,5 +1,6 @@
 """Adam, as a module whose whole state is tensors."""
 
+import math
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from typing import TypeAlias
@@ -22,11 +23,11 @@ def adam_step(
     rate: Tensor,
 ) -> None:
     """Algorithm 1 of Kingma and Ba (2015), in place."""
-    bias1, bias2 = 1 - BETA1 ** float(step), 1 - BETA2 ** float(step)
+    bias1, bias2 = (-torch.expm1(step * math.log(beta)) for beta in (BETA1, BETA2))
     for weight, gradient, m, v in zip(weights, gradients, first, second, strict=True):
         m.lerp_(gradient, 1 - BETA1)
         v.lerp_(gradient.square(), 1 - BETA2)
-        weight.addcdiv_(m, (v / bias2).sqrt() + EPSILON, value=-float(rate) / bias1)
+        weight.sub_(rate.float() * (m / bias1) / ((v / bias2).sqrt() + EPSILON))
 
 
 # `accel` puts a faster equal here.

@@ -305,3 +305,21 @@ def test_a_change_that_nothing_watches_is_caught_by_the_next_check(findings, mon
     monkeypatch.setenv("SCALE", "2")
     assert [step(one).item() for _ in range(5)][2:] == [2] * 3
     assert "may have for up to 4 steps" in next(iter(findings)).message
+
+
+@pytest.mark.parametrize("read", [lambda it: it.tolist(), lambda it: float(it.numpy())])
+def test_a_tensor_that_is_read_into_python_is_never_frozen(read, findings):
+    scale, one = torch.ones(()), torch.ones(())
+    step = Taped(lambda x: x * read(scale))
+    assert [step(one).item() for _ in range(3)] == [1] * 3
+    scale.fill_(2)
+    assert step(one).item() == 2
+    assert [each.kind for each in findings] == ["untaped-step"]
+
+
+def test_a_hook_that_is_added_late_counts_at_once(findings):
+    layer, one = nn.ReLU(), torch.ones(())
+    step = Taped(lambda x: layer(x))
+    assert [step(one).item() for _ in range(4)] == [1] * 4
+    layer.register_forward_hook(lambda module, inputs, output: 2 * output)
+    assert [step(one).item() for _ in range(2)] == [2] * 2

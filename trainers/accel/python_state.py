@@ -18,7 +18,7 @@ from torch import Tensor, nn
 _LIBRARIES = {"torch", "numpy", "optree", "pydantic", *sys.stdlib_module_names}
 _OWN_LIBRARIES = "trainers.accel.", "trainers.optim"
 _SCALARS = bool, int, float, str, bytes
-_EFFECTS = "print", "breakpoint", "random"
+_EFFECTS = "print", "breakpoint", "random", "tolist", "numpy"
 _GENERATORS = random.Random, np.random.Generator, np.random.RandomState
 _MOST_ITEMS = 16  # of a longer list or dict, only the length and so many last items are watched
 _MOST_BYTES = 4096  # of a watched array

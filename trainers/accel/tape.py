@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import optree
 import torch
 from torch import Tensor
+from torch.utils.hooks import RemovableHandle
 
 from bridge.findings import Findings
 from trainers.accel.program import Program, assemble, leaves
@@ -49,13 +50,14 @@ class _Tape(NamedTuple):
 
 
 class Taped:
-    """Records the first call. The second, and one in `CHECK_PERIOD`, runs both ways."""
+    """Records the first call. The second, one in `CHECK_PERIOD`, and any after a hook has been
+    registered, run both ways."""
 
     def __init__(self, step: Callable[..., Any]) -> None:
         self.refusal: str | None = None  # why there is no tape
         self._step = step
         self._tape: _Tape | None = None
-        self._playings = self._recordings = 0
+        self._playings = self._recordings = self._hooks = 0
 
     def __call__(self, *arguments: Any) -> Any:
         if self.refusal or (findings := taping.get()) is None:
@@ -72,7 +74,8 @@ class Taped:
             self._fall_back(f"it uses `{name}`, a Python value that changes", findings)
             return self._step(*arguments)
         self._playings += 1
-        if self._playings % CHECK_PERIOD == 1:
+        hooks, self._hooks = self._hooks, RemovableHandle.next_id
+        if self._playings % CHECK_PERIOD == 1 or hooks != self._hooks:
             return self._check(tape, _cloned(arguments), findings)
         return tape.nesting.unflatten(tape.program(*tensors))
 

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from bridge import Array, BehaviorSpec, Experience, InputError, Intake
 from trainers.algorithms.td3 import TD3
 from trainers.buffers import Rows
-from trainers.config import BehaviorSettings, MADDPGSettings, NetworkSettings
+from trainers.config import BehaviorSettings, MADDPGSettings, NetworkSettings, Traits
 from trainers.learner import Context
 from trainers.learning import Member, Roster, Target
 from trainers.networks import Encoder, QNetworks, as_tensor, join, mlp, update_normalizers
@@ -78,6 +78,7 @@ class GroupCritics(QNetworks):
 
 class MADDPG(TD3):
     Settings = MADDPGSettings
+    traits = Traits(memory=False, groups=True)
     hyper: MADDPGSettings
     critics: GroupCritics
 

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from bridge import Array, BehaviorSpec, Ending, Experience, Intake
 from trainers.algorithms.ppo import PPO
 from trainers.buffers import Indices, Minibatch, Rollout
-from trainers.config import BehaviorSettings, NetworkSettings, POCASettings
+from trainers.config import BehaviorSettings, NetworkSettings, POCASettings, Traits
 from trainers.learner import Context
 from trainers.learning import Losses, gae, standardized
 from trainers.networks import Body, Encoder, SelfAttention, embedding, mlp, value_head
@@ -63,6 +63,7 @@ class POCA(PPO):
     """The actor and its loss are PPO's. The reward, the critic and the advantage differ."""
 
     Settings = POCASettings
+    traits = Traits(on_policy=True, groups=True)
 
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, context: Context) -> None:
         super().__init__(spec, settings, context)

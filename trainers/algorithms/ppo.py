@@ -90,7 +90,7 @@ class PPO(nn.Module):
         batches = rollout.shuffled(hyper.batch_size, hyper.num_epoch)
         for indices in batches if self.signals.learns else ():
             metrics |= self.signals.update(transitions.at(indices.played()))
-        if self.critic:  # nothing needs it until the next buffer is full
+        if self.critic:  # it may be fitted in another thread, so the actor's step can't use it
             fit_value = taped(partial(self.fit_value, rollout), len(batches))
             metrics |= self.defer(lambda: mean_losses(map(fit_value, batches)))
         improve_policy = taped(partial(self.improve_policy, rollout), len(batches))

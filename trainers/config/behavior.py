@@ -24,10 +24,9 @@ from trainers.config.base import (
     mistake,
     trusts_code,
 )
-from trainers.config.custom import CustomSettings
 from trainers.config.network import NetworkSettings
 from trainers.config.reward_signals import RewardSignalSettings, read_signals
-from trainers.config.trainer_types import TRAINER_TYPES, TrainerType, trainer_type
+from trainers.config.trainer_types import TRAINER_TYPES, CustomSettings, TrainerType, trainer_type
 
 
 class SelfPlaySettings(Settings):

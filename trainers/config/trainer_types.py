@@ -1,13 +1,27 @@
 """Each `trainer_type`: its settings, its learner, and what sets it apart."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from pydantic import ConfigDict, model_validator
 
 from trainers.config.base import Settings
-from trainers.config.custom import CustomSettings
+from trainers.config.document import guess_types
 from trainers.config.imports import check_import_path, import_object
 from trainers.config.off_policy import DDPGSettings, MADDPGSettings, SACSettings, TD3Settings
 from trainers.config.offline import BCSettings, MARWILSettings
 from trainers.config.on_policy import POCASettings, PPOSettings
+
+
+class CustomSettings(Settings):
+    """Of a user's learner that declares none: any keys, read as attributes."""
+
+    model_config = ConfigDict(extra="allow")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _guess_types(cls, data: Any) -> Any:
+        return guess_types(data) if isinstance(data, Mapping) else data
 
 
 class Traits(NamedTuple):
@@ -16,6 +30,7 @@ class Traits(NamedTuple):
     on_policy: bool = False  # it updates once for each `buffer_size` steps, and then forgets them
     memory: bool = True  # it takes `network_settings.memory`
     offline: bool | None = False  # it learns from `--data`, with no game; None if from either
+    groups: bool = False  # its critic sees an agent's whole group
 
 
 class TrainerType(NamedTuple):
@@ -31,11 +46,11 @@ def _ours(learner: str, settings: type[Settings], **traits: bool) -> TrainerType
 # Each row repeats what its class declares, and a test keeps the two alike.
 TRAINER_TYPES = {
     "ppo": _ours("ppo:PPO", PPOSettings, on_policy=True),
-    "poca": _ours("poca:POCA", POCASettings, on_policy=True),
+    "poca": _ours("poca:POCA", POCASettings, on_policy=True, groups=True),
     "sac": _ours("sac:SAC", SACSettings),
     "td3": _ours("td3:TD3", TD3Settings, memory=False),
     "ddpg": _ours("td3:DDPG", DDPGSettings, memory=False),
-    "maddpg": _ours("maddpg:MADDPG", MADDPGSettings, memory=False),
+    "maddpg": _ours("maddpg:MADDPG", MADDPGSettings, memory=False, groups=True),
     "marwil": _ours("marwil:MARWIL", MARWILSettings, offline=True),
     "bc": _ours("marwil:BC", BCSettings, offline=True),
 }

@@ -9,6 +9,7 @@ from bridge.experience.table import Ending
 from bridge.findings import LEVELS, Finding
 from bridge.recordings.dataset import open_dataset
 from trainers.config import BehaviorSettings, RunConfig
+from trainers.config.trainer_types import CustomSettings
 from trainers.jobs.doctor.notes import Notes
 from trainers.jobs.doctor.sensor_checks import LEAST_ROWS, check_sensors
 from trainers.jobs.doctor.time_scale import Comparison
@@ -150,7 +151,8 @@ def _check_rewards(watch: Watch, name: str, settings: BehaviorSettings) -> Itera
 def _check_groups(notes: Notes, settings: BehaviorSettings) -> Iterator[Finding]:
     trainer = settings.trainer_type
     rewarded = _largest(notes.group_reward) > 0
-    if (rewarded or notes.grouped) and trainer not in ("poca", "maddpg") and ":" not in trainer:
+    unknown = isinstance(settings.hyperparameters, CustomSettings)  # doctor runs no user's code
+    if (rewarded or notes.grouped) and not (settings.trainer.traits.groups or unknown):
         seen = "The scene gives a group reward" if rewarded else "Groups may earn a group reward"
         yield Finding(
             "warning",
