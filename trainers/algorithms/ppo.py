@@ -96,7 +96,7 @@ class PPO(nn.Module):
         batches = rollout.shuffled(hyper.batch_size, hyper.num_epoch)
         for indices in batches if self.signals.learns else ():
             metrics |= self.signals.update(transitions.at(indices.played()))
-        if self.critic:  # nothing needs it until the next buffer is full
+        if self.critic:  # it may be fitted in another thread, so the actor's step can't use it
             fit_value = taped(partial(self.fit_value, rollout), len(batches))
             metrics |= self.defer(lambda: mean_losses(map(fit_value, batches)))
         steps = self.improve_until_far(rollout, batches)
@@ -191,9 +191,8 @@ class PPO(nn.Module):
 
     def ratio(self, policy: ActionDistribution, batch: Minibatch) -> Tensor:
         """r, for each action dimension and branch."""
-        return torch.exp(
-            policy.log_prob(batch["raw_action"], batch["discrete"]) - batch["log_prob"]
-        )
+        log_prob = policy.log_prob(batch["raw_action"], batch["discrete"])
+        return torch.exp(log_prob - batch["log_prob"])
 
     def drift(self, batch: Minibatch) -> Tensor:
         """r as an update begins. If an older policy played, the clip is around this (Hilton et al.
