@@ -1,5 +1,6 @@
 """The verdict of a run: in summary.json, on the console, and in `inspect`."""
 
+import json
 import re
 from pathlib import Path
 
@@ -121,7 +122,15 @@ def test_all_other_findings_are_carried_even_by_a_behavior_that_only_plays(run, 
     for name in "AB":
         messages = [each["message"] for each in result.behaviors[name]["health"]]
         assert messages == [f"{name} is odd.", "All is odd."]
-    assert caplog.messages[-1].count("is odd.") == 3
+    assert caplog.text.count("is odd.") == caplog.messages[-1].count("See above.") == 3
+
+
+def test_the_command_ends_with_every_finding_in_full(cli, tmp_path):
+    (tmp_path / "alone.yaml").write_text(json.dumps(quick(200, self_play={"team_change": 50})))
+    status, said = cli("train", "alone.yaml", "--env", "builtin:balance")
+    [entry] = read_json(tmp_path / "results/ppo/summary.json")["behaviors"].values()
+    assert status == 0 and {"no-updates", "no-opponent"} <= {it["kind"] for it in entry["health"]}
+    assert all(it["message"] in said.partition("Health:")[2] for it in entry["health"])
 
 
 @pytest.mark.parametrize(("steps", "found"), [(200, {}), (4, {"no-updates": "error"})])

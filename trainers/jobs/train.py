@@ -90,7 +90,7 @@ def _own_callbacks(config: RunConfig, seed: int, live_display: bool) -> list[Cal
     from trainers.run.callbacks.reports import Reports
     from trainers.run.callbacks.self_play import SelfPlay
 
-    health = Health()
+    health = Health(console=live_display)
     own: list[Callback] = [health, Display(live_display), Curriculum(config, seed), SelfPlay(seed)]
     if (data := config.data_settings).record:
         # First, so that it gets the last harvest even if another one fails on it.

@@ -35,7 +35,8 @@ class _Watch:
 class Health(Callback):
     """It comes first, so that the reports have its verdict and the console ends with it."""
 
-    def __init__(self) -> None:
+    def __init__(self, console: bool) -> None:
+        self._console = console  # whose start may have scrolled away. A log gets no repeats
         self._watches: dict[str, _Watch] = {}  # of the behaviors that have a learner
         self._verdicts: dict[str, list[Finding]] = {}
         self._said: set[tuple[str, str]] = set()
@@ -83,9 +84,11 @@ class Health(Callback):
     def on_end(self, run: Run) -> None:
         if run.status == "failed" or not run.behaviors:
             return
-        lines = [_line(each, "The run") for each in run.findings]
+        lines = [_line(each, "The run", self._console) for each in run.findings]
         for name, behavior in run.behaviors.items():
-            lines += [_line(each, name) for each in self._findings(behavior)]
+            verdict = self._verdicts.get(name, ())
+            for each in self._findings(behavior):
+                lines.append(_line(each, name, self._console or each in verdict))
         news = any(
             each.level != "note" and (name, each.kind) not in self._said
             for name, verdict in self._verdicts.items()
@@ -227,5 +230,6 @@ def _urgency(finding: Finding) -> int:
     return LEVELS.index(finding.level)
 
 
-def _line(finding: Finding, owner: str) -> str:
-    return printable(f"{owner}: {finding.level} ({finding.kind}). {finding.message}", keep="\n")
+def _line(finding: Finding, owner: str, in_full: bool = True) -> str:
+    text = finding.message if in_full else "See above."
+    return printable(f"{owner}: {finding.level} ({finding.kind}). {text}", keep="\n")
