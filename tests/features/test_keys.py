@@ -130,7 +130,7 @@ CASES = {  # what a run starts from, and the changes to try on it, one at a time
 # Keys that ML-Agents lacks, and that have tests of their own.
 UNTRIED = {"early_stop", "policy", "custom_network", "buffer_on_disk", "n_step"}
 UNTRIED |= {"prioritized_replay", "priority_alpha", "priority_beta"}
-UNTRIED |= {"anchor_strength", "anchor_updates"}
+UNTRIED |= {"anchor_strength", "anchor_updates", "clip_outliers"}
 
 
 def leaves(tree, path=()):

@@ -74,6 +74,10 @@ def test_summary_json_is_rewritten_at_each_summary_and_at_exit(run, tmp_path):
         "peak_live_agents": 8,
         "episodes": endings,
         "dropped_episodes": 0,
+        "step_accounts": {"given_to_learner": 2000, "unanswered": 8},
+        "clipped_outliers": 0,
+        "rollbacks": 0,
+        "health": [],
     }
 
 

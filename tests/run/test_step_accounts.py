@@ -168,6 +168,11 @@ def test_a_run_with_wild_values_ends_as_a_clean_one_does(normalize, play):
     assert unguarded["mean_reward"] == clean["mean_reward"] and "outlier" not in clean["found"]
 
 
+def test_clipping_can_be_turned_off(play, rollouts):
+    [entry] = play(Spiking(reward=1e6), small(max_steps=800, clip_outliers=False)).values()
+    assert entry["reward_sum"] > 1e6 and not entry["clipped_outliers"]
+
+
 @pytest.mark.parametrize("kind", ["hyper", "none"])
 def test_a_hypernetwork_is_told_with_its_cost(kind, play, rollouts):
     spec = BehaviorSpec("A", (SensorSpec("goal", (2,), goal=True), SensorSpec("x", (3,))), 1)
