@@ -25,6 +25,7 @@ class NumpyActor:
             for index, stage in body.encoder.stages.items()
         }
         self._hidden = [_views(layer) for layer in body.hidden.layers]
+        self._layer_norm = body.hidden.layer_norm
         self._mean, self._log_std, self._logits = (
             None if head is None else _views(head)
             for head in (actor.mean_head, actor.log_std_head, actor.logits_head)
@@ -45,6 +46,9 @@ class NumpyActor:
         for layer in self._hidden:
             # Swish as h + h tanh(h) with h = x / 2: unlike exp, tanh can't overflow.
             half = _affine(x, layer)
+            if self._layer_norm:
+                half -= half.mean(axis=1, keepdims=True)
+                half /= np.sqrt((half * half).mean(axis=1, keepdims=True) + 1e-5)
             half *= 0.5
             x = np.tanh(half)
             x *= half

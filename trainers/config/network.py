@@ -17,6 +17,8 @@ class NetworkSettings(Settings):
     normalize: bool = False
     hidden_units: Count = 128
     num_layers: Natural = 2  # at least one is built
+    layer_norm: bool = False  # in each hidden layer
+    entity_encode_type: Literal["attention", "pooling"] = "attention"  # for BufferSensors
     vis_encode_type: Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"] = (
         "simple"
     )

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from bridge.specs import SensorSpec
 from trainers.config import NetworkSettings
 from trainers.networks.encoders import Encoder
-from trainers.networks.layers import HyperLayer, Recurrence, mlp
+from trainers.networks.layers import MLP, HyperLayer, Recurrence
 from trainers.networks.tensors import join
 
 
@@ -24,7 +24,7 @@ class Body(nn.Module):
         goal_size = sum(goal.stop - goal.start for goal in self.encoder.goal_columns)
         conditioned = goal_size > 0 and settings.goal_conditioning_type == "hyper"
         plain_layers = max(settings.num_layers, 1) - conditioned
-        self.hidden = mlp(n_in, width, plain_layers)
+        self.hidden = MLP([n_in] + [width] * plain_layers, layer_norm=settings.layer_norm)
         self.goal_layer = (
             HyperLayer(width if plain_layers else n_in, width, goal_size) if conditioned else None
         )
@@ -44,7 +44,12 @@ class Body(nn.Module):
         The B rows are S sequences of equal length, one after another. Without `memory`, each row
         is the first of an episode.
         """
-        encoded = self.encoder(observations)
+        return self.after_encoder(self.encoder(observations), memory, extra)
+
+    def after_encoder(
+        self, encoded: Tensor, memory: Tensor | None = None, extra: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        """The rest of `forward`, for an algorithm whose critic reads the same encoding."""
         x = self.hidden(encoded if extra is None else torch.cat([encoded, extra], dim=1))
         if self.goal_layer is not None:
             x = self.goal_layer(x, join([encoded[:, goal] for goal in self.encoder.goal_columns]))

@@ -8,11 +8,16 @@ from torch import Tensor, nn
 from bridge.errors import InputError
 from bridge.specs import NO_CHANNELS, SensorSpec
 from trainers.config import NetworkSettings
-from trainers.networks.attention import ENTITY_WIDTH, EntityEncoder
+from trainers.networks.attention import ENTITY_WIDTH, POOLING_WIDTH, EntityEncoder, EntityPooling
 from trainers.networks.custom import build_custom
 from trainers.networks.images import image_encoder
 from trainers.networks.normalizer import Normalizer
 from trainers.networks.tensors import as_floats, join
+
+_ENTITY_ENCODERS = {
+    "attention": (EntityEncoder, ENTITY_WIDTH),
+    "pooling": (EntityPooling, POOLING_WIDTH),
+}
 
 
 class Encoder(nn.Module):
@@ -46,8 +51,9 @@ class Encoder(nn.Module):
             for index in self._fixed:
                 self._add_fixed(index, settings)
             if sets:
-                self.entities = EntityEncoder([s.shape[1] for s in sets.values()], self.output_size)
-                self.output_size += ENTITY_WIDTH
+                kind, width = _ENTITY_ENCODERS[settings.entity_encode_type]
+                self.entities = kind([s.shape[1] for s in sets.values()], self.output_size)
+                self.output_size += width
         for index, stage in self.stages.items():
             self.add_module(f"sensor_{index}", stage)
 

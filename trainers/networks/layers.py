@@ -26,15 +26,17 @@ def value_head(n_in: int, n_out: int) -> nn.Linear:
 
 
 class MLP(nn.Module):
-    """Linear layers, each followed by Swish."""
+    """Linear layers, each followed by Swish, and with `layer_norm` by that first."""
 
-    def __init__(self, sizes: list[int], gain: float = 1.0) -> None:
+    def __init__(self, sizes: list[int], gain: float = 1.0, layer_norm: bool = False) -> None:
         super().__init__()
+        self.layer_norm = layer_norm
         self.layers = nn.ModuleList(linear(n_in, n_out, gain) for n_in, n_out in pairwise(sizes))
 
     def forward(self, x: Tensor) -> Tensor:
         for layer in self.layers:
-            x = F.silu(layer(x))
+            x = layer(x)
+            x = F.silu(F.layer_norm(x, x.shape[-1:]) if self.layer_norm else x)
         return x
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bridge.steps import Array
+from bridge.steps import Array, scaled
 
 LIMIT = 5.0  # in standard deviations
 
@@ -42,6 +42,21 @@ class Normalizer(nn.Module):
         shift = deviation.sum(axis=0) / self.count
         mean += shift
         squares += np.einsum("ij,ij->j", deviation, deviation - shift)
+        self._refresh()
+
+    def start_from(self, rows: Array) -> None:
+        """Drops the first guess, mean 0 and variance 1, which on a scale far from that outweighs
+        the data for good. A value that hasn't varied yet keeps the guess at its variance."""
+        if self.count > 1 or not len(rows):
+            return
+        values = scaled(rows).astype(np.float64)
+        mean, variance = values.mean(axis=0), values.var(axis=0)
+        rounding = np.square(1e-5 * mean)  # of float32, with some margin
+        self.count = len(rows)
+        self.moments[:] = (
+            mean,
+            np.where(variance > 0, variance * self.count, 1) + rounding * self.count,
+        )
         self._refresh()
 
     def widen(self, deviation: Array) -> None:
