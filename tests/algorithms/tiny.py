@@ -28,6 +28,7 @@ def run(trainer, folder, network="normalized", *changes, steps=220, **flags):
     """With a config for `trainer`, which `changes` may give another `trainer_type`."""
     traits = TRAINER_TYPES[trainer].traits
     hyper = ON_POLICY if traits.on_policy else {"batch_size": 8} if traits.offline else REPLAY
+    hyper = hyper | ({"random_steps": 60} if trainer == "xqc" else {})
     settings = {
         "trainer_type": trainer,
         "hyperparameters": hyper | {"learning_rate": 1e-3, "learning_rate_schedule": "linear"},

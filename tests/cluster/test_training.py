@@ -239,3 +239,10 @@ def test_a_crowd_on_actors_learns_on_time_and_its_findings_reach_its_behavior(ru
     assert kinds.count("outlier") == caplog.text.count("at index 1 was 1e+06") == 1
     assert entry["clipped_outliers"] == 2 and entry["updates"] >= 4 * 12
     assert "not_delivered" not in entry["step_accounts"]
+
+
+@pytest.mark.parametrize("network", [{}, {"memory": {"memory_size": 8}}])
+def test_auto_changes_over_from_its_probe_while_the_actors_play_on(run, network):
+    settings = {"network_settings": {"hidden_units": 8, **network}, "max_steps": 1600}
+    summary, _ = run(lambda: SpecScene(SPEC), {"default_settings": settings}, auto=True)
+    assert summary["behaviors"]["Crowd"]["updates"] > 0

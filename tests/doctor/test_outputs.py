@@ -65,7 +65,7 @@ def test_names_from_the_game_stay_text(command, tmp_path):
 
 @pytest.mark.parametrize(
     ("options", "shape", "trainer"),
-    [({}, (5, 6, 8), "ppo"), ({"teams": 2, "group_size": 2}, (1, 20, 24), "poca")],
+    [({}, (5, 6, 8), "xqc"), ({"teams": 2, "group_size": 2}, (1, 20, 24), "poca")],
 )
 def test_the_first_config_trains(command, options, shape, trainer):
     spec = replace(SPEC, sensors=(SENSORS[0], SensorSpec("grid", shape)))
@@ -73,7 +73,7 @@ def test_the_first_config_trains(command, options, shape, trainer):
     settings = load_config("c.yaml").behaviors["Patient"]
     assert (settings.trainer_type, bool(settings.self_play)) == (trainer, "teams" in options)
     players = LocalPlayers([SpecScene(spec, 16, **options)])
-    result = train("c.yaml", players=players, max_steps=2400, seed=1)
+    result = train("c.yaml", players=players, max_steps=1100 if trainer == "xqc" else 2400, seed=1)
     assert result.behaviors["Patient"]["updates"] > 0
 
 

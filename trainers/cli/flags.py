@@ -55,6 +55,8 @@ _RECORD_FLAGS = {
 }
 TRAIN_FLAGS: Groups = {
     "run": {
+        "--auto": "choose the trainer and every setting that the config leaves out",
+        "--game-speed N": "decisions a second, for --auto: a slower game gets more updates",
         "--run-id NAME": "the run's folder under the results (ppo)",
         "--results-dir DIR": "where runs are kept (results)",
         "--resume": "continue the run",

@@ -18,6 +18,7 @@ def run(args: Namespace) -> int:
         from bridge.catalog import default_config
         from trainers.jobs.train import launch
 
-        config = read_config(args, args.config or default_config(args.env), trust_code=True)
+        source = args.config or (None if args.auto else default_config(args.env))
+        config = read_config(args, source, trust_code=True)
         launch(config, callbacks=[tuning], live_display=True)
     return 0

@@ -69,7 +69,10 @@ def _add(total: Tally, tally: Tally) -> None:
 def _join(tables: list[Experience]) -> Experience:
     # A queue has no extras until it has kept an answer, and its first rows may all be endings.
     extras = {name: column for table in tables for name, column in table.extras.items()}
+    width = max(table.memory.shape[1] for table in tables)  # a probe's policy may have none
     for table in tables:
+        if missing := width - table.memory.shape[1]:
+            table.memory = np.pad(table.memory, [(0, 0), (0, missing)])
         for name in extras.keys() - table.extras.keys():
             table.extras[name] = np.zeros((len(table), *extras[name].shape[1:]), extras[name].dtype)
     return Experience.concatenate(tables)

@@ -10,6 +10,7 @@ from trainers.config.off_policy import (
     ReplaySettings,
     SACSettings,
     TD3Settings,
+    XQCSettings,
 )
 from trainers.config.offline import BCSettings, MARWILSettings
 from trainers.config.on_policy import POCASettings, PPOSettings
@@ -31,5 +32,6 @@ __all__ = [
     "SACSettings",
     "TD3Settings",
     "Traits",
+    "XQCSettings",
     "load_config",
 ]

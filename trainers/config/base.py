@@ -42,6 +42,11 @@ def trusts_code(info: ValidationInfo) -> bool:
     return bool(info.context and info.context["trust_code"])
 
 
+def is_true(value: Any) -> bool:
+    """For a switch that hasn't been validated yet."""
+    return str(value).lower() in ("true", "t", "yes", "y", "on", "1")
+
+
 def nearest(word: str, valid: Collection[str]) -> str:
     """A sentence that offers the closest valid word, or else all of them."""
     by_lower = {each.lower(): each for each in valid}

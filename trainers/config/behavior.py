@@ -1,5 +1,6 @@
 """How one behavior learns."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
@@ -7,9 +8,12 @@ from pydantic import (
     BeforeValidator,
     Field,
     PrivateAttr,
+    SerializationInfo,
     SerializeAsAny,
+    SerializerFunctionWrapHandler,
     ValidationInfo,
     field_validator,
+    model_serializer,
     model_validator,
 )
 
@@ -19,19 +23,27 @@ from trainers.config.base import (
     Hyperparameters,
     Natural,
     NonNegative,
+    Positive,
     Settings,
     Text,
+    is_true,
     mistake,
     trusts_code,
 )
 from trainers.config.network import NetworkSettings
 from trainers.config.reward_signals import RewardSignalSettings, read_signals
-from trainers.config.trainer_types import TRAINER_TYPES, CustomSettings, TrainerType, trainer_type
+from trainers.config.trainer_types import (
+    AUTO,
+    TRAINER_TYPES,
+    CustomSettings,
+    TrainerType,
+    trainer_type,
+)
 
 
 class SelfPlaySettings(Settings):
     save_steps: Count = 20000
-    team_change: Count = Field(0, validate_default=False)  # 5 x save_steps, unless stated
+    team_change: Count = Field(default=0, validate_default=False)  # 5 x save_steps, unless stated
     swap_steps: Count = 2000
     window: Count = 10
     play_against_latest_model_ratio: Fraction = 0.5
@@ -85,6 +97,9 @@ class BehaviorSettings(Settings):
     self_play: SelfPlaySettings | None = None
     behavioral_cloning: BehavioralCloningSettings | None = None
     early_stop: EarlyStopSettings | None = None
+    auto: bool = False  # the run chooses every setting that isn't written
+    game_speed: Positive | None = None  # decisions a second, for `auto` to plan by
+    probe_steps: Natural = 0  # played before the learner is built, to see the scene
 
     _trainer: TrainerType = PrivateAttr(TRAINER_TYPES["ppo"])
 
@@ -97,6 +112,26 @@ class BehaviorSettings(Settings):
         sections = *self.reward_signals.values(), self.behavioral_cloning
         paths = dict.fromkeys(dict(each).get("demo_path") for each in sections if each)
         return [Path(path).expanduser() for path in paths if path]
+
+    def written(self) -> dict[str, Any]:
+        """The keys that were given, without any default."""
+        return self.model_dump(mode="json", exclude_unset=True)
+
+    @model_serializer(mode="wrap")
+    def _keep_choices_open(
+        self, serialize: SerializerFunctionWrapHandler, info: SerializationInfo
+    ) -> Any:
+        """With `auto`, a default that was saved would come back as the user's own choice."""
+        return self.written() if self.auto and not info.exclude_unset else serialize(self)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _auto_either_way(cls, data: Any) -> Any:
+        if isinstance(data, Mapping) and data.get("trainer_type") == AUTO:
+            return {**data, "auto": True}
+        if isinstance(data, Mapping) and is_true(data.get("auto")):
+            return {"trainer_type": AUTO, **data}
+        return data
 
     @field_validator("trainer_type")
     @classmethod
@@ -130,10 +165,9 @@ class BehaviorSettings(Settings):
             if not traits.memory:
                 *able, last = (key for key, it in TRAINER_TYPES.items() if it.traits.memory)
                 raise mistake(f"doesn't work with {name}: use {', '.join(able)} or {last}", *keys)
-            if isinstance(hyper, Hyperparameters) and memory.sequence_length > hyper.batch_size:
-                raise mistake(
-                    f"should be at most `batch_size`, {hyper.batch_size}", *keys, "sequence_length"
-                )
+            sized = isinstance(hyper, Hyperparameters) and not self.auto
+            if sized and memory.sequence_length > (most := dict(hyper)["batch_size"]):
+                raise mistake(f"should be at most `batch_size`, {most}", *keys, "sequence_length")
         if traits.offline:
             for key in ("self_play", "behavioral_cloning", "policy", "early_stop"):
                 if getattr(self, key) is not None:

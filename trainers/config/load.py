@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from bridge.errors import InputError
-from trainers.config.base import Hyperparameters, nearest
+from trainers.config.base import Hyperparameters, is_true, nearest
 from trainers.config.document import Keys, read_document
 from trainers.config.merging import merge
 from trainers.config.mistakes import Origins
@@ -27,6 +27,8 @@ _RENAMED = {
     "ray_address": "address",
 }
 _IN_EVERY_BEHAVIOR: dict[str, Keys] = {
+    "auto": ("auto",),
+    "game_speed": ("game_speed",),
     "max_steps": ("max_steps",),
     "deterministic": ("network_settings", "deterministic"),
     "target_reward": ("early_stop", "target_reward"),
@@ -86,11 +88,7 @@ def _plain(value: Any) -> Any:
 def _override(data: dict[str, Any], flags: dict[str, Any], origins: Origins) -> dict[str, Any]:
     if flags.get("initialize_from") and not (flags.get("resume") or flags.get("load")):
         section = data.get("checkpoint_settings")
-        if isinstance(section, dict) and str(section.get("resume")).lower() in (
-            "true",
-            "yes",
-            "on",
-        ):
+        if isinstance(section, dict) and is_true(section.get("resume")):
             logger.warning("The config's `resume` is ignored, because of --initialize-from.")
             flags["resume"] = False
     # Sections come first, so that flags also reach the behaviors that they add.
@@ -146,9 +144,12 @@ def _doubts(config: RunConfig) -> Iterator[tuple[Keys, str]]:
         stop = behavior.early_stop
         if stop is not None and stop.target_reward is None and stop.patience is None:
             yield (*home, "early_stop"), "has no effect without `target_reward` or `patience`"
-        sizes, on_policy = behavior.hyperparameters, behavior.trainer.traits.on_policy
+        if behavior.game_speed and not behavior.auto:
+            yield (*home, "game_speed"), "has no effect without --auto"
+        sizes = behavior.hyperparameters
         if (
-            on_policy
+            behavior.trainer.traits.on_policy
+            and not behavior.auto
             and isinstance(sizes, Hyperparameters)
             and sizes.batch_size > sizes.buffer_size
         ):

@@ -5,12 +5,21 @@ from typing import Any, NamedTuple
 
 from pydantic import ConfigDict, model_validator
 
+from trainers.config.auto import AutoSettings
 from trainers.config.base import Settings
 from trainers.config.document import guess_types
 from trainers.config.imports import check_import_path, import_object
-from trainers.config.off_policy import DDPGSettings, MADDPGSettings, SACSettings, TD3Settings
+from trainers.config.off_policy import (
+    DDPGSettings,
+    MADDPGSettings,
+    SACSettings,
+    TD3Settings,
+    XQCSettings,
+)
 from trainers.config.offline import BCSettings, MARWILSettings
 from trainers.config.on_policy import POCASettings, PPOSettings
+
+AUTO = "auto"  # stands for the trainer that the run will choose
 
 
 class CustomSettings(Settings):
@@ -31,6 +40,7 @@ class Traits(NamedTuple):
     memory: bool = True  # it takes `network_settings.memory`
     offline: bool | None = False  # it learns from `--data`, with no game; None if from either
     groups: bool = False  # its critic sees an agent's whole group
+    scales_rewards: bool = False  # their size makes no difference to it
 
 
 class TrainerType(NamedTuple):
@@ -48,6 +58,7 @@ TRAINER_TYPES = {
     "ppo": _ours("ppo:PPO", PPOSettings, on_policy=True),
     "poca": _ours("poca:POCA", POCASettings, on_policy=True, groups=True),
     "sac": _ours("sac:SAC", SACSettings),
+    "xqc": _ours("xqc:XQC", XQCSettings, memory=False, scales_rewards=True),
     "td3": _ours("td3:TD3", TD3Settings, memory=False),
     "ddpg": _ours("td3:DDPG", DDPGSettings, memory=False),
     "maddpg": _ours("maddpg:MADDPG", MADDPGSettings, memory=False, groups=True),
@@ -64,8 +75,11 @@ def trainer_type(name: str, trust_code: bool = False) -> TrainerType:
     """
     if name in TRAINER_TYPES:
         return TRAINER_TYPES[name]
+    if name == AUTO:
+        return TrainerType("", AutoSettings, Traits())
     if ":" not in name:
-        raise ValueError(f"should be {', '.join(TRAINER_TYPES)}, or your own `file.py:Class`")
+        names = ", ".join([AUTO, *TRAINER_TYPES])
+        raise ValueError(f"should be {names}, or your own `file.py:Class`")
     learner = import_object(name) if check_import_path(name) and trust_code else None
     settings = getattr(learner, "Settings", None)
     if isinstance(settings, type) and issubclass(settings, Settings):

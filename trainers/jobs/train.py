@@ -44,10 +44,8 @@ def train(
 
     `players` replaces `env` with games of your own, and stays yours to close.
     """
-    settings = load_config(
-        config or default_config(str(flags.get("env", ""))), flags, trust_code=True
-    )
-    return launch(settings, players, callbacks)
+    source = config or (None if flags.get("auto") else default_config(str(flags.get("env", ""))))
+    return launch(load_config(source, flags, trust_code=True), players, callbacks)
 
 
 def launch(

@@ -3,6 +3,7 @@
 from trainers.learning.anchor import Anchor
 from trainers.learning.metrics import Losses, mean_losses, q_metrics
 from trainers.learning.replay_signals import ReplaySignals
+from trainers.learning.return_statistics import ReturnStatistics
 from trainers.learning.returns import gae, n_step_rewards, standardized
 from trainers.learning.roster import Member, Roster
 from trainers.learning.schedules import UpdateSchedule, scheduled
@@ -13,6 +14,7 @@ __all__ = [
     "Losses",
     "Member",
     "ReplaySignals",
+    "ReturnStatistics",
     "Roster",
     "Target",
     "UpdateSchedule",

@@ -1,8 +1,10 @@
-"""Noise for an actor that has none of its own."""
+"""Ways to explore beyond an actor's own noise."""
+
+from collections.abc import Mapping
 
 import numpy as np
 
-from bridge.steps import Actions, Steps
+from bridge.steps import Actions, Array, Steps
 from trainers.config.off_policy import TD3Settings
 from trainers.networks.actor import Actor
 from trainers.networks.distributions import MASKED
@@ -54,3 +56,26 @@ class NoisyPolicy(ActorPolicy):
             choices = [scores[:, branch].argmax(axis=1) for branch in self.branches]
             actions.discrete = np.stack(choices, axis=1).astype(np.int32)
         return actions
+
+
+class WarmUpPolicy(ActorPolicy):
+    """Acts uniformly while it is told to. That travels with its weights, to reach its copies."""
+
+    _random = False
+
+    def act_randomly(self, random: bool) -> None:
+        self.version += random != self._random
+        self._random = random
+
+    def choose(self, steps: Steps, heads: Heads) -> Actions:
+        if self.deterministic or not self._random:
+            return super().choose(steps, heads)
+        raw = np.arctanh(self.rng.uniform(-1, 1, heads.mean.shape)).astype(np.float32)
+        return super().choose(steps, Heads(raw, np.full_like(raw, -np.inf), 0 * heads.logits))
+
+    def weights(self) -> dict[str, Array]:
+        return super().weights() | {"random": np.array(self._random)}
+
+    def load_weights(self, weights: Mapping[str, Array]) -> None:
+        super().load_weights({name: it for name, it in weights.items() if name != "random"})
+        self._random = bool(weights.get("random"))

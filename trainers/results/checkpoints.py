@@ -20,7 +20,8 @@ from trainers.networks.actor import Actor
 from trainers.networks.distributions import Kind
 
 FORMAT = 1
-ANCHOR, OFFLINE = "Anchor", "LearntOffline"  # the `parts` that are no callback's
+# The `parts` that are no callback's.
+ANCHOR, CHOICES, OFFLINE = "Anchor", "AutoChoices", "LearntOffline"
 _LEAVES = type(None), bool, int, float, str
 
 

@@ -19,24 +19,27 @@ class StepAccounts:
     """Counts each decision under one heading; docs/training.md lists them."""
 
     def __init__(self, behavior: str, settings: BehaviorSettings, findings: Findings) -> None:
-        self._name, self._settings, self._findings = behavior, settings, findings
-        size = dict(settings.hyperparameters).get("buffer_size")
-        self._buffer: int = size if size and settings.trainer.traits.on_policy else _DEFAULT_BUFFER
+        self._name, self.settings, self._findings = behavior, settings, findings
         self._counts = Counter(given_to_learner=0)
         self._played = self._meant = 0  # decisions: all, and those made for the learner's sake
         self._unanswered = self._unused = self._live = 0  # while it was learning
         self.clipped = 0  # readings of a sensor or a reward
 
+    @property
+    def _buffer(self) -> int:
+        size: int | None = dict(self.settings.hyperparameters).get("buffer_size")
+        return size if size and self.settings.trainer.traits.on_policy else _DEFAULT_BUFFER
+
     def intake(self, asked: Intake) -> Intake:
         """What a learner asks for, with the guards that every learner gets."""
         most = asked.most_waiting or (self._buffer if asked.horizon else None)
-        return replace(asked, most_waiting=most, clip_outliers=self._settings.clip_outliers)
+        return replace(asked, most_waiting=most, clip_outliers=self.settings.clip_outliers)
 
     def count(self, harvest: Harvest, step: int, learning: bool) -> None:
         """`step` includes this harvest, which is learnt from only if that is within `max_steps`."""
         table, tally = harvest.experience.get(self._name), harvest.tallies.get(self._name)
         transitions = 0 if table is None else int(np.count_nonzero(table.next >= 0))
-        given = transitions if learning and step <= self._settings.max_steps else 0
+        given = transitions if learning and step <= self.settings.max_steps else 0
         self._counts["given_to_learner"] += given
         self._counts["after_learning"] += transitions - given
         self._unused -= given
@@ -59,6 +62,11 @@ class StepAccounts:
                     "Call EndEpisode before an agent leaves. If it is only waiting for its turn, "
                     "raise --silence-limit.",
                 )
+
+    def set_aside(self, steps: int) -> None:
+        """These were counted as given, but they are a probe's, which the learner can't use."""
+        self._counts["given_to_learner"] -= steps
+        self._counts["probe"] += steps
 
     def close(self) -> None:
         """Says so if more than a buffer was still on its way to the learner when learning ended."""

@@ -14,9 +14,10 @@ from bridge.specs import BehaviorSpec
 from bridge.steps import Policy
 from trainers.config import BehaviorSettings
 from trainers.learner import Anchored, KeepsFiles, Learner
-from trainers.results.checkpoints import ANCHOR, OFFLINE, Checkpoint
+from trainers.results.checkpoints import ANCHOR, CHOICES, OFFLINE, Checkpoint
 from trainers.results.metrics import Metrics
 from trainers.run.accounts import StepAccounts
+from trainers.run.probe import Probe, can_learn_from_probe, without_probe
 from trainers.run.trainer import Trainer
 from trainers.run.weights import load_exactly
 from trainers.run.worker import Results
@@ -27,19 +28,14 @@ class Behavior:
     that only plays counts its decisions."""
 
     def __init__(
-        self,
-        spec: BehaviorSpec,
-        settings: BehaviorSettings,
-        policy: Policy,
-        findings: Findings,
-        trainer: Trainer | None = None,
+        self, spec: BehaviorSpec, settings: BehaviorSettings, policy: Policy, findings: Findings
     ) -> None:
         self.name = spec.name
         self.spec = spec
         self.settings = settings
         self.policy = policy
         self.findings = findings
-        self.learner: Learner | None = trainer.learner if trainer else None
+        self.learner: Learner | None = None
         self.step = 0
         self.finished: str | None = None  # why it learns no more
         self.metrics = Metrics(findings)
@@ -49,14 +45,24 @@ class Behavior:
         self.notes: dict[str, Any] = {}  # more for summary.json
         self.history: list[dict[str, Any]] = []
         self.elo: float | None = None  # its rating, once it has had an opponent in self-play
-        self._trainer = trainer
+        self.probe: Probe | None = None  # while it plays to see the scene, with no learner yet
+        self.chosen: dict[str, Any] | None = None  # the settings that `auto` gave it
+        self._trainer: Trainer | None = None
 
     @property
     def learning(self) -> bool:
         return self.learner is not None and self.finished is None
 
+    @property
+    def updates(self) -> int:
+        return self.learner.updates if self.learner else 0
+
     def rate(self, elo: float) -> None:
         self.elo = self.notes["elo"] = elo
+
+    def set_trainer(self, settings: BehaviorSettings, trainer: Trainer) -> None:
+        self.settings, self.learner, self.policy = settings, trainer.learner, trainer.policy
+        self.probe, self._trainer, self.accounts.settings = None, trainer, settings
 
     def begin_learning(self) -> None:
         assert self._trainer
@@ -68,8 +74,14 @@ class Behavior:
         return self._trainer.demand()
 
     def learn(self, experience: Experience) -> None:
-        assert self._trainer
-        self._note(self._trainer.learn(experience, self.step))
+        assert self._trainer and self.learner
+        usable = experience if can_learn_from_probe(self.learner) else without_probe(experience)
+        if usable is not experience:
+            kept = len(usable.transitions) if usable else 0
+            self.accounts.set_aside(len(experience.transitions) - kept)
+        if usable is None:
+            return
+        self._note(self._trainer.learn(usable, self.step))
         if self._trainer.lag is not None:
             self.note_lag(self._trainer.lag)
 
@@ -94,7 +106,7 @@ class Behavior:
         """Its entry in summary.json."""
         return {
             **self.metrics.totals(),
-            "updates": self.learner.updates if self.learner else 0,
+            "updates": self.updates,
             "training_steps": self.step,
             "finished": self.finished,
             "step_accounts": self.accounts.report(self.metrics.steps),
@@ -111,6 +123,8 @@ class Behavior:
             parts = parts | {ANCHOR: weights}
         if self.settings.trainer.traits.offline:
             parts = parts | {OFFLINE: True}
+        if self.chosen is not None:
+            parts = parts | {CHOICES: self.chosen}
         learner = self.learner
         return Checkpoint(
             spec=self.spec,
@@ -119,7 +133,7 @@ class Behavior:
             kind=learner.policy.actor.kind if learner else None,
             saved_at=time.time(),
             step=self.step,
-            updates=learner.updates if learner else 0,
+            updates=self.updates,
             learner=dict(learner.state_dict()) if learner else {},
             random=_random_state(learner) if learner else {},
             metrics=self.metrics.totals(),
@@ -130,12 +144,14 @@ class Behavior:
     def restore(self, saved: Checkpoint, path: Path) -> None:
         self.metrics.restore(saved.metrics)
         if self.learner is None:
-            self.step = saved.step
+            self.step = 0 if self.probe else saved.step
         elif saved.kind is not None:  # or it only played until now, and begins to learn
             if saved.trainer_type != self.settings.trainer_type:
                 raise InputError(
                     f"{path} was trained by {saved.trainer_type}, and the config says "
                     f"{self.settings.trainer_type}. To change over, use --initialize-from."
+                    + " To keep what --auto chose, add --auto."
+                    * (CHOICES in saved.parts)
                 )
             load_exactly(self.learner, saved.learner, path)
             if isinstance(self.learner, Anchored) and ANCHOR in saved.parts:

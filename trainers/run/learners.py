@@ -1,33 +1,43 @@
 """From a config to a behavior that is ready to play: its learner, device, memory and weights."""
 
+import logging
 import zlib
 from concurrent.futures import Executor
 from contextlib import nullcontext
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
 from bridge.errors import InputError
+from bridge.experience.table import Experience
 from bridge.findings import Findings
 from bridge.specs import BehaviorSpec
+from bridge.steps import Policy
 from trainers.accel.scope import accelerated
 from trainers.accel.threads import Threads
+from trainers.auto.chooser import Earlier, choose, with_choices
+from trainers.auto.scene import Scene
 from trainers.config import BehaviorSettings, RunConfig
 from trainers.config.imports import import_object
 from trainers.learner import Anchored, Context, Learner
 from trainers.play.policies import load_policy
+from trainers.play.simple import RandomPolicy
 from trainers.policy import ActorPolicy
-from trainers.results.checkpoints import Checkpoint
+from trainers.results.checkpoints import CHOICES, Checkpoint
 from trainers.results.folder import RunFolder, initial_checkpoint
 from trainers.rewards.cloning import Cloning
 from trainers.run.behavior import Behavior
 from trainers.run.budget import Budget
 from trainers.run.network_notes import note_network
+from trainers.run.probe import VERSION, Probe, start_normalizers, wants_probe
 from trainers.run.trainer import ThreadedTrainer, Trainer
 from trainers.run.weights import CLONING, load_what_fits
 from trainers.run.worker import Jobs
+
+logger = logging.getLogger(__name__)
 
 
 class Learners:
@@ -42,14 +52,11 @@ class Learners:
         self._built: dict[str, Learner] = {}
         self._instances: dict[type, Any] = {}
 
-    def build(self, spec: BehaviorSpec) -> Behavior:
+    def build(self, spec: BehaviorSpec, saved: Checkpoint | None = None) -> Behavior:
+        """`saved` is the checkpoint that it will resume from."""
         settings, findings = self._config.for_behavior(spec.name), Findings(spec.name)
-        # By name, so that it doesn't matter which behavior the game shows first.
-        seed = zlib.crc32(spec.name.encode(errors="replace"), self._seed)
-        if settings.policy is None:
-            trainer = self._trainer(spec, settings, seed, findings)
-            behavior = Behavior(spec, settings, trainer.policy, findings, trainer)
-        else:
+        seed, trained = self._seed_of(spec), saved is not None and saved.kind is not None
+        if settings.policy is not None:
             policy = load_policy(
                 settings.policy,
                 spec,
@@ -57,21 +64,82 @@ class Learners:
                 seed=seed,
                 results_dir=self._config.checkpoint_settings.results_dir,
             )
-            behavior = Behavior(spec, settings, policy, findings)
-        if self._plain and isinstance(behavior.policy, ActorPolicy):
-            behavior.policy.plain_torch = True
+            return Behavior(spec, settings, self._plain_if_asked(policy), findings)
+
+        plays = not (self._config.checkpoint_settings.inference or self._config.data_settings.data)
+        behavior = Behavior(spec, settings, RandomPolicy(spec, seed), findings)
+        if wants_probe(settings) and plays and not trained:
+            self._begin_probe(behavior)
+        elif saved and trained and (CHOICES in saved.parts or settings.auto):
+            behavior.chosen = saved.parts.get(CHOICES, {"trainer_type": saved.trainer_type})
+            self._add_learner(behavior, with_choices(spec.name, settings, behavior.chosen))
+        else:
+            self._choose_learner(behavior, Scene(spec))
         return behavior
+
+    def end_probe(self, behavior: Behavior) -> Experience | None:
+        """Gives it its learner, and returns what it played."""
+        assert behavior.probe
+        scene = behavior.probe.scene
+        self._choose_learner(behavior, scene)
+        self.initialize(behavior)
+        if behavior.learner and (table := scene.experience):
+            start_normalizers(behavior.learner, table)
+        return scene.experience
 
     def initialize(self, behavior: Behavior) -> None:
         """Gives a new behavior the weights that `init_path` or `--initialize-from` names."""
         if (learner := behavior.learner) is None:
             return
-        settings = self._config.checkpoint_settings
-        if path := initial_checkpoint(settings, behavior.name, behavior.settings.init_path):
+        if path := self.initial_path(behavior):
             saved = Checkpoint.read(path)
             load_what_fits(learner, saved.learner, path)
             if isinstance(learner, Anchored) and saved.learnt_offline:
                 learner.anchor_to(saved.actor_weights())
+
+    def initial_path(self, behavior: Behavior) -> Path | None:
+        settings = self._config.checkpoint_settings
+        return initial_checkpoint(settings, behavior.name, behavior.settings.init_path)
+
+    def _seed_of(self, spec: BehaviorSpec) -> int:
+        """By name, so that it doesn't matter which behavior the game shows first."""
+        return zlib.crc32(spec.name.encode(errors="replace"), self._seed)
+
+    def _plain_if_asked(self, policy: Policy) -> Policy:
+        if self._plain and isinstance(policy, ActorPolicy):
+            policy.plain_torch = True
+        return policy
+
+    def _begin_probe(self, behavior: Behavior) -> None:
+        """A model that it starts from plays the probe, if it can. Otherwise chance does."""
+        behavior.probe = Probe(behavior.spec, behavior.settings)
+        if path := self.initial_path(behavior):
+            saved = Checkpoint.read(path)
+            if not (behavior.spec.differences(saved.spec) or saved.network.get("custom_network")):
+                policy = ActorPolicy(saved.actor(), self._seed_of(behavior.spec))
+                behavior.policy = self._plain_if_asked(policy)
+        behavior.policy.version = VERSION
+
+    def _choose_learner(self, behavior: Behavior, scene: Scene) -> None:
+        settings, earlier = behavior.settings, None
+        if settings.auto:
+            if path := self.initial_path(behavior):
+                saved = Checkpoint.read(path)
+                earlier = Earlier(saved.network, on_policy=saved.kind == "clipped")
+            choices = choose(scene, settings, earlier, self.budget.share_for(behavior.spec))
+            choices.pick("probe_steps", scene.steps)
+            behavior.chosen = choices.chosen
+            settings = with_choices(behavior.name, settings, choices.chosen)
+            logger.info("%s", choices.account(scene))
+            for hint in choices.hints:
+                behavior.findings.add(hint)
+        self._add_learner(behavior, settings)
+
+    def _add_learner(self, behavior: Behavior, settings: BehaviorSettings) -> None:
+        spec = behavior.spec
+        trainer = self._trainer(spec, settings, self._seed_of(spec), behavior.findings)
+        self._plain_if_asked(trainer.policy)
+        behavior.set_trainer(settings, trainer)
 
     def _trainer(
         self, spec: BehaviorSpec, settings: BehaviorSettings, seed: int, findings: Findings

@@ -13,12 +13,14 @@ import numpy as np
 from bridge.collector import Arrival, Harvest
 from bridge.errors import InputError, PlaybridgeError
 from bridge.experience.intake import Intake
+from bridge.experience.table import Experience
 from bridge.findings import Finding, Findings, forwarding
 from bridge.recordings import recorder
 from trainers.accel.threads import torch_threads
 from trainers.config import RunConfig
 from trainers.results.checkpoints import Checkpoint
 from trainers.results.folder import LATEST, RunFolder
+from trainers.run import probe
 from trainers.run.behavior import Behavior
 from trainers.run.callbacks import Callback, LessonInfo
 from trainers.run.interrupts import Interrupts
@@ -103,6 +105,8 @@ class Run:
         watched = [each.intake for each in learners if each and each.intake.mates]
         if behavior.learner and behavior.learning and not self.inference:
             intake: Intake | None = behavior.accounts.intake(behavior.learner.intake)
+        elif behavior.probe:
+            intake = behavior.accounts.intake(probe.INTAKE)
         elif watched and not self.inference:  # somebody's critic may look at these agents
             intake = Intake(horizon=1, mates=True, groups=watched[0].groups)
         else:
@@ -151,6 +155,8 @@ class Run:
         self._count(harvest)
         due = []
         for behavior in () if harvest.early else self.behaviors.values():
+            if behavior.probe and not self._look(behavior, harvest):
+                continue
             settings, name = behavior.settings, behavior.name
             # The summary comes first, so that the best model is the one that earned the reward.
             if behavior.step >= _next_multiple(self._summarized[name], settings.summary_freq):
@@ -170,17 +176,41 @@ class Run:
         if due or stopped or harvest.arrivals or (overdue and self._unsaved):
             self.save(due)
 
+    def _look(self, behavior: Behavior, harvest: Harvest) -> bool:
+        """Adds to a probe, and returns whether that ended it. The harvest then has all its rows."""
+        assert behavior.probe
+        behavior.probe.scene.agents = max(behavior.metrics.peak_live_agents, 1)
+        if behavior.name in harvest.experience:
+            behavior.probe.scene.add(harvest.experience[behavior.name])
+        if not behavior.probe.is_over():
+            return False
+        if table := self._end_probe(behavior):
+            harvest.experience[behavior.name] = table
+        self.save()
+        return True
+
+    def _end_probe(self, behavior: Behavior) -> Experience | None:
+        self._wait()
+        with forwarding(behavior.findings.add):
+            table = self._learners.end_probe(behavior)
+        behavior.begin_learning()
+        teams, behavior.teams = behavior.teams, []
+        for team in teams:
+            self._admit(Arrival(behavior.spec, team))
+        return table
+
     def _count(self, harvest: Harvest, last: bool = False) -> None:
         for name, behavior in self.behaviors.items():
             behavior.metrics.note_stats(harvest.stats)
             if tally := harvest.tallies.get(name):
                 behavior.metrics.count(tally, behavior.opponents)
                 self._unsaved |= tally.decisions > 0 or name in harvest.experience
-                if self.inference or behavior.learner is None:
+                if self.inference or not (behavior.learner or behavior.probe):
                     behavior.step += tally.decisions
-            if self._trains(behavior) and name in harvest.experience and not last:
+            counts = bool(behavior.probe or self._trains(behavior)) and not last
+            if counts and name in harvest.experience:
                 behavior.step += int(np.count_nonzero(harvest.experience[name].next >= 0))
-            behavior.accounts.count(harvest, behavior.step, self._trains(behavior) and not last)
+            behavior.accounts.count(harvest, behavior.step, counts)
         for part, seconds in () if harvest.idle else harvest.seconds.items():
             self.seconds[part] += seconds
         for callback in self._callbacks:
@@ -196,7 +226,9 @@ class Run:
         """Transitions until each learner has work to do, or the loop has."""
         demand = {}
         for name, behavior in self.behaviors.items():
-            if self._trains(behavior):
+            if behavior.probe:
+                demand[name] = 1
+            elif self._trains(behavior):
                 settings, step = behavior.settings, behavior.step
                 periods = settings.summary_freq, settings.checkpoint_interval
                 event = min(settings.max_steps, *(_next_multiple(step, each) for each in periods))
@@ -214,8 +246,8 @@ class Run:
         if self._interrupts.pending or self.inference or not self.behaviors:
             return self._interrupts.pending
         behaviors = self.behaviors.values()
-        if any(each.learner for each in behaviors):
-            return not any(each.learning for each in behaviors)
+        if any(each.learner or each.probe for each in behaviors):
+            return not any(each.learning or each.probe for each in behaviors)
         return all(each.step >= each.settings.max_steps for each in behaviors)
 
     def _say_who_is_left(self, finished: Behavior) -> None:
@@ -245,7 +277,7 @@ class Run:
         behavior.spec = spec
         if team not in behavior.teams:
             behavior.teams.append(team)
-            for callback in self._callbacks:
+            for callback in () if behavior.probe else self._callbacks:
                 callback.on_team(self, behavior, team)
         for each in self.behaviors.values():
             self.assign(each)
@@ -273,7 +305,7 @@ class Run:
                 what = f"The config no longer has {name!r}, so it isn't resumed."
                 self.findings.warn("not-resumed", what, "To train it, list it again.", about=name)
                 continue
-            behavior = self._learners.build(checkpoint.spec)
+            behavior = self._learners.build(checkpoint.spec, checkpoint)
             if behavior.learner is None and checkpoint.kind is not None:
                 raise InputError(
                     f"Resuming with a `policy` for {name!r} would overwrite its trained network. "
@@ -307,6 +339,8 @@ class Run:
     def _wind_up(self) -> None:
         try:
             for behavior in self.behaviors.values():
+                if behavior.probe and self._learners.initial_path(behavior):
+                    self._end_probe(behavior)  # or a resumed run would lack those weights
                 behavior.catch_up()
             with forwarding(self._hear):
                 harvest = self.source.finish()

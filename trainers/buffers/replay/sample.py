@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,6 +83,11 @@ class Sample:
         here, later = (slots[:, at : at + length].ravel() for at in (k, k + 1))
         return Transitions(self._storage.ring.columns, here, later, self.device)
 
+    @cached_property
+    def rows(self) -> Rows:
+        """All N."""
+        return gather(self._storage, self._sequences.slots[:, : self._length], self.device)
+
     def next_rows(self) -> Rows:
         """Those to bootstrap from. With memory, also all that a network must see on the way."""
         slots = self._sequences.slots
@@ -96,11 +102,10 @@ class Sample:
 
     def batches(self, targets: Tensor) -> list[Batch]:
         """One for each update, with its part of `targets` [N, ...]."""
-        rows = gather(self._storage, self._sequences.slots[:, : self._length], self.device)
         weights = (self._real * self._sequences.weights[:, None]).reshape(self.count, -1, 1)
         weights = weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-12)
         by_batch = as_tensor(weights.astype(np.float32), self.device)
-        return list(map(Batch, rows.chunk(self.count), targets.chunk(self.count), by_batch))
+        return list(map(Batch, self.rows.chunk(self.count), targets.chunk(self.count), by_batch))
 
     def reprioritize(self, errors: Sequence[Tensor]) -> None:
         """Takes each batch's errors [critics, B, signals]. A sequence counts by its mean."""

@@ -9,7 +9,7 @@ from bridge.experience.table import Ending
 from bridge.findings import LEVELS, Finding
 from bridge.recordings.dataset import open_dataset
 from trainers.config import BehaviorSettings, RunConfig
-from trainers.config.trainer_types import CustomSettings
+from trainers.config.trainer_types import AUTO, CustomSettings
 from trainers.jobs.doctor.notes import Notes
 from trainers.jobs.doctor.sensor_checks import LEAST_ROWS, check_sensors
 from trainers.jobs.doctor.time_scale import Comparison
@@ -133,6 +133,8 @@ def _check_rewards(watch: Watch, name: str, settings: BehaviorSettings) -> Itera
             "and add a denser reward, curiosity, a curriculum or demonstrations.",
         )
         return
+    if settings.auto or settings.trainer.traits.scales_rewards:
+        return
     extrinsic = settings.reward_signals.get("extrinsic")
     strength = abs(extrinsic.strength) if extrinsic else 0.0
     best = max(abs(life.reward) for life in notes.lives.values())
@@ -152,7 +154,8 @@ def _check_groups(notes: Notes, settings: BehaviorSettings) -> Iterator[Finding]
     trainer = settings.trainer_type
     rewarded = _largest(notes.group_reward) > 0
     unknown = isinstance(settings.hyperparameters, CustomSettings)  # doctor runs no user's code
-    if (rewarded or notes.grouped) and not (settings.trainer.traits.groups or unknown):
+    able = settings.trainer.traits.groups or unknown or trainer == AUTO
+    if (rewarded or notes.grouped) and not able:
         seen = "The scene gives a group reward" if rewarded else "Groups may earn a group reward"
         yield Finding(
             "warning",

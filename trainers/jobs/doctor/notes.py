@@ -7,6 +7,7 @@ import numpy as np
 from bridge.experience.table import Ending, Experience
 from bridge.specs import BehaviorSpec, SensorSpec, branch_slices
 from bridge.steps import Array
+from trainers.auto.scene import Scene
 from trainers.play.scores import Moments
 
 MOST_LIVES = 50_000  # later ones count in the scores, but aren't followed
@@ -112,6 +113,7 @@ class Notes:
 
     def __init__(self, spec: BehaviorSpec) -> None:
         self.spec = spec
+        self.scene = Scene(spec)  # for the first config
         self.sensors = [Camera(each) if each.is_image else Ranges(each) for each in spec.sensors]
         self.lives: dict[int, Life] = {}  # by episode
         self.reward, self.group_reward = Moments(), Moments()  # that followed an action
@@ -122,6 +124,7 @@ class Notes:
         self.all_masked = np.zeros(len(spec.discrete_branches), int)  # decisions with all masked
 
     def add(self, table: Experience) -> None:
+        self.scene.add(table)
         linked = table.next >= 0
         rows = np.flatnonzero(linked | (table.ending != Ending.OPEN))  # an open tail comes again
         before = np.flatnonzero(linked)

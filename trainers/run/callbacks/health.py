@@ -48,14 +48,21 @@ class Health(Callback):
         self.publish(run)
 
     def on_team(self, run: Run, behavior: Behavior, team: int) -> None:
-        if behavior.learner and behavior.name not in self._watches and not run.inference:
-            given = run.config.checkpoint_settings.initialize_from or behavior.settings.init_path
-            warm = bool(given or behavior.learner.updates or run.config.data_settings.data)
-            history = History(warm, rewarded=behavior.metrics.reward_sum != 0)
-            self._watches[behavior.name] = _Watch(history, _lessons(run))
+        if behavior.learner:
+            self._watch(run, behavior)
         self.publish(run)
 
+    def _watch(self, run: Run, behavior: Behavior) -> None:
+        if behavior.name not in self._watches and not run.inference:
+            given = run.config.checkpoint_settings.initialize_from or behavior.settings.init_path
+            warm = bool(given or behavior.updates or run.config.data_settings.data)
+            history = History(warm, rewarded=behavior.metrics.reward_sum != 0)
+            self._watches[behavior.name] = _Watch(history, _lessons(run))
+
     def on_harvest(self, run: Run, harvest: Harvest) -> None:
+        for behavior in run.behaviors.values():
+            if behavior.probe:  # its episodes show best what an untrained policy scores
+                self._watch(run, behavior)
         for name, watch in () if run.inference else self._watches.items():
             behavior, history = run.behaviors[name], watch.history
             if (table := harvest.experience.get(name)) is not None and behavior.learning:
@@ -75,8 +82,9 @@ class Health(Callback):
             _note_score(watch, behavior, summary, _lessons(run))
             _note_policy(watch, behavior, summary)
             self.examine(run, behavior)
-            for finding in self._verdicts[behavior.name] if run.status == "running" else ():
-                if finding.level != "note" and (behavior.name, finding.kind) not in self._said:
+            for finding in self._verdicts.get(behavior.name, ()):
+                new = (behavior.name, finding.kind) not in self._said
+                if new and finding.level != "note" and run.status == "running":
                     self._said.add((behavior.name, finding.kind))
                     logger.warning("%s", _line(finding, behavior.name))
         self.publish(run)
@@ -106,7 +114,7 @@ class Health(Callback):
         facts = Facts(
             step=behavior.step,
             max_steps=behavior.step if behavior.finished else behavior.settings.max_steps,
-            updates=behavior.learner.updates,
+            updates=behavior.updates,
             decisions=metrics.steps,
             episodes=metrics.episodes["terminal"] + metrics.episodes["interrupted"],
             agents=metrics.peak_live_agents,
@@ -159,10 +167,10 @@ class LastExamination(Callback):
 
 
 def _is_opening(history: History, behavior: Behavior) -> bool:
-    if history.warm or history.periods or behavior.opponents or not behavior.learner:
+    if history.warm or history.periods or behavior.opponents:
         return False
     seen = history.opening.episodes if history.opening else 0
-    return seen < 2 * FEW_EPISODES or not behavior.learner.updates
+    return seen < 2 * FEW_EPISODES or not behavior.updates
 
 
 def _open_with(history: History, returns: Array) -> None:

@@ -29,8 +29,11 @@ class Reports(Callback):
 
     def on_team(self, run: Run, behavior: Behavior, team: int) -> None:
         watching = run.inference and run.config.checkpoint_settings.resume
-        if not self._begun and not watching:
+        if not watching and (behavior.chosen or not self._begun):
             data = run.config.to_data()
+            chosen = {name: each for name, each in run.behaviors.items() if each.chosen}
+            for name, each in chosen.items():
+                data["behaviors"][name] = each.settings.model_dump(mode="json")
             data["env_settings"]["seed"] = run.seed
             data["checkpoint_settings"] |= {"run_id": run.folder.run_id, "force": False}
             with _trying(run):

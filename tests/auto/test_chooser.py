@@ -1,0 +1,171 @@
+"""What `--auto` chooses from a scene, and what it leaves to the user."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from bridge import BehaviorSpec, Collector, InputError, Intake, SensorSpec
+from bridge.sim.local import LocalPlayers
+from bridge.sim.scene import agent_list
+from tests.scenes import Identity, SpecScene
+from trainers.auto.chooser import Earlier, choose, with_choices
+from trainers.auto.scene import Scene
+from trainers.config import load_config
+from trainers.play.simple import RandomPolicy
+
+SPEC = BehaviorSpec("A", (SensorSpec("x", (6,)),), 2, (3,))
+
+
+def seen(game, steps=200):
+    scene, collector = Scene(game.spec), Collector(LocalPlayers([game], seed=1))
+    while scene.steps < steps:
+        harvest = collector.collect({game.spec.name: 100})
+        for spec, team in harvest.arrivals:
+            collector.assign(spec, team, RandomPolicy(spec, 1), Intake(horizon=1))
+        for table in harvest.experience.values():
+            scene.add(table)
+    scene.agents = game.agents
+    return scene
+
+
+def written(**keys):
+    return load_config({"default_settings": keys}, {"auto": True}).default_settings
+
+
+def chosen(scene, earlier=None, **keys):
+    return with_choices("A", written(**keys), choose(scene, written(**keys), earlier).chosen)
+
+
+@pytest.mark.parametrize(
+    ("options", "keys", "trainer"),
+    [
+        ({}, {}, "xqc"),
+        ({"group_size": 2}, {}, "poca"),
+        ({"agents": 200}, {}, "ppo"),
+        ({"agents": 200}, {"game_speed": 1000}, "xqc"),
+        ({}, {"network_settings": {"memory": {}}}, "ppo"),
+        ({"teams": 2}, {"self_play": {}}, "ppo"),
+        ({}, {"hyperparameters": {"beta": 0.01}}, "ppo"),
+        ({}, {"hyperparameters": {"learning_rate_schedule": "constant"}}, "xqc"),
+        ({"agents": 200}, {"hyperparameters": {"tau": 0.1}}, "xqc"),
+        ({"group_size": 2}, {"trainer_type": "td3"}, "td3"),
+    ],
+)
+def test_the_trainer_suits_the_scene_and_the_config(options, keys, trainer):
+    assert chosen(seen(SpecScene(SPEC, **options)), **keys).trainer_type == trainer
+
+
+def test_what_the_user_wrote_wins_even_where_it_is_a_default():
+    result = chosen(
+        seen(SpecScene(SPEC)),
+        max_steps=500_000,
+        hyperparameters={"steps_per_update": 7, "batch_size": 20},
+        network_settings={"normalize": False, "goal_conditioning_type": "hyper"},
+        reward_signals={"extrinsic": {"gamma": 0.99}},
+    )
+    hyper, network = result.hyperparameters, result.network_settings
+    assert (result.max_steps, hyper.steps_per_update, hyper.batch_size) == (500_000, 7, 20)
+    assert (network.normalize, network.goal_conditioning_type) == (False, "hyper")
+    assert not hyper.adaptive_gamma and not result.auto
+
+
+def test_a_config_without_the_games_reward_is_not_given_it():
+    result = chosen(seen(SpecScene(SPEC)), trainer_type="ppo", reward_signals={"rnd": {}})
+    assert list(result.reward_signals) == ["rnd"]
+
+
+def test_a_slower_game_gets_more_updates_for_each_step():
+    scene = seen(SpecScene(SPEC))
+    periods = [
+        chosen(scene, game_speed=speed, max_steps=10**7).hyperparameters.steps_per_update
+        for speed in (1, 200, 2000)
+    ]
+    assert periods[0] == pytest.approx(1 / 8, abs=0.01)
+    assert periods[2] / periods[1] == pytest.approx(10, rel=0.1)
+
+
+def test_ppo_gets_settings_from_the_episodes_the_crowd_and_the_rewards():
+    keys = {"network_settings": {"memory": {}}}
+    short = chosen(seen(SpecScene(SPEC, episode_length=5)), **keys)
+    long = chosen(seen(SpecScene(SPEC, 256, episode_length=500, reward=1000)), **keys)
+    assert [it.network_settings.memory.sequence_length for it in (short, long)] == [8, 64]
+    assert [it.hyperparameters.buffer_size for it in (short, long)] == [1024, 8192]
+    signals = [it.reward_signals["extrinsic"] for it in (short, long)]
+    assert [(it.gamma, it.strength) for it in signals] == [(0.95, 1), (0.99, 1e-4)]
+
+
+def test_a_run_from_a_checkpoint_gets_its_network_but_never_its_code():
+    network = {"hidden_units": 24, "layer_norm": False, "custom_network": "theirs.py:Net"}
+    result = chosen(seen(SpecScene(SPEC)), Earlier(network, on_policy=True))
+    ours = result.network_settings
+    assert (result.trainer_type, ours.hidden_units, ours.layer_norm) == ("ppo", 24, False)
+    assert ours.custom_network is None
+
+
+def test_keys_of_two_trainers_are_refused_before_the_game_starts():
+    with pytest.raises(InputError, match=r"tau.* belongs to xqc, and `beta` to ppo"):
+        written(hyperparameters={"tau": 0.1, "beta": 0.1})
+
+
+def test_a_saved_config_keeps_its_choices_open():
+    config = load_config({"default_settings": {"trainer_type": "auto", "time_horizon": 9}})
+    again = load_config(config).default_settings
+    assert again.written().keys() <= {"trainer_type", "auto", "time_horizon"}
+    assert again.auto and again.time_horizon == 9
+
+
+@settings(max_examples=40)
+@given(
+    st.lists(st.sampled_from([(0,), (3,), (900,), (3, 4, 4), (2, 9, 9), (3, 84, 84), (2, 3)])),
+    st.integers(0, 80),
+    st.sampled_from([1, 30, 5000]),
+    st.sampled_from([0, 1, 10**9]),
+    st.sampled_from([{}, {"batch_size": 3}, {"buffer_size": 5}]),
+    st.sampled_from([None, {}, {"sequence_length": 2}]),
+)
+def test_any_scene_gets_valid_settings(shapes, actions, agents, steps, hyper, memory):
+    scene = Scene(BehaviorSpec("A", tuple(SensorSpec("x", it) for it in shapes), actions, (2,)))
+    scene.agents = agents
+    result = chosen(
+        scene, max_steps=steps, hyperparameters=hyper, network_settings={"memory": memory}
+    )
+    assert hyper.items() <= dict(result.hyperparameters).items()
+    assert bool(result.network_settings.memory) == (memory is not None)
+
+
+class Cart:
+    """It coasts, and shows its place, with or without its velocity."""
+
+    agents = 8
+
+    def __init__(self, velocity):
+        self.spec = BehaviorSpec("Cart", (SensorSpec("x", (1 + velocity,)),), 1)
+
+    def reset(self, engine):
+        self.state = engine.rng.normal(size=(self.agents, 2))
+        return self.lists()
+
+    def step(self, actions, engine):
+        self.state[:, 1] += 0.1 * (actions[0].continuous[:, 0] - self.state[:, 0])
+        self.state[:, 0] += 0.1 * self.state[:, 1]
+        return self.lists()
+
+    def lists(self):
+        shown = self.state[:, : self.spec.sensors[0].shape[0]].copy()
+        return [agent_list(self.spec, [shown], reward=-np.abs(shown[:, 0]))]
+
+
+@pytest.mark.parametrize(
+    ("game", "kinds"),
+    [
+        (Identity(0, (2,), episode_length=4, remember=True), ["needs-memory"]),
+        (Identity(0, (2,), episode_length=4), []),
+        (Cart(velocity=False), ["needs-memory"]),
+        (Cart(velocity=True), []),
+        (SpecScene(SPEC, teams=2), ["needs-self-play"]),
+        (SpecScene(SPEC, reward=0), ["rare-rewards"]),
+    ],
+)
+def test_it_says_what_a_scene_seems_to_need(game, kinds):
+    assert [each.kind for each in choose(seen(game, 1000), written()).hints] == kinds

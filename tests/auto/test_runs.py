@@ -1,0 +1,131 @@
+"""Whole runs with `--auto`."""
+
+import onnx
+import pytest
+import yaml
+
+from bridge import BehaviorSpec, SensorSpec
+from bridge.recordings.dataset import open_dataset
+from bridge.sim.local import LocalPlayers
+from tests.features.scenes import Duel, StopWhen, record
+from tests.run.helpers import same
+from tests.scenes import Identity, SpecScene
+from tests.training import small, train_on
+from trainers import train
+
+SPEC = BehaviorSpec("A", (SensorSpec("x", (3,)),), 1, (2,))
+QUICK = {"network_settings": {"hidden_units": 16}, "game_speed": 9000, "max_steps": 1200}
+MEMORY = {"network_settings": {"hidden_units": 16, "memory": {"memory_size": 8}}, "max_steps": 1500}
+
+
+def auto(scene, folder, settings=QUICK, **flags):
+    return train_on(scene, {"default_settings": settings}, folder, auto=True, **flags)
+
+
+def saved_settings(result):
+    return yaml.safe_load((result.folder / "configuration.yaml").read_text("utf-8"))["behaviors"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "options", "trainer"),
+    [(QUICK, {}, "xqc"), (MEMORY, {}, "ppo"), (MEMORY, {"group_size": 2}, "poca")],
+)
+def test_the_saved_config_trains_the_same_weights(tmp_path, settings, options, trainer):
+    first = auto(SpecScene(SPEC, 5, **options), tmp_path, settings)
+    saved = saved_settings(first)["A"]
+    assert (saved["trainer_type"], saved["auto"]) == (trainer, False)
+    config = first.folder / "configuration.yaml"
+    again = train_on(SpecScene(SPEC, 5, **options), config, tmp_path, run_id="again")
+    assert first.behaviors["A"]["updates"] > 0
+    accounts = first.behaviors["A"]["step_accounts"]
+    assert sum(accounts.values()) == first.behaviors["A"]["steps"]
+    at_random = saved["probe_steps"] + 5  # each agent had a decision under way when it ended
+    assert accounts.get("probe") == (None if trainer == "xqc" else at_random)
+    assert first.models["A"].read_bytes() == again.models["A"].read_bytes()
+
+
+def test_the_probe_counts_as_steps_and_is_learnt_from(tmp_path, caplog):
+    caplog.set_level("INFO")
+    result = auto(scene := SpecScene(SPEC), tmp_path)
+    assert saved_settings(result)["A"]["probe_steps"] == 120
+    assert result.learners["A"].replay.transitions == result.behaviors["A"]["training_steps"]
+    assert result.behaviors["A"]["training_steps"] == scene.decisions == 1200
+    assert "After 120 steps, A gets xqc" in caplog.text
+
+
+@pytest.mark.parametrize("flags", [{"auto": True}, {}])
+def test_a_resumed_run_keeps_its_choices_though_the_scene_has_grown(tmp_path, flags):
+    settings = {"network_settings": {"hidden_units": 16}, "max_steps": 1040}
+    first = auto(SpecScene(SPEC), tmp_path, settings)
+    before = saved_settings(first)["A"]
+    config = {"default_settings": settings | {"max_steps": 1100}}
+    second = train_on(SpecScene(SPEC, 120), config, tmp_path, resume=True, **flags)
+    assert saved_settings(second)["A"] == before | {"max_steps": 1100}
+    assert second.learners["A"].replay.loaded > 1000
+
+
+def test_a_run_that_is_stopped_in_its_probe_resumes(tmp_path):
+    stop = StopWhen(lambda run: any(each.step > 20 for each in run.behaviors.values()))
+    assert auto(SpecScene(SPEC), tmp_path, callbacks=[stop]).status == "stopped"
+    assert auto(SpecScene(SPEC), tmp_path, resume=True).behaviors["A"]["updates"] > 0
+
+
+@pytest.mark.parametrize("stop_at", [20, 200])
+def test_a_trained_model_plays_the_probe_and_keeps_its_weights(tmp_path, stop_at):
+    old = train_on(Identity(0, (3,)), small(max_steps=5000), tmp_path, run_id="old")
+    stop = StopWhen(lambda run: any(each.step > stop_at for each in run.behaviors.values()))
+    scene, settings = Identity(0, (3,)), {"max_steps": 1000}
+    new = auto(scene, tmp_path, settings, initialize_from="old", callbacks=[stop])
+    assert scene.score > 0.8
+    assert same(*(each.learners["Identity"].actor.state_dict() for each in (old, new)))
+
+
+def test_each_behavior_gets_its_own_choices(tmp_path):
+    crowd = BehaviorSpec("Crowd", SPEC.sensors, 2)
+    players = LocalPlayers([SpecScene(SPEC, 60), SpecScene(crowd, 120)], 1)
+    config = {"default_settings": {"trainer_type": "auto", "max_steps": 1100}}
+    config["behaviors"] = {"Crowd": {"max_steps": 6000}}
+    result = train(config, players=players, results_dir=tmp_path, seed=1)
+    trainers = {name: it["trainer_type"] for name, it in saved_settings(result).items()}
+    assert trainers == {"A": "xqc", "Crowd": "ppo"}
+    assert all(each["updates"] for each in result.behaviors.values())
+
+
+def test_self_play_begins_after_the_probe(tmp_path):
+    result = auto(Duel(), tmp_path, {"self_play": {}, "max_steps": 4000})
+    assert result.behaviors["Duel"]["elo"] > 1200
+
+
+def test_demonstrations_and_recording_work(tmp_path):
+    demo = record(SpecScene(SPEC), tmp_path / "demo", 300)
+    settings = QUICK | {"behavioral_cloning": {"demo_path": demo}, "max_steps": 1040}
+    settings["reward_signals"] = {"extrinsic": {}, "gail": {"demo_path": demo, "strength": 0.1}}
+    result = auto(SpecScene(SPEC), tmp_path, settings, record=tmp_path / "played")
+    assert result.learners["A"].signals.names == ["extrinsic", "gail"]
+    assert result.behaviors["A"]["updates"] > 0
+    assert (
+        sum(len(each.transitions) for each in open_dataset(tmp_path / "played").read("A")) == 1040
+    )
+
+
+def test_replay_fits_the_memory_budget_with_no_warning(tmp_path, caplog):
+    result = auto(SpecScene(SPEC), tmp_path, QUICK | {"max_steps": 100}, memory_budget="3MB")
+    assert 1000 < result.learners["A"].replay.ring.capacity < 10_000
+    assert "It is cut" not in caplog.text
+
+
+# Those of Unity's own example models, and the Tanh of its SAC.
+SAFE = """Add ArgMax Cast Clip Concat Constant Conv Div Exp Gemm Identity LSTM LeakyRelu Less Log
+MatMul Mul Multinomial Pow RandomNormalLike ReduceMean ReduceSum Relu Reshape Sigmoid Slice Softmax
+Sqrt Squeeze Sub Transpose Tanh"""
+
+
+def test_the_model_uses_only_operators_that_unity_is_known_to_run(tmp_path):
+    sensors = (
+        SensorSpec("goal", (2,), goal=True),
+        SensorSpec("things", (4, 3), variable_length=True),
+        SensorSpec("camera", (3, 20, 20), "uint8"),
+    )
+    result = auto(SpecScene(BehaviorSpec("A", sensors, 2, (2, 3))), tmp_path, {"max_steps": 40})
+    used = {node.op_type for node in onnx.load(result.models["A"]).graph.node}
+    assert {"Conv", "Softmax"} <= used <= set(SAFE.split())

@@ -1,0 +1,89 @@
+"""XQC learns each kind of action at any scale, and finds its horizon."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from bridge import BehaviorSpec, Ending, Experience, SensorSpec
+from bridge.experience.table import chain
+from tests.scenes import Identity, SpecScene
+from tests.training import train_on
+from trainers.config import BehaviorSettings
+from trainers.learner import Context
+from trainers.learning import ReturnStatistics
+from trainers.networks.attention import EntityPooling
+from trainers.rewards import RewardSignals
+
+SPEC = BehaviorSpec("A", (SensorSpec("x", (1,)),), 1)
+
+
+def config(steps, **hyper):
+    hyper = {"batch_size": 64, "buffer_init_steps": 200, "steps_per_update": 2} | hyper
+    settings = {"hyperparameters": hyper, "network_settings": {"hidden_units": 32}}
+    return {"default_settings": {"auto": True, "max_steps": steps, **settings}}
+
+
+class Wild:
+    """Another scene in other units."""
+
+    def __init__(self, scene, scale, offset):
+        self.scene, self.scale, self.offset = scene, scale, offset
+
+    def reset(self, engine):
+        return self.convert(self.scene.reset(engine))
+
+    def step(self, actions, engine):
+        return self.convert(self.scene.step(actions, engine))
+
+    def convert(self, lists):
+        steps = lists[0].steps
+        observations = [self.scale * (steps.observations[0] + self.offset)]
+        steps = replace(steps, observations=observations, reward=self.scale * steps.reward)
+        return [lists[0]._replace(steps=steps)]
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-6, 0), (1e6, 1000)])
+def test_it_learns_hybrid_actions_with_masks_in_any_units(tmp_path, scale, offset):
+    scene = Identity(1, (3, 2), masks=True)
+    train_on(Wild(scene, scale, offset), config(2400), tmp_path)
+    assert scene.score > 0.85  # chance gets 0.6
+    assert scene.forbidden == 0
+
+
+@pytest.mark.parametrize(("interrupted", "value"), [(False, 1), (True, 2)])
+def test_a_timeout_keeps_bootstrapping(tmp_path, interrupted, value):
+    settings = config(1000, tau=0.1, steps_per_update=1, learning_rate=0.01)
+    settings["default_settings"]["reward_signals"] = {"extrinsic": {"gamma": 0.5}}
+    scene = SpecScene(SPEC, episode_length=1, interrupted=interrupted)
+    learner = train_on(scene, settings, tmp_path).learners["A"]
+    target = learner.bellman_target(learner.replay.sample(1, 0))
+    assert target.sum(dim=2) == pytest.approx(1, abs=1e-5)
+    assert float((target @ learner.bins * learner.scale).mean()) == pytest.approx(value, rel=0.1)
+
+
+def horizon(steps, episode, rewarded_every=1, actions=1):
+    spec = replace(SPEC, continuous_size=actions)
+    signals = RewardSignals(spec, BehaviorSettings(), Context())
+    statistics, step = ReturnStatistics(spec, signals, adaptive=True), np.arange(1, steps + 2)
+    ending = np.where(step % episode == 0, Ending.INTERRUPTED, Ending.OPEN)
+    columns = {"obs_0": step[:, None], "ending": ending}
+    table = Experience.from_columns(spec, columns, chain(step <= steps))
+    statistics.add(table, (step % rewarded_every == 0)[:, None].astype(np.float32))
+    return 1 / (1 - statistics.gammas()[0])
+
+
+def test_the_horizon_follows_the_episodes_the_experience_and_the_gaps_between_rewards():
+    assert horizon(60_000, episode=2) == pytest.approx(10, rel=0.01)
+    assert horizon(60_000, episode=20) == pytest.approx(30, rel=0.01)
+    assert horizon(60_000, episode=1000) == pytest.approx(100, rel=0.01)  # as `gamma` allows
+    assert horizon(12_000, 1000, actions=20) < horizon(24_000, 1000, actions=20) < 50
+    assert horizon(12_000, 1000, rewarded_every=80, actions=20) == pytest.approx(80, rel=0.01)
+
+
+def test_pooling_ignores_the_order_of_entities_and_their_padding():
+    pooling, entities, own = EntityPooling([3], 2), torch.randn(5, 4, 3), torch.randn(5, 2)
+    padded = torch.cat([entities.flip(1), torch.zeros(5, 2, 3)], dim=1)
+    torch.testing.assert_close(pooling([padded], own), pooling([entities], own))
+    assert pooling([torch.zeros(5, 4, 3)], own).abs().max() == 0

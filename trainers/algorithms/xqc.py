@@ -1,0 +1,254 @@
+"""Soft actor-critic with the well-conditioned critics of XQC (Palenicek et al. 2025).
+
+A critic has batch norm and weights of unit length, and predicts the distribution Z of the scaled
+return over fixed bins (Bellemare et al. 2017). For every `steps_per_update` steps, on a batch:
+    lower the cross-entropy from r + gamma Z_target(s', a' ~ π) to Z(s, a)
+and every `policy_delay` times:
+    raise E[Q(s, a ~ π)] + alpha H(π), for continuous actions
+    move π towards softmax(Q / alpha), for each discrete branch
+    move each alpha so that its entropy meets its target
+
+Ours are the discrete actions, a gamma that comes from the data, and a target with no entropy term.
+The critics train the actor's encoder, so an image is encoded once (Yarats et al. 2021).
+"""
+
+import math
+from pathlib import Path
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from bridge import BehaviorSpec, Experience, Intake
+from trainers.accel import taped
+from trainers.buffers import Batch, ReplayBuffer, Sample, Transitions
+from trainers.config import BehaviorSettings, NetworkSettings, Traits, XQCSettings
+from trainers.learner import Context
+from trainers.learning import (
+    Losses,
+    ReplaySignals,
+    ReturnStatistics,
+    Target,
+    UpdateSchedule,
+    mean_losses,
+    n_step_rewards,
+    scheduled,
+)
+from trainers.networks import ActionDistribution, Actor, join, update_normalizers
+from trainers.optim import Adam
+from trainers.policy import WarmUpPolicy
+
+BINS, LIMIT = 51, 5.0  # of the scaled return, from -LIMIT to LIMIT
+USUAL = 3.3  # what the largest return that we expect is scaled to
+FIRST_ALPHA = 0.01
+DISCRETE_WEIGHT = 0.1  # of the branches' loss, beside that of the continuous actions
+
+
+class Critic(nn.Module):
+    """Its batch norm has a momentum of 1: in `eval`, it goes by the last batch that it saw."""
+
+    def __init__(self, n_in: int, network: NetworkSettings, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        width, self.shape, self.layers = network.hidden_units, shape, nn.Sequential()
+        for size in [n_in] + [width] * (network.num_layers - 1):
+            linear, norm = nn.Linear(size, width, bias=False), nn.BatchNorm1d(width, momentum=1.0)
+            self.layers.extend([linear, norm, nn.ReLU(inplace=True)])
+        self.head = nn.Linear(width, math.prod(shape))
+        self.normalize_weights()
+        # It begins by expecting about 0. An even spread would take hundreds of backups to narrow.
+        bias = self.head.bias.detach().view(shape).zero_()
+        bias[:, 0] = -3 * torch.linspace(-LIMIT, LIMIT, BINS).abs()
+
+    def forward(self, encoded: Tensor, continuous: Tensor) -> Tensor:
+        """Logits [B, signals, 1 + choices, BINS]. An action's are the first plus its choices'."""
+        logits = self.head(self.layers(torch.cat([encoded, continuous], dim=1)))
+        return torch.unflatten(logits, 1, self.shape)
+
+    @torch.no_grad()
+    def normalize_weights(self) -> None:
+        """Batch norm hides their length, and as that grew, each step would turn them less."""
+        for linear in list(self.layers)[::3]:
+            weight = linear.get_parameter("weight")
+            weight.div_(weight.norm(dim=1, keepdim=True))
+
+
+class XQC(nn.Module):
+    Settings = XQCSettings
+    traits = Traits(memory=False, scales_rewards=True)
+    bins: Tensor
+    scale: Tensor
+    entropy_share: Tensor
+
+    def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, context: Context) -> None:
+        super().__init__()
+        self.hyper = hyper = cast(XQCSettings, settings.hyperparameters)
+        self.spec, self.max_steps, network = spec, settings.max_steps, settings.network_settings
+        self.replay = ReplayBuffer(spec, settings, context)
+        self.schedule = UpdateSchedule(self.replay, hyper.steps_per_update)
+        self.signals = ReplaySignals(spec, settings, context, self.replay)
+        self.returns = ReturnStatistics(spec, self.signals, hyper.adaptive_gamma)
+
+        self.actor = Actor(spec, network, "squashed")
+        encoder, count = self.actor.body.encoder, len(self.signals.names)
+        n_in, shape = encoder.output_size + spec.continuous_size, (count, 1 + spec.mask_size, BINS)
+        self.critics = nn.ModuleList(Critic(n_in, network, shape) for _ in range(2))
+        self.log_alpha = nn.Parameter(torch.full((2,), math.log(FIRST_ALPHA)))  # of each kind
+        self.register_buffer("bins", torch.linspace(-LIMIT, LIMIT, BINS), persistent=False)
+        self.register_buffer("scale", torch.ones(count), persistent=False)  # of each signal
+        self.register_buffer("entropy_share", torch.zeros(()), persistent=False)
+        self.to(context.device)
+        self.target = Target(self.critics)
+
+        shared, rate = dict.fromkeys(encoder.parameters()), hyper.learning_rate
+        own = [each for each in self.actor.parameters() if each not in shared]
+        self.critic_optimizer = Adam([*self.critics.parameters(), *shared], rate)
+        self.actor_optimizer = Adam([*own, self.log_alpha], rate)
+        self.critic_step, self.actor_step = taped(self.fit_critics), taped(self.improve_policy)
+        self.policy = WarmUpPolicy(self.actor, context.seed, network.deterministic)
+        self.intake = Intake(horizon=1)
+        self.updates = 0
+
+    def demand(self) -> int:
+        return self.schedule.demand()
+
+    def learn(self, experience: Experience, step: int) -> dict[str, float]:
+        networks = self.actor, self.signals
+        update_normalizers(networks, experience.observations, experience.transitions)
+        self.replay.add(experience)
+        transitions = Transitions.of(experience, self.actor.device)
+        reward = self.signals.by_row(transitions, self.replay.most_rows)
+        metrics = self.signals.episode_metrics(experience, reward)
+
+        self.returns.add(experience, reward)
+        self.policy.act_randomly(self.returns.steps < self.hyper.random_steps)
+        self.signals.gammas = self.returns.gammas()
+        self.scale.copy_(torch.from_numpy(self.returns.largest / USUAL))
+        for count in self.schedule.rounds():
+            if sample := self.replay.sample(count, step):
+                metrics |= self.train_on(sample, step)
+        return metrics | self.signals.fit()
+
+    def train_on(self, sample: Sample, step: int) -> dict[str, float]:
+        """A gradient step on each of its batches. The metrics are those of the last."""
+        hyper, errors, policy_losses = self.hyper, [], Losses()
+        left = scheduled(1.0, hyper.learning_rate_schedule, step, self.max_steps, end=0.1)
+        self.entropy_share.fill_(left * hyper.target_entropy_share)
+        rate = left * hyper.learning_rate
+        self.critic_optimizer.learning_rate = self.actor_optimizer.learning_rate = rate
+        for batch in sample.batches(self.bellman_target(sample)):
+            self.updates += 1
+            self.critics.train()
+            encoded, error, value = self.critic_step(batch)
+            errors.append(error)
+            if self.updates % hyper.policy_delay == 0:
+                self.critics.eval()
+                policy_losses = self.actor_step(encoded, batch.rows.action_mask)
+        for critic in self.critics:
+            cast(Critic, critic).normalize_weights()
+        self.target.blend(1 - (1 - hyper.tau) ** sample.count)
+        sample.reprioritize(errors)
+        self.policy.version += 1
+        return {
+            **mean_losses([policy_losses, {"Losses/Value Loss": error}]),
+            **self.signals.tagged("Value", value * self.scale),
+            **self.signals.tagged("Gamma", self.signals.gammas),
+            "Policy/Learning Rate": rate,
+        }
+
+    @torch.no_grad()
+    def bellman_target(self, sample: Sample) -> Tensor:
+        """Probabilities [N, signals, BINS]: where the rewards and gamma move the next state's."""
+        critics, encoder, rows = self.target.network, self.actor.body.encoder, sample.next_rows()
+        encoded = encoder(rows.observations)
+        # As for the critics themselves, batch norm goes by actions that were played.
+        played = next(sample.rows.chunk(sample.count))
+        self.logits(critics.train(), encoder(played.observations), played.continuous)
+        action, _, choices = self.draw(self.pi(encoded, rows.action_mask))
+        one, other = chosen(self.logits(critics.eval(), encoded, action), choices).softmax(dim=-1)
+        later = (one + other) / 2
+        if self.spec.continuous_size:  # a gradient finds each place where a critic is too hopeful
+            later = torch.where((one @ self.bins < other @ self.bins)[..., None], one, other)
+
+        reward, discount, alive = n_step_rewards(sample, self.signals)
+        moved = (reward / self.scale)[..., None] + (discount * alive)[..., None] * self.bins
+        # Each bin's probability is split between the two bins around the place that it moves to.
+        place = (moved.clamp(-LIMIT, LIMIT) + LIMIT) * (BINS - 1) / (2 * LIMIT)
+        below = place.nan_to_num().long().clamp(max=BINS - 2)
+        above = later * (place - below)
+        target = torch.zeros_like(later).scatter_add_(2, below, later - above)
+        return target.scatter_add_(2, below + 1, above)
+
+    def fit_critics(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """Gives the encoding, each row's loss [critics, B, signals], and the mean targets."""
+        rows, target, weight = batch
+        encoded = self.actor.body.encoder(rows.observations)
+        logits = chosen(self.logits(self.critics, encoded, rows.continuous), rows.choices)
+        cross_entropy = -(target * logits.log_softmax(dim=-1)).sum(dim=-1)
+        self.critic_optimizer.minimize((weight * cross_entropy).sum())
+        return encoded.detach(), cross_entropy.detach(), target.mean(dim=0) @ self.bins
+
+    def improve_policy(self, encoded: Tensor, mask: Tensor | None) -> Losses:
+        policy, alpha = self.pi(encoded, mask), self.log_alpha.detach().exp()
+        action, log_prob, choices = self.draw(policy)
+        logits = self.logits(self.critics, encoded, action)
+        losses, entropies, surplus = [], [], []
+        if n := self.spec.continuous_size:
+            entropy = -log_prob.sum(dim=1).mean()
+            losses.append(-self.q_value(chosen(logits, choices)).mean() - alpha[0] * entropy)
+            wanted = n * math.log(self.hyper.target_deviation * math.sqrt(2 * math.pi * math.e))
+            surplus.append(self.log_alpha[0] * (entropy.detach() - wanted))
+            entropies.append(entropy)
+        for branch, log_pi in zip(self.policy.branches, policy.log_probs, strict=True):
+            assert mask is not None
+            with torch.no_grad():  # Q for each choice, with the other branches as they were drawn
+                own = logits[:, :, :, 1:][:, :, :, branch]
+                rest = chosen(logits, choices) - (own * choices[:, None, branch, None]).sum(dim=3)
+                q, allowed = self.q_value(rest[:, :, :, None] + own), mask[:, branch]
+                best = torch.where(allowed, q / alpha[1], -1e30).softmax(dim=1)
+                entropy = torch.special.entr(best).sum(dim=1).mean()
+                most = allowed.sum(dim=1).clamp(min=1).log().mean()
+            losses.append(-DISCRETE_WEIGHT * (best * log_pi).sum(dim=1).mean())
+            surplus.append(self.log_alpha[1] * (entropy - self.entropy_share * most))
+            entropies.append(entropy)
+        # A temperature falls while its kind of action has more entropy than it should.
+        self.actor_optimizer.minimize(torch.stack(losses + surplus).sum())
+        with torch.no_grad():  # or a target that is out of reach would drive it on for ever
+            self.log_alpha.clamp_(math.log(1e-5), 0)
+        loss = torch.stack(losses).sum()
+        return {"Losses/Policy Loss": loss, "Policy/Entropy": torch.stack(entropies).sum()}
+
+    def pi(self, encoded: Tensor, mask: Tensor | None) -> ActionDistribution:
+        features, _ = self.actor.body.after_encoder(encoded)
+        return self.actor.distribution(features, mask)
+
+    def draw(self, policy: ActionDistribution) -> tuple[Tensor, Tensor, Tensor]:
+        """A differentiable continuous action, its log-probability, and one-hot choices."""
+        action, log_prob = policy.rsample() if self.spec.continuous_size else [policy.mean] * 2
+        choices = [action.detach()[:, :0]]
+        for log_pi in policy.log_probs:  # by the Gumbel-max trick
+            scores = log_pi.detach() - torch.empty_like(log_pi).exponential_().log()
+            choices.append(torch.zeros_like(scores).scatter(1, scores.argmax(1, keepdim=True), 1.0))
+        return action, log_prob, join(choices)
+
+    def logits(self, critics: nn.ModuleList, encoded: Tensor, continuous: Tensor) -> Tensor:
+        return torch.stack([critic(encoded, continuous) for critic in critics])
+
+    def q_value(self, logits: Tensor) -> Tensor:
+        """[critics, B, signals, ..., BINS] to [B, ...]: all signals' sum, from both critics."""
+        by_signal = (logits.softmax(dim=-1) @ self.bins).movedim(2, -1)
+        q = by_signal @ (self.scale / self.scale.sum())
+        return q.amin(dim=0) if self.spec.continuous_size else q.mean(dim=0)
+
+    def save_files(self, folder: Path) -> None:
+        self.replay.save(folder)
+
+    def load_files(self, folder: Path) -> None:
+        self.replay.load(folder)
+
+
+def chosen(logits: Tensor, choices: Tensor) -> Tensor:
+    """[critics, B, signals, 1 + choices, BINS] to the logits of one action for each row."""
+    if not choices.shape[1]:
+        return logits.squeeze(3)
+    return (logits * F.pad(choices, (1, 0), value=1.0)[:, None, :, None]).sum(dim=3)

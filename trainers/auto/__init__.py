@@ -1,0 +1,1 @@
+"""A scene's statistics, and the settings that `--auto` chooses from them."""

@@ -1,0 +1,251 @@
+"""From a scene to settings. No rule may depend on a name, or on the clock."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from bridge.findings import Finding
+from bridge.text import printable
+from trainers.auto.cost import update_seconds
+from trainers.auto.memory_check import past_matters
+from trainers.auto.scene import LEAST_STEPS, Scene
+from trainers.config import BehaviorSettings, load_config
+from trainers.config.auto import ONLY_PPO, ONLY_XQC
+from trainers.config.merging import merge
+from trainers.config.trainer_types import AUTO, trainer_type
+
+Value = TypeVar("Value")
+
+AGENT_SPEED, LEAST_SPEED = 100, 500  # decisions a second that we assume: of an agent, of a game
+CROWD_SPEED = 10_000  # from which steps are cheaper than learning much from each
+LEAST_LEARNING = 120.0  # seconds that even a short run gets, at one update a step or fewer
+MOST_UPDATES = 8  # for a step
+MOST_REPLAY_BYTES = 800_000_000
+_IMAGE_ENCODERS = (20, "simple"), (5, "match3"), (0, "fully_connected")  # by their least side
+
+
+class Earlier(NamedTuple):
+    """The checkpoint that a run starts from."""
+
+    network: Mapping[str, Any]
+    on_policy: bool  # whether its actor is of PPO's kind
+
+
+class Choices:
+    """The settings that we would give a behavior. What its user wrote goes over them."""
+
+    def __init__(self, settings: BehaviorSettings) -> None:
+        self.chosen: dict[str, Any] = {}
+        self.reasons: list[str] = []
+        self.hints: list[Finding] = []
+        self._written = _written(settings)
+
+    def pick(self, key: str, value: Value) -> Value:
+        """Chooses for a dotted key, unless that has been done. Returns the value that counts."""
+        *sections, last = key.split(".")
+        ours, theirs = self.chosen, self._written
+        for section in sections:
+            ours, theirs = ours.setdefault(section, {}), theirs.get(section) or {}
+        counting: Value = theirs.get(last, ours.setdefault(last, value))
+        return counting
+
+    def account(self, scene: Scene) -> str:
+        """What was chosen and why, for the console."""
+        first, *rest = self.reasons
+        seen = f"After {scene.steps:,} steps, " * bool(scene.steps)
+        return "\n  ".join([f"{seen}{printable(scene.spec.name)} gets {first}", *rest])
+
+    def is_written(self, section: str, key: str) -> bool:
+        return key in self._written.get(section, {})
+
+
+def with_choices(
+    name: str, settings: BehaviorSettings, chosen: Mapping[str, Any]
+) -> BehaviorSettings:
+    """Complete settings, which need `auto` no more."""
+    data = merge(chosen, _written(settings))
+    return load_config({"behaviors": {name: data}}, trust_code=True).behaviors[name]
+
+
+def _written(settings: BehaviorSettings) -> dict[str, Any]:
+    open_keys = {"auto", "game_speed"} | (
+        {"trainer_type"} if settings.trainer_type == AUTO else set()
+    )
+    return {key: value for key, value in settings.written().items() if key not in open_keys}
+
+
+def choose(
+    scene: Scene,
+    settings: BehaviorSettings,
+    earlier: Earlier | None = None,
+    memory_budget: int | None = None,
+) -> Choices:
+    choices = Choices(settings)
+    speed = settings.game_speed or max(AGENT_SPEED * scene.agents, LEAST_SPEED)
+    trainer, why = _trainer(scene, settings, earlier, speed)
+    choices.reasons.append(f"{choices.pick('trainer_type', trainer)}, {why}.")
+    for key, value in earlier.network.items() if earlier else ():
+        if key not in ("deterministic", "custom_network"):  # a checkpoint never brings code
+            choices.pick(f"network_settings.{key}", value)
+
+    spec, on_policy = scene.spec, trainer_type(trainer, trust_code=True).traits.on_policy
+    actions = spec.continuous_size + len(spec.discrete_branches)
+    enough = min(max(25_000 * actions, 100_000), 500_000) * (10 if on_policy else 1)
+    steps = choices.pick("max_steps", enough)
+    choices.pick("summary_freq", int(np.clip(_round(steps / 20), 1000, 50_000)))
+    choices.pick("checkpoint_interval", int(np.clip(_round(steps / 5), 10_000, 500_000)))
+    _network(scene, settings, choices)
+    if trainer == "xqc":
+        taught = earlier or settings.behavioral_cloning
+        choices.pick("hyperparameters.random_steps", 0 if taught else min(steps // 12, 10_000))
+        _xqc(scene, settings, choices, speed, min(MOST_REPLAY_BYTES, (memory_budget or 2**62) // 2))
+    else:
+        _rewards(scene, settings, choices)
+    if trainer in ("ppo", "poca"):
+        _ppo(scene, settings, choices)
+    if settings.self_play:
+        period = int(np.clip(_round(steps / 20), 2000, 100_000))
+        period = choices.pick("self_play.save_steps", period)
+        choices.pick("self_play.swap_steps", max(period // 2, 1))
+        choices.pick("self_play.team_change", 4 * period)
+    choices.hints = _hints(scene, settings)
+    return choices
+
+
+def _trainer(
+    scene: Scene, settings: BehaviorSettings, earlier: Earlier | None, speed: float
+) -> tuple[str, str]:
+    keys = settings.hyperparameters.model_fields_set
+    memory = settings.network_settings.memory or (earlier and earlier.network.get("memory"))
+    groups = scene.grouped and not dict(settings.hyperparameters).get("shared_critic")
+    on_policy = "poca" if groups else "ppo"
+    if settings.trainer_type != AUTO:
+        return settings.trainer_type, "as the config says"
+    if theirs := sorted(keys & ONLY_XQC):
+        return "sac" if memory else "xqc", f"since the config sets {theirs[0]}"
+    if groups:
+        return on_policy, "since its agents are in groups"
+    if theirs := sorted(keys & ONLY_PPO):
+        return on_policy, f"since the config sets {theirs[0]}"
+    if memory:
+        return on_policy, "since it has memory"
+    if settings.self_play:
+        return on_policy, "since replay would hold games against opponents that are gone"
+    if earlier and earlier.on_policy:
+        return on_policy, "to suit the model that it starts from"
+    if speed >= CROWD_SPEED:
+        return on_policy, f"since steps are cheap at about {speed:,.0f} decisions a second"
+    return "xqc", "which needs the fewest steps"
+
+
+def _network(scene: Scene, settings: BehaviorSettings, choices: Choices) -> None:
+    spec = scene.spec
+    vectors = sum(sensor.shape[0] for sensor in spec.sensors if len(sensor.shape) == 1)
+    wide = vectors > 200 or spec.continuous_size > 24
+    network: dict[str, Any] = {
+        "normalize": True,
+        "layer_norm": True,
+        "hidden_units": 256 if wide else 128,
+        "num_layers": 2,
+        "goal_conditioning_type": "none",
+        "entity_encode_type": "pooling",
+    }
+    if sides := [min(sensor.shape[1:]) for sensor in spec.sensors if sensor.is_image]:
+        network["vis_encode_type"] = next(
+            it for least, it in _IMAGE_ENCODERS if min(sides) >= least
+        )
+    if settings.network_settings.memory:
+        length = 2 ** math.ceil(math.log2(np.clip(1.25 * scene.episode_length, 8, 64)))
+        if choices.is_written("hyperparameters", "batch_size"):
+            length = min(length, dict(settings.hyperparameters)["batch_size"])
+        network |= {"memory.sequence_length": length, "memory.memory_size": 128}
+    for key, value in network.items():
+        choices.pick(f"network_settings.{key}", value)
+
+
+def _xqc(
+    scene: Scene, settings: BehaviorSettings, choices: Choices, speed: float, replay_bytes: int
+) -> None:
+    spec, pick = scene.spec, choices.pick
+    shape = pick("network_settings.hidden_units", 0), pick("network_settings.num_layers", 0)
+    heavy = update_seconds(spec, *shape, batch=128) > 0.015
+    seconds = update_seconds(spec, *shape, pick("hyperparameters.batch_size", 64 if heavy else 128))
+    short_run = min(LEAST_LEARNING / (max(pick("max_steps", 0), 1) * seconds), 1.0)
+    updates = min(max(1 / (speed * seconds), short_run), MOST_UPDATES)
+    period = pick("hyperparameters.steps_per_update", _round(1 / updates, digits=2))
+    said = f"An update for every {period:g} steps"
+    if not choices.is_written("hyperparameters", "steps_per_update"):
+        said += f", planned for {speed:,.0f} decisions a second. --game-speed changes that"
+    choices.reasons.append(f"{said}.")
+
+    row_bytes = sum(each.nbytes for each in spec.sensors) + 4 * spec.continuous_size + 100
+    pick("hyperparameters.buffer_size", int(np.clip(_round(replay_bytes / row_bytes), 100, 1e6)))
+    pick("hyperparameters.save_replay_buffer", True)
+    extrinsic = settings.reward_signals.get("extrinsic")
+    given = extrinsic is None or "gamma" in extrinsic.model_fields_set
+    if pick("hyperparameters.adaptive_gamma", not given):
+        choices.reasons.append("Gamma follows the episodes, and rises with experience.")
+
+
+def _rewards(scene: Scene, settings: BehaviorSettings, choices: Choices) -> None:
+    """For a trainer that doesn't find these as it learns."""
+    if "extrinsic" not in settings.reward_signals:
+        return
+    length = scene.episode_length  # of poor play, so there is room for longer ones
+    horizon = float(np.clip(_round(min(4 * length, 100)), 20, 100))
+    gamma = choices.pick("reward_signals.extrinsic.gamma", round(1 - 1 / horizon, 3))
+    seen = f"episodes of about {length:.0f} decisions" if scene.episodes else "long episodes"
+    choices.reasons.append(f"Gamma is {gamma:g}, for {seen}.")
+
+    # Beside other signals, a strength also says how much each one counts.
+    sizes, alone = np.abs(scene.rewards), len(settings.reward_signals) == 1
+    if alone and sizes.any():
+        size = max(np.quantile(sizes[sizes > 0], 0.99), sizes.mean() * min(length, horizon) / 10)
+        if size > 5 or (size < 0.01 and sizes.std() > 0):  # or it may be a mere cost of time
+            strength = choices.pick("reward_signals.extrinsic.strength", _round(1 / size))
+            choices.reasons.append(f"Rewards reach about {size:.2g}, and count {strength:g} times.")
+
+
+def _ppo(scene: Scene, settings: BehaviorSettings, choices: Choices) -> None:
+    spec, pick = scene.spec, choices.pick
+    # Each agent adds a stretch long enough for GAE, and many actions need more to tell them apart.
+    wanted = max(1024, 32 * scene.agents, 256 * spec.continuous_size)
+    if choices.is_written("hyperparameters", "batch_size"):
+        wanted = max(wanted, 4 * dict(settings.hyperparameters)["batch_size"])
+    buffer = pick("hyperparameters.buffer_size", 2 ** round(math.log2(min(wanted, 2**16))))
+    has_memory = settings.network_settings.memory or choices.chosen["network_settings"].get(
+        "memory"
+    )
+    sequence = pick("network_settings.memory.sequence_length", 1) if has_memory else 1
+    batch = pick("hyperparameters.batch_size", max(min(buffer // 8, 2048), 4 * sequence))
+    pick("time_horizon", max(int(np.clip(buffer // scene.agents, 16, 128)), sequence))
+    pick("hyperparameters.learning_rate", 1e-3)
+    pick("hyperparameters.num_epoch", 4)
+    pick("hyperparameters.beta", 5e-3 if spec.discrete_branches else 1e-3)
+    said = f"It learns from {buffer:,} steps at a time, in batches of {batch:,}"
+    choices.reasons.append(f"{said}, for {scene.agents:,} agents.")
+
+
+def _hints(scene: Scene, settings: BehaviorSettings) -> list[Finding]:
+    name, table, hints = scene.spec.name, scene.experience, []
+    if table and not settings.network_settings.memory and past_matters(table):
+        what = f"{name} looks as if it needs memory: earlier observations predict what happens."
+        cure = "Add `memory: {}` under `network_settings`, or observe more, such as velocities."
+        hints.append(Finding("note", "needs-memory", what, cure, name))
+    helped = settings.behavioral_cloning or settings.reward_signals.keys() - {"extrinsic"}
+    if scene.steps >= LEAST_STEPS and not (helped or scene.rewards.any()):
+        what = f"{name} earned no reward in its first {scene.steps:,} steps."
+        cure = "If rewards stay that rare, add a denser one, curiosity, a curriculum or a demo."
+        hints.append(Finding("note", "rare-rewards", what, cure, name))
+    if len(scene.teams) > 1 and not settings.self_play:
+        what = f"{name} looks as if it needs self-play: it has {len(scene.teams)} teams."
+        cure = "If they play against each other, add `self_play: {}` to its settings."
+        hints.append(Finding("note", "needs-self-play", what, cure, name))
+    return hints
+
+
+def _round(value: float, digits: int = 1) -> float:
+    """To so many significant digits, for a config that people read."""
+    return float(f"{value:.{digits}g}")

@@ -1,0 +1,55 @@
+"""What a stretch of play shows of one behavior."""
+
+import numpy as np
+
+from bridge.experience.table import Experience
+from bridge.specs import BehaviorSpec
+from bridge.steps import Array
+
+LEAST_STEPS = 1000  # that say enough of a scene
+MOST_ROWS, MOST_BYTES = 50_000, 64_000_000  # later rows are left out
+
+
+class Scene:
+    """Whoever watches the game adds its rows, and keeps `agents` up to date."""
+
+    def __init__(self, spec: BehaviorSpec) -> None:
+        self.spec = spec
+        self.agents = 1  # the most that were alive at once
+        self.teams: set[int] = set()
+        self.grouped = False
+        self.steps = self.episodes = 0
+        self._tables: list[Experience] = []
+        self._rows = self._bytes = 0
+
+    @property
+    def is_full(self) -> bool:
+        return self._rows >= MOST_ROWS or self._bytes >= MOST_BYTES
+
+    def add(self, table: Experience) -> None:
+        self.teams.update(np.unique(table.team).tolist())
+        self.grouped |= bool(table.group_id.any() or table.group_reward.any())
+        self.steps += len(table.transitions)
+        self.episodes += int(table.done.sum())
+        if not self.is_full:
+            self._tables.append(table)
+            self._rows, self._bytes = self._rows + len(table), self._bytes + table.nbytes
+
+    @property
+    def experience(self) -> Experience | None:
+        self._tables = [Experience.concatenate(self._tables)] if self._tables else []
+        return self._tables[0] if self._tables else None
+
+    @property
+    def episode_length(self) -> float:
+        """In decisions. Unfinished episodes count too, or only the short ones would."""
+        return self.steps / self.episodes if self.episodes else np.inf
+
+    @property
+    def rewards(self) -> Array:
+        """What each action earned, with its group's reward."""
+        if (table := self.experience) is None:
+            return np.zeros(0)
+        after = table.transitions + 1
+        earned: Array = table.reward[after].astype(np.float64) + table.group_reward[after]
+        return earned

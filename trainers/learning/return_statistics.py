@@ -1,0 +1,75 @@
+"""How far ahead to look, and how large returns get, from the experience so far."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bridge.experience.table import Ending, Experience
+from bridge.specs import BehaviorSpec
+from bridge.steps import Array
+from trainers.rewards import RewardSignals
+
+WINDOW = 2000  # steps, over which the recent past fades
+LEAST_HORIZON = 10
+EPISODES_AHEAD = 1.5
+STEPS_PER_HORIZON = 30  # for each action, to look one decision further
+
+
+class ReturnStatistics(nn.Module):
+    """With `adaptive`, the extrinsic signal looks 1 / (1 - gamma) decisions ahead, where that is:
+
+    - no further than the episodes last, since nothing lies beyond them;
+    - no further than the experience supports (Jiang et al. 2015). A long horizon buries an action's
+      effect in the noise of all later actions, unless rewards are so rare that it is needed.
+    """
+
+    def __init__(self, spec: BehaviorSpec, signals: RewardSignals, adaptive: bool) -> None:
+        super().__init__()
+        self._actions = spec.continuous_size + len(spec.discrete_branches)
+        self._given, self._endless = signals.gammas.copy(), signals.endless
+        self._adapts = np.array([adaptive and name == "extrinsic" for name in signals.names])
+        # By signal. The first two rows go by all steps, and the others fade.
+        self._state = np.zeros((7, len(signals.names)))
+
+    @property
+    def steps(self) -> int:
+        """All that it has seen, those of the run that it was loaded from included."""
+        return int(self._state[0, 0])
+
+    @property
+    def largest(self) -> Array:
+        """[signals]: about the largest size that a return has had, and never 0."""
+        size: Array = np.maximum(self._state[1], 1e-20)
+        return size
+
+    def add(self, table: Experience, reward: Array) -> None:
+        """`reward` is `RewardSignals.by_row`'s."""
+        total, largest, steps, episodes, terminals, rewarded, sizes = self._state
+        size = np.abs(reward[table.transitions], dtype=np.float64)
+        if not len(size) or not np.isfinite(size).all():
+            return
+        self._state[2:] *= math.exp(-len(size) / WINDOW)
+        total += len(size)
+        steps += len(size)
+        episodes += table.done.sum()
+        terminals += np.count_nonzero(table.ending == Ending.TERMINAL) * ~self._endless
+        rewarded += np.count_nonzero(size, axis=0)
+        sizes += size.sum(axis=0)
+        goes_on = self.gammas() * (1 - np.minimum(terminals / steps, 1))
+        usual = sizes / steps / np.maximum(1 - goes_on, 1e-3)
+        largest[:] = np.max([largest, size.max(axis=0), usual], axis=0)
+
+    def gammas(self) -> Array:
+        total, _, steps, episodes, _, rewarded, _ = self._state + 1e-9
+        supported = np.maximum(total / (STEPS_PER_HORIZON * self._actions), steps / rewarded)
+        horizon = np.minimum(EPISODES_AHEAD * steps / episodes, supported).clip(LEAST_HORIZON)
+        found = np.minimum(1 - 1 / horizon, self._given).astype(np.float32)
+        return np.where(self._adapts, found, self._given)
+
+    def get_extra_state(self) -> Tensor:
+        return torch.from_numpy(self._state.copy())
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self._state[:] = state.cpu().numpy()
