@@ -16,7 +16,8 @@ import numpy as np
 from torch import Tensor, nn
 
 _LIBRARIES = {"torch", "numpy", "optree", "pydantic", *sys.stdlib_module_names}
-_OWN_LIBRARIES = "trainers.accel.", "trainers.optim"
+# The last is where Python puts the `__new__` that it writes for a named tuple.
+_OWN_LIBRARIES = "trainers.accel.", "trainers.optim", "namedtuple_"
 _SCALARS = bool, int, float, str, bytes
 _EFFECTS = "print", "breakpoint", "random", "tolist", "numpy"
 _GENERATORS = random.Random, np.random.Generator, np.random.RandomState
@@ -104,8 +105,9 @@ class PythonState:
     def _visit_items(self, name: str, items: Any, names: set[str], seen: set[int]) -> None:
         self._places[id(items), len] = name, partial(len, items)
         keys = list(items) if isinstance(items, dict) else range(-len(items), 0)
+        read = items.get if isinstance(items, dict) else partial(_item, items)
         for key in () if isinstance(items, set) else keys[-_MOST_ITEMS:]:
-            self._places[id(items), key] = name, partial(_item, items, key)
+            self._places[id(items), key] = name, partial(read, key)
             self._visit(name, items[key], names, seen)
 
     def _visit_attributes(self, table: Mapping[str, Any], names: set[str], seen: set[int]) -> None:
@@ -136,7 +138,5 @@ def _contents(cell: Any) -> object:
         return None
 
 
-def _item(items: Any, key: Any) -> object:
-    if isinstance(items, dict):
-        return items.get(key)
-    return items[key] if -key <= len(items) else None
+def _item(items: Any, index: int) -> object:
+    return items[index] if -index <= len(items) else None
