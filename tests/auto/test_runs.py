@@ -8,6 +8,7 @@ from bridge import BehaviorSpec, SensorSpec
 from bridge.recordings.dataset import open_dataset
 from bridge.sim.local import LocalPlayers
 from tests.features.scenes import Duel, StopWhen, record
+from tests.features.test_curriculum import School, lessons
 from tests.run.helpers import same
 from tests.scenes import Identity, SpecScene
 from tests.training import small, train_on
@@ -94,6 +95,13 @@ def test_each_behavior_gets_its_own_choices(tmp_path):
 def test_self_play_begins_after_the_probe(tmp_path):
     result = auto(Duel(), tmp_path, {"self_play": {}, "max_steps": 4000})
     assert result.behaviors["Duel"]["elo"] > 1200
+
+
+def test_a_curriculum_holds_in_the_probe_and_moves_on_after_it(tmp_path):
+    config = {"default_settings": QUICK | {"summary_freq": 250}}
+    config |= lessons({"measure": "progress", "threshold": 0.3})
+    train_on(school := School(), config, tmp_path, auto=True)
+    assert school.seen[0] == 0 and school.began(1) == pytest.approx(500, abs=32)
 
 
 def test_demonstrations_and_recording_work(tmp_path):

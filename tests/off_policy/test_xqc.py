@@ -10,6 +10,7 @@ from bridge import BehaviorSpec, Ending, Experience, SensorSpec
 from bridge.experience.table import chain
 from tests.scenes import Identity, SpecScene
 from tests.training import train_on
+from trainers.algorithms.xqc import shifted
 from trainers.config import BehaviorSettings
 from trainers.learner import Context
 from trainers.learning import ReturnStatistics
@@ -58,16 +59,23 @@ def test_a_timeout_keeps_bootstrapping(tmp_path, interrupted, value):
     settings["default_settings"]["reward_signals"] = {"extrinsic": {"gamma": 0.5}}
     scene = SpecScene(SPEC, episode_length=1, interrupted=interrupted)
     learner = train_on(scene, settings, tmp_path).learners["A"]
-    target = learner.bellman_target(learner.replay.sample(1, 0))
-    assert target.sum(dim=2) == pytest.approx(1, abs=1e-5)
-    assert float((target @ learner.bins * learner.scale).mean()) == pytest.approx(value, rel=0.1)
+    metrics = learner.train_on(learner.replay.sample(1, 0), 0)
+    assert metrics["Policy/Extrinsic Value"] == pytest.approx(value, rel=0.1)
 
 
-def horizon(steps, episode, rewarded_every=1, actions=1):
+def test_a_shifted_distribution_keeps_its_mass_and_moves_its_mean():
+    bins, before = torch.linspace(-5, 5, 51), torch.randn(3, 1, 51).softmax(dim=2)
+    reward, discount = torch.tensor([[0.33], [-1.0], [9.0]]), torch.tensor([[0.9], [0.0], [0.5]])
+    after = shifted(before, bins, reward, discount)
+    torch.testing.assert_close(after.sum(dim=2), torch.ones(3, 1))
+    torch.testing.assert_close(after @ bins, (reward + discount * (before @ bins)).clamp(max=5))
+
+
+def horizon(steps, episode, rewarded_every=1, actions=1, end=Ending.INTERRUPTED):
     spec = replace(SPEC, continuous_size=actions)
     signals = RewardSignals(spec, BehaviorSettings(), Context())
     statistics, step = ReturnStatistics(spec, signals, adaptive=True), np.arange(1, steps + 2)
-    ending = np.where(step % episode == 0, Ending.INTERRUPTED, Ending.OPEN)
+    ending = np.where(step % episode == 0, end, Ending.OPEN)
     columns = {"obs_0": step[:, None], "ending": ending}
     table = Experience.from_columns(spec, columns, chain(step <= steps))
     statistics.add(table, (step % rewarded_every == 0)[:, None].astype(np.float32))
@@ -76,10 +84,11 @@ def horizon(steps, episode, rewarded_every=1, actions=1):
 
 def test_the_horizon_follows_the_episodes_the_experience_and_the_gaps_between_rewards():
     assert horizon(60_000, episode=2) == pytest.approx(10, rel=0.01)
-    assert horizon(60_000, episode=20) == pytest.approx(30, rel=0.01)
+    assert horizon(60_000, episode=20) == pytest.approx(40, rel=0.01)
     assert horizon(60_000, episode=1000) == pytest.approx(100, rel=0.01)  # as `gamma` allows
     assert horizon(12_000, 1000, actions=20) < horizon(24_000, 1000, actions=20) < 50
     assert horizon(12_000, 1000, rewarded_every=80, actions=20) == pytest.approx(80, rel=0.01)
+    assert horizon(600, 30, actions=20, end=Ending.TERMINAL) == pytest.approx(60, rel=0.01)
 
 
 def test_pooling_ignores_the_order_of_entities_and_their_padding():

@@ -72,6 +72,7 @@ KINDS = {
     "td3": _kind("td3", REPLAY | {"n_step": 3, "prioritized_replay": True}),
     "ddpg": _kind("ddpg", REPLAY | {"exploration": "ornstein_uhlenbeck"}),
     "maddpg": _kind("maddpg", REPLAY, scene={"group_size": 2}),
+    "xqc": _kind("xqc", REPLAY | {"random_steps": 50}, auto=True),
     "marwil": _kind("marwil", OFFLINE),
     "bc": _kind("bc", OFFLINE),
 }

@@ -92,6 +92,18 @@ def test_ten_rounds_of_play_and_stop_continue_one_run(command, tmp_path, unity_b
     assert [each.name for each in folder.parent.iterdir()] == ["ppo"]
 
 
+def test_the_probe_of_auto_goes_on_across_stop_and_play(command, tmp_path, unity_builds):
+    port, build = free_port(), unity_builds / "Balance.x86_64"
+    trainer = command("train", "--auto", "--max-steps", 1200, "--editor-port", port)
+    trainer.until_said("Waiting for Play")
+    assert press_play(build, port, "--frames", 20).wait(120) == 0
+    trainer.until_said("Waiting for Play", times=2)
+    assert "gets xqc" not in trainer.output
+    press_play(build, port).wait(240)
+    assert trainer.wait() == 0
+    assert balance(tmp_path / "results/ppo")["updates"] > 0
+
+
 def test_a_scene_that_comes_back_changed_says_how_and_loses_nothing(
     command, tmp_path, unity_builds
 ):

@@ -22,7 +22,7 @@ from torch.nn import functional as F
 
 from bridge import BehaviorSpec, Experience, Intake
 from trainers.accel import taped
-from trainers.buffers import Batch, ReplayBuffer, Sample, Transitions
+from trainers.buffers import Batch, ReplayBuffer, Rows, Sample, Transitions
 from trainers.config import BehaviorSettings, NetworkSettings, Traits, XQCSettings
 from trainers.learner import Context
 from trainers.learning import (
@@ -42,6 +42,7 @@ from trainers.policy import WarmUpPolicy
 BINS, LIMIT = 51, 5.0  # of the scaled return, from -LIMIT to LIMIT
 USUAL = 3.3  # what the largest return that we expect is scaled to
 FIRST_ALPHA = 0.01
+ACTOR_RATE = 0.4  # of the critics': a faster actor settles on their first mistakes
 DISCRETE_WEIGHT = 0.1  # of the branches' loss, beside that of the continuous actions
 
 
@@ -62,8 +63,11 @@ class Critic(nn.Module):
 
     def forward(self, encoded: Tensor, continuous: Tensor) -> Tensor:
         """Logits [B, signals, 1 + choices, BINS]. An action's are the first plus its choices'."""
-        logits = self.head(self.layers(torch.cat([encoded, continuous], dim=1)))
-        return torch.unflatten(logits, 1, self.shape)
+        return torch.unflatten(self.head(self.features(encoded, continuous)), 1, self.shape)
+
+    def features(self, encoded: Tensor, continuous: Tensor) -> Tensor:
+        features: Tensor = self.layers(torch.cat([encoded, continuous], dim=1))
+        return features
 
     @torch.no_grad()
     def normalize_weights(self) -> None:
@@ -132,17 +136,18 @@ class XQC(nn.Module):
     def train_on(self, sample: Sample, step: int) -> dict[str, float]:
         """A gradient step on each of its batches. The metrics are those of the last."""
         hyper, errors, policy_losses = self.hyper, [], Losses()
-        left = scheduled(1.0, hyper.learning_rate_schedule, step, self.max_steps, end=0.1)
+        late = max(3 * step - 2 * self.max_steps, 0)  # the schedule takes the run's last third
+        left = scheduled(1.0, hyper.learning_rate_schedule, late, self.max_steps, end=0.1)
         self.entropy_share.fill_(left * hyper.target_entropy_share)
-        rate = left * hyper.learning_rate
-        self.critic_optimizer.learning_rate = self.actor_optimizer.learning_rate = rate
-        for batch in sample.batches(self.bellman_target(sample)):
+        self.critic_optimizer.learning_rate = rate = left * hyper.learning_rate
+        self.actor_optimizer.learning_rate = ACTOR_RATE * rate
+        reward, discount, alive = n_step_rewards(sample, self.signals)
+        batches = sample.batches(torch.stack([reward / self.scale, discount * alive], dim=1))
+        for batch, next_rows in zip(batches, sample.next_rows().chunk(sample.count), strict=True):
             self.updates += 1
-            self.critics.train()
-            encoded, error, value = self.critic_step(batch)
+            encoded, error, value = self.critic_step(batch, next_rows)
             errors.append(error)
             if self.updates % hyper.policy_delay == 0:
-                self.critics.eval()
                 policy_losses = self.actor_step(encoded, batch.rows.action_mask)
         for critic in self.critics:
             cast(Critic, critic).normalize_weights()
@@ -156,42 +161,35 @@ class XQC(nn.Module):
             "Policy/Learning Rate": rate,
         }
 
-    @torch.no_grad()
-    def bellman_target(self, sample: Sample) -> Tensor:
-        """Probabilities [N, signals, BINS]: where the rewards and gamma move the next state's."""
-        critics, encoder, rows = self.target.network, self.actor.body.encoder, sample.next_rows()
-        encoded = encoder(rows.observations)
-        # As for the critics themselves, batch norm goes by actions that were played.
-        played = next(sample.rows.chunk(sample.count))
-        self.logits(critics.train(), encoder(played.observations), played.continuous)
-        action, _, choices = self.draw(self.pi(encoded, rows.action_mask))
-        one, other = chosen(self.logits(critics.eval(), encoded, action), choices).softmax(dim=-1)
-        later = (one + other) / 2
-        if self.spec.continuous_size:  # a gradient finds each place where a critic is too hopeful
-            later = torch.where((one @ self.bins < other @ self.bins)[..., None], one, other)
-
-        reward, discount, alive = n_step_rewards(sample, self.signals)
-        moved = (reward / self.scale)[..., None] + (discount * alive)[..., None] * self.bins
-        # Each bin's probability is split between the two bins around the place that it moves to.
-        place = (moved.clamp(-LIMIT, LIMIT) + LIMIT) * (BINS - 1) / (2 * LIMIT)
-        below = place.nan_to_num().long().clamp(max=BINS - 2)
-        above = later * (place - below)
-        target = torch.zeros_like(later).scatter_add_(2, below, later - above)
-        return target.scatter_add_(2, below + 1, above)
-
-    def fit_critics(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+    def fit_critics(self, batch: Batch, next_rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
         """Gives the encoding, each row's loss [critics, B, signals], and the mean targets."""
-        rows, target, weight = batch
+        rows, outcome, weight = batch
         encoded = self.actor.body.encoder(rows.observations)
-        logits = chosen(self.logits(self.critics, encoded, rows.continuous), rows.choices)
+        with torch.no_grad():
+            # Both sides of the equation go by this batch's statistics, so their noise cancels.
+            for critic in self.target.network.train():
+                cast(Critic, critic).features(encoded, rows.continuous)
+            target = shifted(self.next_distribution(next_rows), self.bins, *outcome.unbind(dim=1))
+        logits = chosen(self.logits(self.critics.train(), encoded, rows.continuous), rows.choices)
         cross_entropy = -(target * logits.log_softmax(dim=-1)).sum(dim=-1)
         self.critic_optimizer.minimize((weight * cross_entropy).sum())
         return encoded.detach(), cross_entropy.detach(), target.mean(dim=0) @ self.bins
 
+    def next_distribution(self, rows: Rows) -> Tensor:
+        """Z_target(s', a' ~ π), as probabilities [B, signals, BINS]."""
+        encoded = self.actor.body.encoder(rows.observations)
+        action, _, choices = self.draw(self.pi(encoded, rows.action_mask))
+        logits = self.logits(self.target.network.eval(), encoded, action)
+        one, other = chosen(logits, choices).softmax(dim=-1)
+        if not self.spec.continuous_size:
+            return (one + other) / 2
+        # The actor's gradient would find each place where a critic is too hopeful.
+        return torch.where((one @ self.bins < other @ self.bins)[..., None], one, other)
+
     def improve_policy(self, encoded: Tensor, mask: Tensor | None) -> Losses:
         policy, alpha = self.pi(encoded, mask), self.log_alpha.detach().exp()
         action, log_prob, choices = self.draw(policy)
-        logits = self.logits(self.critics, encoded, action)
+        logits = self.logits(self.critics.eval(), encoded, action)
         losses, entropies, surplus = [], [], []
         if n := self.spec.continuous_size:
             entropy = -log_prob.sum(dim=1).mean()
@@ -252,3 +250,14 @@ def chosen(logits: Tensor, choices: Tensor) -> Tensor:
     if not choices.shape[1]:
         return logits.squeeze(3)
     return (logits * F.pad(choices, (1, 0), value=1.0)[:, None, :, None]).sum(dim=3)
+
+
+def shifted(probabilities: Tensor, bins: Tensor, reward: Tensor, discount: Tensor) -> Tensor:
+    """The distribution of reward + discount · Z, as [B, signals, BINS]. Each bin's probability is
+    split between the two bins around the place that it moves to."""
+    returns = torch.addcmul(reward[..., None], discount[..., None], bins)
+    place = (returns.clamp(-LIMIT, LIMIT) + LIMIT) * ((BINS - 1) / (2 * LIMIT))
+    below = place.nan_to_num().long().clamp(max=BINS - 2)
+    above = probabilities * (place - below)
+    result = torch.zeros_like(above).scatter_add_(2, below, probabilities - above)
+    return result.scatter_add_(2, below + 1, above)

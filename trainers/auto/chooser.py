@@ -99,7 +99,9 @@ def choose(
     _network(scene, settings, choices)
     if trainer == "xqc":
         taught = earlier or settings.behavioral_cloning
-        choices.pick("hyperparameters.random_steps", 0 if taught else min(steps // 12, 10_000))
+        at_random = int(min(_round(100 * scene.episode_length), steps // 12, 10_000))
+        choices.pick("hyperparameters.random_steps", 0 if taught else at_random)
+        choices.pick("hyperparameters.buffer_init_steps", min(steps // 10, LEAST_STEPS))
         _xqc(scene, settings, choices, speed, min(MOST_REPLAY_BYTES, (memory_budget or 2**62) // 2))
     else:
         _rewards(scene, settings, choices)
@@ -170,7 +172,7 @@ def _xqc(
 ) -> None:
     spec, pick = scene.spec, choices.pick
     shape = pick("network_settings.hidden_units", 0), pick("network_settings.num_layers", 0)
-    heavy = update_seconds(spec, *shape, batch=128) > 0.015
+    heavy = update_seconds(spec, *shape, batch=128) > 0.02
     seconds = update_seconds(spec, *shape, pick("hyperparameters.batch_size", 64 if heavy else 128))
     short_run = min(LEAST_LEARNING / (max(pick("max_steps", 0), 1) * seconds), 1.0)
     updates = min(max(1 / (speed * seconds), short_run), MOST_UPDATES)
@@ -186,7 +188,11 @@ def _xqc(
     extrinsic = settings.reward_signals.get("extrinsic")
     given = extrinsic is None or "gamma" in extrinsic.model_fields_set
     if pick("hyperparameters.adaptive_gamma", not given):
-        choices.reasons.append("Gamma follows the episodes, and rises with experience.")
+        said = "Gamma follows the episodes, and rises with experience"
+        if extrinsic:  # further, if a mistake can cost all the rewards to come
+            most = pick("reward_signals.extrinsic.gamma", 0.995 if scene.terminals else 0.99)
+            said += f" up to {most:g}"
+        choices.reasons.append(f"{said}.")
 
 
 def _rewards(scene: Scene, settings: BehaviorSettings, choices: Choices) -> None:

@@ -5,8 +5,8 @@ import math
 from bridge.specs import BehaviorSpec, SensorSpec
 
 _BINS = 51
-_OVERHEAD = 1.5e-3  # seconds in each update
-_MULTIPLICATIONS_A_SECOND = 20e9  # on one core of an ordinary processor
+_OVERHEAD = 2.2e-3  # seconds in each update
+_MULTIPLICATIONS_A_SECOND = 15e9  # on one core of an ordinary processor
 
 
 def update_seconds(spec: BehaviorSpec, hidden_units: int, num_layers: int, batch: int) -> float:
@@ -16,7 +16,7 @@ def update_seconds(spec: BehaviorSpec, hidden_units: int, num_layers: int, batch
     head = hidden_units * _BINS * (1 + spec.mask_size)
     # Passes for each update, a backward one counting twice: the encoder's, and those of the two
     # critics, their targets and the actor.
-    per_row = 4 * sum(work for work, _ in sensors) + 12 * hidden + 9 * head
+    per_row = 4 * sum(work for work, _ in sensors) + 14 * hidden + 9 * head
     return _OVERHEAD + batch * per_row / _MULTIPLICATIONS_A_SECOND
 
 

@@ -40,13 +40,13 @@ class SACSettings(ReplaySettings):
 class XQCSettings(ReplaySettings):
     batch_size: Annotated[int, Field(ge=2)] = 128  # for batch norm
     learning_rate: NonNegative = 2e-3
-    learning_rate_schedule: Schedule = "linear"  # down to a tenth
+    learning_rate_schedule: Schedule = "linear"  # down to a tenth, in the last third of the run
     buffer_size: Count = 1_000_000
     buffer_init_steps: Natural = 1000
     random_steps: Natural = 5000  # played at random, while it already learns
     steps_per_update: Positive = 2.0
-    tau: Fraction = 0.01
-    n_step: Annotated[int, Field(ge=1, le=100)] = 3
+    tau: Fraction = 0.02
+    n_step: Annotated[int, Field(ge=1, le=100)] = 4
     policy_delay: Count = 2  # critic updates per actor update
     target_deviation: Positive = 0.15  # of continuous actions, which run from -1 to 1
     target_entropy_share: Fraction = 0.25  # of the most that a branch's allowed choices can have

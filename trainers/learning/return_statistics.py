@@ -13,7 +13,7 @@ from trainers.rewards import RewardSignals
 
 WINDOW = 2000  # steps, over which the recent past fades
 LEAST_HORIZON = 10
-EPISODES_AHEAD = 1.5
+EPISODES_AHEAD = 2
 STEPS_PER_HORIZON = 30  # for each action, to look one decision further
 
 
@@ -22,7 +22,8 @@ class ReturnStatistics(nn.Module):
 
     - no further than the episodes last, since nothing lies beyond them;
     - no further than the experience supports (Jiang et al. 2015). A long horizon buries an action's
-      effect in the noise of all later actions, unless rewards are so rare that it is needed.
+      effect in the noise of all later actions, unless rewards are so rare that it is needed,
+      or episodes end in a death, which a short horizon would trade for a quick reward.
     """
 
     def __init__(self, spec: BehaviorSpec, signals: RewardSignals, adaptive: bool) -> None:
@@ -62,9 +63,12 @@ class ReturnStatistics(nn.Module):
         largest[:] = np.max([largest, size.max(axis=0), usual], axis=0)
 
     def gammas(self) -> Array:
-        total, _, steps, episodes, _, rewarded, _ = self._state + 1e-9
-        supported = np.maximum(total / (STEPS_PER_HORIZON * self._actions), steps / rewarded)
-        horizon = np.minimum(EPISODES_AHEAD * steps / episodes, supported).clip(LEAST_HORIZON)
+        total, _, steps, episodes, terminals, rewarded, _ = self._state
+        steps, episodes, rewarded = (each + 1e-9 for each in (steps, episodes, rewarded))
+        most = EPISODES_AHEAD * steps / episodes
+        needed = np.maximum(steps / rewarded, most * terminals / episodes)
+        supported = total / (STEPS_PER_HORIZON * self._actions)
+        horizon = np.minimum(most, np.maximum(supported, needed)).clip(LEAST_HORIZON)
         found = np.minimum(1 - 1 / horizon, self._given).astype(np.float32)
         return np.where(self._adapts, found, self._given)
 

@@ -80,7 +80,7 @@ class EntityPooling(nn.Module):
         width, self.heads = POOLING_WIDTH, heads
         self.entity_layers = nn.ModuleList(linear(size, width) for size in entity_sizes)
         self.own_layer = linear(own_size, width, bias=False) if own_size else None
-        self.hidden, self.score = linear(width, width), linear(width, heads)
+        self.hidden, self.score = linear(width, width), linear(width, heads, bias=False)
         self.out = linear(width * heads, width)
 
     def forward(self, entities: Sequence[Tensor], own: Tensor | None) -> Tensor:
