@@ -71,7 +71,7 @@ def test_a_shifted_distribution_keeps_its_mass_and_moves_its_mean():
     torch.testing.assert_close(after @ bins, (reward + discount * (before @ bins)).clamp(max=5))
 
 
-def horizon(steps, episode, rewarded_every=1, actions=1, end=Ending.INTERRUPTED):
+def statistics_after(steps, episode, rewarded_every=1, actions=1, end=Ending.INTERRUPTED):
     spec = replace(SPEC, continuous_size=actions)
     signals = RewardSignals(spec, BehaviorSettings(), Context())
     statistics, step = ReturnStatistics(spec, signals, adaptive=True), np.arange(1, steps + 2)
@@ -79,14 +79,23 @@ def horizon(steps, episode, rewarded_every=1, actions=1, end=Ending.INTERRUPTED)
     columns = {"obs_0": step[:, None], "ending": ending}
     table = Experience.from_columns(spec, columns, chain(step <= steps))
     statistics.add(table, (step % rewarded_every == 0)[:, None].astype(np.float32))
-    return 1 / (1 - statistics.gammas()[0])
+    return statistics
+
+
+def horizon(*arguments, **options):
+    return 1 / (1 - statistics_after(*arguments, **options).gammas()[0])
+
+
+def test_a_longer_horizon_sums_more_rewards_up_to_the_setting():
+    short, long = (statistics_after(60_000, episode) for episode in (10, 1000))
+    assert (short.n_step(5), long.n_step(5), long.n_step(2)) == (1, 3, 2)
 
 
 def test_the_horizon_follows_the_episodes_the_experience_and_the_gaps_between_rewards():
     assert horizon(60_000, episode=2) == pytest.approx(10, rel=0.01)
     assert horizon(60_000, episode=20) == pytest.approx(40, rel=0.01)
     assert horizon(60_000, episode=1000) == pytest.approx(100, rel=0.01)  # as `gamma` allows
-    assert horizon(12_000, 1000, actions=20) < horizon(24_000, 1000, actions=20) < 50
+    assert horizon(30_000, 1000, actions=20) < horizon(60_000, 1000, actions=20) < 50
     assert horizon(12_000, 1000, rewarded_every=80, actions=20) == pytest.approx(80, rel=0.01)
     assert horizon(600, 30, actions=20, end=Ending.TERMINAL) == pytest.approx(60, rel=0.01)
 

@@ -129,7 +129,7 @@ class XQC(nn.Module):
         self.signals.gammas = self.returns.gammas()
         self.scale.copy_(torch.from_numpy(self.returns.largest / USUAL))
         for count in self.schedule.rounds():
-            if sample := self.replay.sample(count, step):
+            if sample := self.replay.sample(count, step, self.returns.n_step(self.hyper.n_step)):
                 metrics |= self.train_on(sample, step)
         return metrics | self.signals.fit()
 

@@ -46,11 +46,11 @@ class XQCSettings(ReplaySettings):
     random_steps: Natural = 5000  # played at random, while it already learns
     steps_per_update: Positive = 2.0
     tau: Fraction = 0.02
-    n_step: Annotated[int, Field(ge=1, le=100)] = 4
+    n_step: Annotated[int, Field(ge=1, le=100)] = 5
     policy_delay: Count = 2  # critic updates per actor update
     target_deviation: Positive = 0.15  # of continuous actions, which run from -1 to 1
     target_entropy_share: Fraction = 0.25  # of the most that a branch's allowed choices can have
-    adaptive_gamma: bool = True  # the extrinsic `gamma` is then the most that it uses
+    adaptive_gamma: bool = True  # `n_step` and the extrinsic `gamma` are then the most that it uses
 
 
 class TD3Settings(ReplaySettings):

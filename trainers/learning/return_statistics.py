@@ -14,7 +14,8 @@ from trainers.rewards import RewardSignals
 WINDOW = 2000  # steps, over which the recent past fades
 LEAST_HORIZON = 10
 EPISODES_AHEAD = 2
-STEPS_PER_HORIZON = 30  # for each action, to look one decision further
+STEPS_PER_HORIZON = 100  # for each action, to look one decision further
+MOST_BACKUPS = 40  # that it should take a reward to travel the horizon
 
 
 class ReturnStatistics(nn.Module):
@@ -71,6 +72,13 @@ class ReturnStatistics(nn.Module):
         horizon = np.minimum(most, np.maximum(supported, needed)).clip(LEAST_HORIZON)
         found = np.minimum(1 - 1 / horizon, self._given).astype(np.float32)
         return np.where(self._adapts, found, self._given)
+
+    def n_step(self, most: int) -> int:
+        """The rewards to sum before bootstrapping. Each adds the noise of one more old action."""
+        if not self._adapts.any():
+            return most
+        horizon = 1 / max(1 - float(self.gammas().max()), 1e-6)
+        return min(math.ceil(horizon / MOST_BACKUPS), most)
 
     def get_extra_state(self) -> Tensor:
         return torch.from_numpy(self._state.copy())

@@ -59,13 +59,14 @@ class ReplayBuffer(Storage):
         """In one sample."""
         return self.most_batches * self._per_batch * self._length
 
-    def sample(self, count: int, step: int) -> Sample | None:
+    def sample(self, count: int, step: int, n_step: int | None = None) -> Sample | None:
         """So many batches, or None if it holds no whole transition. Prioritized sampling corrects
-        more of its bias as `step` nears `max_steps`."""
+        more of its bias as `step` nears `max_steps`. `n_step` replaces that of the settings."""
         first, progress = self.hyper.priority_beta, min(step / max(self._max_steps, 1), 1.0)
-        length = self._length + self.hyper.n_step - 1
+        n_step = n_step or self.hyper.n_step
+        length = self._length + n_step - 1
         if drawn := self.sequences(count * self._per_batch, length, first + (1 - first) * progress):
-            return Sample(self, drawn, count, self.hyper.n_step, self._device)
+            return Sample(self, drawn, count, n_step, self._device)
         self._findings.warn(
             "replay-overrun",
             f"{self.spec.name}: updates are skipped, since replay's {self.ring.capacity:,} rows "
