@@ -17,12 +17,14 @@ from bridge.steps import Array, Steps
 
 Rows = TypeVar("Rows", Steps, Experience)
 
-_WARM_UP = 32  # batches, in which whatever two agents show at once is usual
+_WARM_UP = 32  # batches, in which a range is taken on trust; as many more must bear it out
 _REFRESH = 16  # batches between rises of a limit, so that an explosion can't drag it along
 _COMMON_SHARE, _COMMON_COUNT = 0.01, 8  # of rows, and of both batches and separate occurrences
 _RECURRENCES = 3
+_JITTER = 0.01  # of the range: values that differ by less are as good as constant
 _WINDOW_ROWS, _WINDOW_BATCHES = 2000, 200  # after both, outliers that aren't common are named
 _LARGEST = float(np.finfo(np.float32).max)
+_ABSURD = 1e19  # never usual, as its square is too large for a float32
 
 
 class _Limits(NamedTuple):
@@ -43,6 +45,9 @@ class _Window:
 
     hits: Array  # rows with an outlier, by index
     peak: Array
+    low: Array | float = math.inf  # of the values that were no outliers
+    high: Array | float = -math.inf
+    since: Array | int = 0  # rows, from each index's first hit on
     rows: int = 0
     batches: int = 0
     outlier_batches: int = 0
@@ -63,6 +68,8 @@ class _Range:
         self._seen = np.zeros(math.prod(self._shape))  # the greatest that wasn't an outlier
         self._usual = self._seen.copy()  # the same, a little earlier
         self._recurrences = np.zeros(len(self._seen), int)  # of plausible outliers, in a row
+        self._trusted: set[int] = set()  # indices whose range the warm-up widened
+        self._later = self._seen.copy()  # as `_seen`, since the warm-up
         self._refreshed = 0
         self._unnamed: dict[int, tuple[float, str]] = {}  # each index's first outlier, and whose
         self._ceiling = np.zeros(self._shape, np.float32)  # up to which a value is no news
@@ -72,7 +79,7 @@ class _Range:
 
     def has_news(self, column: Array) -> bool:
         """A NaN is news too."""
-        if self.window:
+        if self.window or self._trusted:
             return True
         if self._only_zeros:
             return bool(np.count_nonzero(column))
@@ -88,23 +95,34 @@ class _Range:
         sizes = np.abs(column).max(axis=self._pooled).reshape(len(column), -1).astype(float)
         if batch <= _WARM_UP or (batch >= self._refreshed + _REFRESH and not self.window):
             self._usual, self._refreshed = self._seen.copy(), batch
-        scale = np.maximum(self._usual, 1.0)
-        limit = np.where(self._usual > 0, scale * self._limits.outlier, self._limits.first)
+        sane = np.where(sizes > _ABSURD, 0, sizes)
+        alike = sane[max(rows.done, ~rows.done, key=np.count_nonzero)]  # an agent may come as both
+        if batch <= _WARM_UP and not self._shape and not self._usual.any() and len(alike) > 1:
+            self._usual = np.sort(alike, axis=0)[-2]  # the first rewards are judged by each other
+        scale, limit = np.maximum(self._usual, 1.0), self._limit(self._usual)
         wild = sizes > limit
         if batch <= _WARM_UP:
-            alike = max(rows.done, ~rows.done, key=np.count_nonzero)  # an agent may come as both
-            enough = max(min(2, alike.sum()), _COMMON_SHARE * len(wild))
-            self._accept(wild[alike].sum(axis=0) >= enough, sizes.max(axis=0), wild)
+            enough, peak = max(min(2, len(alike)), _COMMON_SHARE * len(wild)), sane.max(axis=0)
+            trusted = (alike > limit).sum(axis=0) >= enough
+            trusted &= (self._usual == 0) | (peak <= self._limits.plausible * scale)
+            self._trusted.update(np.flatnonzero(trusted).tolist())
+            self._accept(trusted, peak, wild)
         if self.window or wild.any():
             self._weigh(column, sizes, wild, rows)
-        self._seen = np.maximum(self._seen, np.where(wild, 0, sizes).max(axis=0))
+        tame = np.where(wild, 0, sane).max(axis=0)
+        self._seen = np.maximum(self._seen, tame)
+        if self._trusted and batch > _WARM_UP:
+            self._later = np.maximum(self._later, tame)
+            if batch >= 2 * _WARM_UP:
+                self._review()
         ceiling = np.minimum(np.where(self._seen > 0, np.maximum(2 * self._seen, 1), 0), limit)
-        self._ceiling = np.minimum(ceiling, _LARGEST).astype(np.float32).reshape(self._shape)
+        self._ceiling = ceiling.astype(np.float32).reshape(self._shape)
         self._ceilings, self._only_zeros = np.zeros(0), not ceiling.any()
         window = self.window
         if window and window.rows >= _WINDOW_ROWS and window.batches >= _WINDOW_BATCHES:
             self._accept(window.hits > window.rows / 2, window.peak, wild)
             self.say(last=False)
+        wild |= sizes > _ABSURD
         if not wild.any():
             return column, 0
         edge = np.where(wild, scale, _LARGEST).astype(np.float32).reshape(-1, *self._shape)
@@ -114,29 +132,56 @@ class _Range:
         """Ends the window. A plausible outlier may yet recur, so it is named only at the last."""
         implausible = self.window.implausible if self.window else set()
         self.window = None
-        for index in [each for each in self._unnamed if last or each in implausible]:
-            (value, agent), usual = self._unnamed.pop(index), self._usual[index]
-            self._seen[index] = usual
-            place = f"{self._name} at index {index}" if self._shape else self._name
-            what = (
-                f"{place} was {value:.3g} for {agent}, though it usually stays within "
-                f"±{usual:.3g}. Such outliers are clipped to ±{max(usual, 1):.3g} for training."
-            )
-            cure = (
-                "Look for physics that has blown up, or a stand-in such as float.MaxValue, and "
-                "clamp the value in the game. If it is intended, set `clip_outliers: false`."
-            )
-            serious = abs(value) > self._limits.plausible * max(usual, 1)
-            finding = Finding("warning" if serious else "note", "outlier", what, cure)
-            self._findings.add(finding, about=self._name)
+        named = [each for each in self._unnamed if last or each in implausible]
+        for index in sorted(named, key=lambda each: -abs(self._unnamed[each][0])):
+            value, agent = self._unnamed.pop(index)
+            self._name_outlier(index, value, f"for {agent}")
+
+    def _limit(self, usual: Array) -> Array:
+        limit = np.where(usual > 0, np.maximum(usual, 1) * self._limits.outlier, self._limits.first)
+        return limit.clip(max=_ABSURD)
+
+    def _place(self, index: int) -> str:
+        return f"{self._name} at index {index}" if self._shape else self._name
+
+    def _name_outlier(self, index: int, value: float, when: str, more: str = "") -> None:
+        self._seen[index] = usual = self._usual[index]
+        what = (
+            f"{self._place(index)} was {value:.3g} {when}, though it usually stays within "
+            f"±{usual:.3g}. Such outliers are clipped to ±{max(usual, 1):.3g} for training.{more}"
+        )
+        cure = (
+            "Look for physics that has blown up, or a stand-in such as float.MaxValue, and "
+            "clamp the value in the game. If it is intended, set `clip_outliers: false`."
+        )
+        serious = abs(value) > self._limits.plausible * max(usual, 1)
+        finding = Finding("warning" if serious else "note", "outlier", what, cure)
+        self._findings.add(finding, about=self._name)
+
+    def _review(self) -> None:
+        """Takes back each range of the warm-up that nothing since has come near."""
+        wrong = np.flatnonzero(self._seen > self._limit(self._later)).tolist()
+        for index in sorted(self._trusted.intersection(wrong)):
+            self._usual[index] = self._later[index]
+            more = " That one came too early to be clipped, and may have spoilt this run."
+            self._name_outlier(index, self._seen[index], "in size at the start", more)
+        self._trusted.clear()
 
     def _weigh(self, column: Array, sizes: Array, wild: Array, rows: Steps | Experience) -> None:
         """Adds a batch to the window, and clears `wild` where the evidence is now enough."""
         self.window = window = self.window or _Window(*np.zeros((2, len(self._seen))))
         window.rows, window.batches = window.rows + len(wild), window.batches + 1
-        hit = np.count_nonzero(wild, axis=1) > 0
-        if not window.flying and not hit.any():
+        values = column.reshape(sizes.shape) if column.ndim < 3 else sizes
+        window.low = np.minimum(window.low, np.where(wild, np.inf, values).min(axis=0))
+        window.high = np.maximum(window.high, np.where(wild, -np.inf, values).max(axis=0))
+        # Where a sensor's other values tell something, a few large ones would drown them.
+        drowns = (window.high > window.low + _JITTER * self._usual.clip(1)) & bool(self._shape)
+        self._recurrences[drowns] = 0
+        window.since = window.since * (window.hits > 0) + len(wild)
+        if not window.flying and not wild.any():
             return
+        evidence = np.where(wild & (sizes <= _ABSURD), sizes, 0)
+        hit = evidence.any(axis=1)
         onsets = window.onsets
         agents = zip(rows.player.tolist(), rows.agent_id.tolist(), strict=True)
         for agent, is_hit, done in zip(agents, hit.tolist(), rows.done.tolist(), strict=True):
@@ -144,27 +189,36 @@ class _Range:
             (window.flying.add if is_hit and not done else window.flying.discard)(agent)
         self._recurrences += wild.any(axis=0) & (window.onsets > onsets)
         window.outlier_batches += bool(hit.any())
-        window.hits += wild.sum(axis=0)
-        window.peak = np.maximum(window.peak, np.where(wild, sizes, 0).max(axis=0))
+        window.hits += np.count_nonzero(evidence, axis=0)
+        window.peak = np.maximum(window.peak, evidence.max(axis=0))
         plausible = np.where(rows.done, self._limits.plausible_at_end, self._limits.plausible)
         beyond = wild & (sizes > plausible[:, None] * np.maximum(self._usual, 1.0))
         window.implausible.update(np.flatnonzero(beyond.any(axis=0)).tolist())
         for index in np.flatnonzero(wild.any(axis=0)).tolist():
             row = np.argmax(wild[:, index])
-            value = (column.reshape(sizes.shape) if column.ndim < 3 else sizes)[row, index]
+            value = values[row, index]
             whose = f"agent {rows.agent_id[row]} of player {rows.player[row]}"
             if abs(value) > abs(self._unnamed.get(index, (0.0, ""))[0]):
                 self._unnamed[index] = float(value), whose
         self._recurrences[list(window.implausible)] = 0
         usual = self._recurrences >= _RECURRENCES
         if min(window.onsets, window.outlier_batches) >= _COMMON_COUNT:
-            usual |= window.hits >= max(_COMMON_SHARE * window.rows, _COMMON_COUNT)
+            far = window.peak > self._limits.plausible * self._usual.clip(1)
+            share = np.where(drowns & far, 0.5, _COMMON_SHARE)
+            usual |= window.hits >= np.maximum(share * window.since, _COMMON_COUNT)
         self._accept(usual, window.peak, wild)
 
     def _accept(self, where: Array, peak: Array, wild: Array) -> None:
         """Widens the range at these indices."""
         if not where.any():
             return
+        for index in [each for each in self._unnamed if where[each]]:
+            what = (
+                f"{self._place(index)} grew from ±{self._usual[index]:.3g} to ±{peak[index]:.3g}. "
+                "Such values were clipped at first, but kept coming, and are now learnt from."
+            )
+            cure = "If they are glitches or stand-ins, clamp them in the game: they drown the rest."
+            self._findings.add(Finding("note", "range-widened", what, cure), about=self._name)
         self._seen[where] = self._usual[where] = np.maximum(self._seen, peak)[where]
         wild[:, where], self._recurrences[where] = False, 0
         self._unnamed = {index: it for index, it in self._unnamed.items() if not where[index]}

@@ -8,6 +8,7 @@ from bridge.sim.scene import agent_list
 from tests.queues.driver import Driver, Entry, marks_of
 
 LARGEST = float(np.finfo(np.float32).max)
+ALL = slice(None)
 INDEX, REWARD = 2, 3  # columns of a tape, which is [exchanges, agents, three floats and a reward]
 
 
@@ -45,6 +46,41 @@ def test_one_wild_value_is_clipped_and_named_once(scale, spike, column, at):
     assert finding.level == ("note" if spike == 3e3 else "warning")
 
 
+@pytest.mark.parametrize("column", [INDEX, REWARD])
+@pytest.mark.parametrize(
+    ("agents", "who", "at", "spike"),
+    [
+        (16, 5, 0, 1e6),
+        (1, 0, 5, 1e6),
+        (16, ALL, 20, 1e6),
+        (1, 0, 0, LARGEST),
+        (16, ALL, 0, LARGEST),
+    ],
+)
+def test_a_wild_value_in_the_first_exchanges_is_clipped(agents, who, at, spike, column):
+    sent = tape(agents, exchanges=50)
+    sent[at, who, column] = spike
+    kept, changed, [finding] = guarded(sent)
+    assert np.abs(kept).max() <= 1 and changed.sum() == np.sum(sent == spike)
+    assert (finding.kind, finding.level) == ("outlier", "warning") and "early" not in finding.what
+
+
+@pytest.mark.parametrize("agents", [1, 16])
+def test_a_first_value_that_proves_wild_is_named_and_its_range_taken_back(agents):
+    sent = tape(agents, exchanges=100)
+    sent[[0, 90], :, INDEX] = 1e6
+    kept, _, [finding] = guarded(sent)
+    assert np.abs(kept[1:]).max() <= 1
+    assert finding.level == "warning" and "may have spoilt" in finding.what
+
+
+def test_a_sensor_is_named_by_its_wildest_index():
+    sent = tape(exchanges=50)
+    sent[40, 0, 0], sent[41, 0, INDEX] = 200, 1e6
+    _, _, [finding] = guarded(sent)
+    assert finding.level == "warning" and "at index 2" in finding.what
+
+
 @pytest.mark.parametrize("growth", [1, 10])
 def test_a_flung_body_stays_an_outlier_however_long_and_often_it_flies(growth):
     sent = tape(agents=4, exchanges=3000)
@@ -68,7 +104,9 @@ def test_a_range_that_really_changes_is_followed(agents, within, factor):
     sent = tape(agents, exchanges=within + 300)
     sent[100:] *= factor
     _, changed, findings = guarded(sent)
-    assert not changed[100 + within :].any() and not findings
+    assert not changed[100 + within :].any()
+    assert {(each.kind, each.level) for each in findings} <= {("range-widened", "note")}
+    assert len(findings) == 1 + changed[:, :, REWARD].any()
 
 
 @pytest.mark.parametrize("agents", [1, 16])
@@ -93,17 +131,43 @@ def test_sparse_rewards_and_rare_flags_are_untouched(penalty, prize):
 def test_a_huge_prize_that_ends_episodes_is_soon_trusted():
     sent = tape(exchanges=2000)
     sent[:, :, REWARD] = np.where(won := sometimes(sent, 0.0005), 1e6, -1)
-    _, changed, findings = guarded(sent, done=won)
-    assert changed.sum() == 2 < won.sum() / 5 and not findings
+    _, changed, [note] = guarded(sent, done=won)
+    assert changed.sum() == 2 < won.sum() / 5
+    assert note.level == "note" and "its reward grew from ±1 to ±1e+06" in note.what
 
 
 @pytest.mark.parametrize(("share", "start"), [(0.3, 0), (0.02, 0), (0.3, 100), (0.02, 100)])
-def test_a_sensor_that_often_sends_the_largest_float_is_left_alone(share, start):
-    sent = tape()
+def test_a_sensor_that_often_sends_the_largest_float_keeps_its_other_values(share, start):
+    sent = tape(scale=10)
     sent[start:, :, INDEX][sometimes(sent[start:], share)] = LARGEST
-    _, changed, findings = guarded(sent)
-    assert not changed[start + 50 :].any() and not findings
-    assert not changed.any() or start or share < 0.1
+    kept, changed, [finding] = guarded(sent)
+    assert np.array_equal(changed, sent == LARGEST) and 9 < kept[changed][-1] <= 10
+    assert (finding.kind, finding.level) == ("outlier", "warning")
+
+
+@pytest.mark.parametrize(("spike", "share"), [(300, 0.002), (3e3, 0.002), (1e6, 0.002), (1e6, 0.1)])
+def test_spikes_that_would_drown_a_sensor_stay_outliers_though_they_recur(spike, share):
+    sent = tape()
+    sent[100:, :, INDEX][sometimes(sent[100:], share)] = spike
+    _, changed, [finding] = guarded(sent)
+    assert np.array_equal(changed, sent == spike) and finding.kind == "outlier"
+
+
+@pytest.mark.parametrize(("value", "share", "most"), [(255, 0.002, 2), (1e6, 0.1, 20)])
+def test_a_sensor_that_is_otherwise_constant_keeps_its_large_values(value, share, most):
+    sent = tape()
+    sent[:, :, INDEX] = -1
+    sent[100:, :, INDEX][sometimes(sent[100:], share)] = value
+    _, changed, [note] = guarded(sent)
+    assert changed.sum() <= most < np.sum(sent == value) / 4 and note.kind == "range-widened"
+
+
+def test_a_range_is_followed_beside_the_largest_float():
+    sent = tape()
+    sent[100:, :, INDEX] *= 1e4
+    sent[:, :, INDEX][sometimes(sent, 0.3)] = LARGEST
+    kept, changed, _ = guarded(sent)
+    assert np.array_equal(changed[150:], sent[150:] == LARGEST) and kept.max() <= 1e4
 
 
 @pytest.mark.parametrize("shape", [(4, 3), (3, 4, 4)])
