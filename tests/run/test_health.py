@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from bridge.players import Aggregation
 from bridge.specs import BehaviorSpec, SensorSpec
 from tests.run.helpers import Hooks, Paid
 from tests.scenes import Identity, SpecScene
@@ -123,6 +124,24 @@ def test_all_other_findings_are_carried_even_by_a_behavior_that_only_plays(run, 
         messages = [each["message"] for each in result.behaviors[name]["health"]]
         assert messages == [f"{name} is odd.", "All is odd."]
     assert caplog.text.count("is odd.") == caplog.messages[-1].count("See above.") == 3
+
+
+@pytest.mark.parametrize(("other", "level"), [("Paid", "note"), ("paid", "warning")])
+def test_a_listed_behavior_that_never_appears_stands_in_the_summary(other, level, run):
+    player = {"policy": "random", "max_steps": 50}
+    config = {"default_settings": player, "behaviors": {"Late": player, other: player}}
+    summary = read_json(run(config, Paid([1])).folder / "summary.json")
+    [finding] = summary["behaviors"]["Paid"]["health"]
+    assert (finding["kind"], finding["level"]) == ("never-appeared", level)
+    assert "'Late'" in finding["what"]
+
+
+def test_a_stat_that_is_not_finite_is_named(run):
+    stats = [("Speed", float("nan"), Aggregation.AVERAGE, 0)]
+    hooks = Hooks(on_team=lambda run, behavior, team: behavior.metrics.note_stats(stats))
+    config = {"default_settings": {"policy": "random", "max_steps": 50}}
+    [finding] = run(config, Paid([1]), callbacks=[hooks]).behaviors["Paid"]["health"]
+    assert finding["level"] == "note" and "'Speed' was nan" in finding["what"]
 
 
 def test_the_command_ends_with_every_finding_in_full(cli, tmp_path):

@@ -103,6 +103,12 @@ def test_a_run_stopped_at_once_gets_only_notes():
     assert found == dict.fromkeys(["no-updates", "no-episodes", "no-reward"], "note")
 
 
+def test_steps_played_after_the_end_of_learning_are_no_chance_to_update():
+    facts = Facts(100, 100, updates=0, decisions=302, episodes=9, agents=2, ended=True)
+    [finding] = judge(History(rewarded=True), facts)
+    assert "in 100 steps" in finding.what and "batch_size" in finding.cure
+
+
 def test_imitation_needs_no_reward():
     assert verdict(history_of([0] * 5, rewarded=False), wants_reward=False) == {}
 

@@ -119,8 +119,12 @@ def judge(history: History, facts: Facts) -> list[Finding]:
     ripe = 2 * (played if facts.ended else facts.step) >= facts.max_steps
     found: list[Finding] = []
     if not facts.updates and (ripe or facts.ended):
-        what = f"It made no update in {played:,} steps, so it has learnt nothing."
-        cure = "Raise max_steps, or lower buffer_size (for a replay buffer, buffer_init_steps)."
+        steps = min(played, facts.max_steps)  # it may have played on for other behaviors' sake
+        what = f"It made no update in {steps:,} steps, so it has learnt nothing."
+        cure = (
+            "Raise max_steps, or lower buffer_size (for a replay buffer: buffer_init_steps, "
+            "batch_size and steps_per_update)."
+        )
         found.append(Finding("error" if ripe else "note", "no-updates", what, cure))
     if not facts.offline:
         found += _silence(history, facts, ripe)

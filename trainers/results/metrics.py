@@ -10,7 +10,7 @@ import numpy as np
 
 from bridge.experience.table import Ending
 from bridge.experience.tally import Tally
-from bridge.findings import Findings
+from bridge.findings import Finding, Findings
 from bridge.players import Aggregation, Stat
 
 REWARD = "Environment/Cumulative Reward"
@@ -103,7 +103,11 @@ class Metrics:
 
     def note_stats(self, stats: Iterable[Stat]) -> None:
         for key, value, aggregation, player in stats:
-            if key not in self._period and len(self._period) >= _MOST_TAGS:
+            if not math.isfinite(value):
+                what = f"The game's stat {key!r} was {value}. Such values are left out."
+                cure = "Look for a division by zero where it is recorded."
+                self._findings.add(Finding("note", "stat-not-finite", what, cure))
+            elif key not in self._period and len(self._period) >= _MOST_TAGS:
                 what = f"Past {_MOST_TAGS} stats in a period, new ones like {key!r} are left out."
                 self._findings.warn("too-many-stats", what)
             elif aggregation != Aggregation.MOST_RECENT or player == 0:

@@ -103,9 +103,6 @@ class Display(Callback):
             if run.status == "finished":
                 logger.info("The run has already reached its max_steps. Raise them to go on.")
             return
-        if absent := [name for name in run.config.behaviors if name not in run.behaviors]:
-            names = ", ".join(map(repr, absent)), ", ".join(map(repr, run.behaviors))
-            logger.warning("The config's %s never appeared. The scene had %s.", *names)
         if run.status != "failed":
             logger.info("Time went to %s. To go faster, %s.", _shares(run), _advice(run))
         for name in () if run.inference else run.behaviors:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bridge.collector import Harvest
-from bridge.findings import LEVELS, Finding
+from bridge.findings import LEVELS, Finding, Level
 from bridge.steps import Array
 from bridge.text import printable
 from trainers.results.health import FEW_EPISODES, Facts, History, Period, is_flat, judge, pooled
@@ -163,7 +163,19 @@ class LastExamination(Callback):
     def on_end(self, run: Run) -> None:
         for behavior in run.behaviors.values():
             self._health.examine(run, behavior)
+        _note_absent(run)
         self._health.publish(run)
+
+
+def _note_absent(run: Run) -> None:
+    """One config may serve several scenes. Beside an unlisted behavior, a name is misspelt."""
+    listed, seen = run.config.behaviors, run.behaviors
+    if seen and (absent := [name for name in listed if name not in seen]):
+        names = ", ".join(map(repr, absent)), ", ".join(map(repr, seen))
+        what = f"The config's {names[0]} never appeared. The scene had {names[1]}."
+        cure = "To train it, make its name under `behaviors:` equal the agent's Behavior Name."
+        level: Level = "warning" if seen.keys() - listed.keys() else "note"
+        run.findings.add(Finding(level, "never-appeared", what, cure))
 
 
 def _is_opening(history: History, behavior: Behavior) -> bool:
