@@ -181,7 +181,7 @@ class _Range:
         if not window.flying and not wild.any():
             return
         evidence = np.where(wild & (sizes <= _ABSURD), sizes, 0)
-        hit = evidence.any(axis=1)
+        hit = np.count_nonzero(evidence, axis=1) > 0
         onsets = window.onsets
         agents = zip(rows.player.tolist(), rows.agent_id.tolist(), strict=True)
         for agent, is_hit, done in zip(agents, hit.tolist(), rows.done.tolist(), strict=True):
