@@ -103,6 +103,50 @@ def test_a_run_from_a_checkpoint_gets_its_network_but_never_its_code():
     assert ours.custom_network is None
 
 
+def test_keys_that_an_old_checkpoint_lacks_keep_their_defaults():
+    ours = chosen(seen(SpecScene(SPEC)), Earlier({"hidden_units": 24}, True)).network_settings
+    assert (ours.layer_norm, ours.entity_encode_type) == (False, "attention")
+
+
+LSTM = {"sequence_length": 64, "memory_size": 16}
+
+
+@pytest.mark.parametrize(
+    ("before", "keys", "trainer", "memory"),
+    [
+        (None, {"network_settings": {"memory": {}}}, "ppo", (8, 128)),
+        (LSTM, {}, "ppo", (64, 16)),
+        (LSTM, {"hyperparameters": {"batch_size": 32}}, "ppo", (32, 16)),
+        (LSTM, {"hyperparameters": {"tau": 0.1}}, "sac", (64, 16)),
+        (LSTM, {"hyperparameters": {"policy_delay": 3}}, "xqc", None),
+        (LSTM, {"trainer_type": "td3"}, "td3", None),
+        (LSTM, {"network_settings": {"memory": None}}, "xqc", None),
+    ],
+)
+def test_the_memory_of_a_checkpoint_gives_way_to_the_config(before, keys, trainer, memory):
+    result = chosen(seen(SpecScene(SPEC)), Earlier({"memory": before}, on_policy=False), **keys)
+    ours = result.network_settings.memory
+    assert result.trainer_type == trainer
+    assert (ours and (ours.sequence_length, ours.memory_size)) == memory
+
+
+def test_a_batch_fits_in_the_users_buffer():
+    keys = {"network_settings": {"memory": LSTM}, "hyperparameters": {"buffer_size": 128}}
+    assert chosen(seen(SpecScene(SPEC)), **keys).hyperparameters.batch_size == 128
+
+
+@pytest.mark.parametrize(
+    ("hyper", "problem"),
+    [
+        ({"policy_delay": 3}, r"policy_delay.* belongs to xqc, which doesn't work with `memory`"),
+        ({"batch_size": 32}, r"sequence_length.* should be at most `batch_size`, 32"),
+    ],
+)
+def test_keys_that_rule_out_the_memory_are_refused_before_the_game_starts(hyper, problem):
+    with pytest.raises(InputError, match=problem):
+        written(hyperparameters=hyper, network_settings={"memory": LSTM})
+
+
 def test_keys_of_two_trainers_are_refused_before_the_game_starts():
     with pytest.raises(InputError, match=r"tau.* belongs to xqc, and `beta` to ppo"):
         written(hyperparameters={"tau": 0.1, "beta": 0.1})

@@ -11,8 +11,8 @@ from bridge.text import printable
 from trainers.auto.cost import update_seconds
 from trainers.auto.memory_check import past_matters
 from trainers.auto.scene import LEAST_STEPS, Scene
-from trainers.config import BehaviorSettings, load_config
-from trainers.config.auto import ONLY_PPO, ONLY_XQC
+from trainers.config import BehaviorSettings, NetworkSettings, load_config
+from trainers.config.auto import NO_MEMORY, ONLY_PPO, ONLY_XQC
 from trainers.config.merging import merge
 from trainers.config.trainer_types import AUTO, trainer_type
 
@@ -86,9 +86,8 @@ def choose(
     speed = settings.game_speed or max(AGENT_SPEED * scene.agents, LEAST_SPEED)
     trainer, why = _trainer(scene, settings, earlier, speed)
     choices.reasons.append(f"{choices.pick('trainer_type', trainer)}, {why}.")
-    for key, value in earlier.network.items() if earlier else ():
-        if key not in ("deterministic", "custom_network"):  # a checkpoint never brings code
-            choices.pick(f"network_settings.{key}", value)
+    if earlier:
+        _earlier_network(earlier, settings, choices, trainer)
 
     spec, on_policy = scene.spec, trainer_type(trainer, trust_code=True).traits.on_policy
     actions = spec.continuous_size + len(spec.discrete_branches)
@@ -120,13 +119,14 @@ def _trainer(
     scene: Scene, settings: BehaviorSettings, earlier: Earlier | None, speed: float
 ) -> tuple[str, str]:
     keys = settings.hyperparameters.model_fields_set
-    memory = settings.network_settings.memory or (earlier and earlier.network.get("memory"))
+    memory = settings.network_settings.memory or _earlier_memory(earlier, settings)
     groups = scene.grouped and not dict(settings.hyperparameters).get("shared_critic")
     on_policy = "poca" if groups else "ppo"
     if settings.trainer_type != AUTO:
         return settings.trainer_type, "as the config says"
     if theirs := sorted(keys & ONLY_XQC):
-        return "sac" if memory else "xqc", f"since the config sets {theirs[0]}"
+        recurrent = memory and not keys & NO_MEMORY
+        return "sac" if recurrent else "xqc", f"since the config sets {theirs[0]}"
     if groups:
         return on_policy, "since its agents are in groups"
     if theirs := sorted(keys & ONLY_PPO):
@@ -140,6 +140,34 @@ def _trainer(
     if speed >= CROWD_SPEED:
         return on_policy, f"since steps are cheap at about {speed:,.0f} decisions a second"
     return "xqc", "which needs the fewest steps"
+
+
+def _earlier_memory(earlier: Earlier | None, settings: BehaviorSettings) -> dict[str, int] | None:
+    """That of the model that the run starts from, unless the config has `memory: null`."""
+    network = settings.network_settings
+    turned_off = "memory" in network.model_fields_set and network.memory is None
+    return earlier.network.get("memory") if earlier and not turned_off else None
+
+
+def _earlier_network(
+    earlier: Earlier, settings: BehaviorSettings, choices: Choices, trainer: str
+) -> None:
+    """Keeps the network that the weights are for. An old checkpoint lacks the newer keys."""
+    network = NetworkSettings().model_dump(mode="json") | dict(earlier.network)
+    for key, value in network.items():
+        if key not in ("memory", "deterministic", "custom_network"):  # it never brings code
+            choices.pick(f"network_settings.{key}", value)
+    memory = _earlier_memory(earlier, settings)
+    if memory and trainer_type(trainer, trust_code=True).traits.memory:
+        length = _within_batch(memory["sequence_length"], settings, choices)
+        choices.pick("network_settings.memory.sequence_length", length)
+        choices.pick("network_settings.memory.memory_size", memory["memory_size"])
+
+
+def _within_batch(length: int, settings: BehaviorSettings, choices: Choices) -> int:
+    if choices.is_written("hyperparameters", "batch_size"):
+        length = min(length, dict(settings.hyperparameters)["batch_size"])
+    return length
 
 
 def _network(scene: Scene, settings: BehaviorSettings, choices: Choices) -> None:
@@ -160,8 +188,7 @@ def _network(scene: Scene, settings: BehaviorSettings, choices: Choices) -> None
         )
     if settings.network_settings.memory:
         length = 2 ** math.ceil(math.log2(np.clip(1.25 * scene.episode_length, 8, 64)))
-        if choices.is_written("hyperparameters", "batch_size"):
-            length = min(length, dict(settings.hyperparameters)["batch_size"])
+        length = _within_batch(length, settings, choices)
         network |= {"memory.sequence_length": length, "memory.memory_size": 128}
     for key, value in network.items():
         choices.pick(f"network_settings.{key}", value)
@@ -225,7 +252,8 @@ def _ppo(scene: Scene, settings: BehaviorSettings, choices: Choices) -> None:
         "memory"
     )
     sequence = pick("network_settings.memory.sequence_length", 1) if has_memory else 1
-    batch = pick("hyperparameters.batch_size", max(min(buffer // 8, 2048), 4 * sequence))
+    batch = min(max(min(buffer // 8, 2048), 4 * sequence), max(buffer, sequence))
+    batch = pick("hyperparameters.batch_size", batch)
     pick("time_horizon", max(int(np.clip(buffer // scene.agents, 16, 128)), sequence))
     pick("hyperparameters.learning_rate", 1e-3)
     pick("hyperparameters.num_epoch", 4)

@@ -17,6 +17,7 @@ from pydantic import (
     model_validator,
 )
 
+from trainers.config.auto import NO_MEMORY
 from trainers.config.base import (
     Count,
     Fraction,
@@ -165,7 +166,13 @@ class BehaviorSettings(Settings):
             if not traits.memory:
                 *able, last = (key for key, it in TRAINER_TYPES.items() if it.traits.memory)
                 raise mistake(f"doesn't work with {name}: use {', '.join(able)} or {last}", *keys)
-            sized = isinstance(hyper, Hyperparameters) and not self.auto
+            if name == AUTO and (theirs := sorted(hyper.model_fields_set & NO_MEMORY)):
+                problem = "belongs to xqc, which doesn't work with `memory`. Leave one of them out"
+                raise mistake(problem, "hyperparameters", theirs[0])
+            written = {"batch_size", "sequence_length"} <= (
+                hyper.model_fields_set | memory.model_fields_set
+            )
+            sized = isinstance(hyper, Hyperparameters) and (written or not self.auto)
             if sized and memory.sequence_length > (most := dict(hyper)["batch_size"]):
                 raise mistake(f"should be at most `batch_size`, {most}", *keys, "sequence_length")
         if traits.offline:
