@@ -4,7 +4,7 @@ import onnx
 import pytest
 import yaml
 
-from bridge import BehaviorSpec, SensorSpec
+from bridge import BehaviorSpec, InputError, SensorSpec
 from bridge.recordings.dataset import open_dataset
 from bridge.sim.local import LocalPlayers
 from tests.features.scenes import Duel, StopWhen, record
@@ -13,6 +13,8 @@ from tests.run.helpers import same
 from tests.scenes import Identity, SpecScene
 from tests.training import small, train_on
 from trainers import train
+from trainers.results.checkpoints import CHOICES, Checkpoint
+from trainers.results.folder import LATEST
 
 SPEC = BehaviorSpec("A", (SensorSpec("x", (3,)),), 1, (2,))
 QUICK = {"network_settings": {"hidden_units": 16}, "game_speed": 9000, "max_steps": 1200}
@@ -63,6 +65,51 @@ def test_a_resumed_run_keeps_its_choices_though_the_scene_has_grown(tmp_path, fl
     second = train_on(SpecScene(SPEC, 120), config, tmp_path, resume=True, **flags)
     assert saved_settings(second)["A"] == before | {"max_steps": 1100}
     assert second.learners["A"].replay.loaded > 1000
+
+
+TINY = QUICK | {"max_steps": 40}
+
+
+@pytest.mark.parametrize(
+    ("keys", "problem"),
+    [
+        ({"trainer_type": "ppo"}, "'A' was trained by xqc, and the config says ppo"),
+        ({"hyperparameters": {"beta": 0.1}}, r"(?s)resumes with xqc.*beta.*--initialize-from"),
+    ],
+)
+def test_resuming_as_another_trainer_names_the_first_one(tmp_path, keys, problem):
+    auto(SpecScene(SPEC), tmp_path, TINY)
+    with pytest.raises(InputError, match=problem):
+        auto(SpecScene(SPEC), tmp_path, TINY | keys, resume=True)
+
+
+def test_a_gamma_that_is_written_at_a_resume_is_used_as_it_is(tmp_path):
+    auto(SpecScene(SPEC), tmp_path, TINY)
+    settings = TINY | {"max_steps": 60, "reward_signals": {"extrinsic": {"gamma": 0.97}}}
+    learner = auto(SpecScene(SPEC), tmp_path, settings, resume=True).learners["A"]
+    assert learner.signals.gammas == pytest.approx([0.97])
+
+
+def test_a_new_game_speed_at_a_resume_is_said_to_be_ignored(tmp_path, caplog):
+    auto(SpecScene(SPEC), tmp_path, TINY)
+    auto(SpecScene(SPEC), tmp_path, TINY, resume=True, max_steps=60)
+    assert "--game-speed" not in caplog.text
+    auto(SpecScene(SPEC), tmp_path, TINY, resume=True, max_steps=80, game_speed=100)
+    assert "--game-speed is ignored for 'A'" in caplog.text
+
+
+def test_resuming_imports_no_code_that_only_the_checkpoint_names(tmp_path):
+    path = auto(SpecScene(SPEC), tmp_path, TINY).folder / "A" / LATEST
+    saved = Checkpoint.read(path)
+    saved.parts[CHOICES]["network_settings"]["custom_network"] = "absent.py:Net"
+    saved.parts[CHOICES]["trainer_type"] = "absent.py:Learner"
+    path.write_bytes(saved.to_bytes())
+    learner = auto(SpecScene(SPEC), tmp_path, TINY, resume=True).learners["A"]
+    assert learner.actor.settings.custom_network is None
+    saved.trainer_type = "absent.py:Learner"
+    path.write_bytes(saved.to_bytes())
+    with pytest.raises(InputError, match="Resuming runs that code, so name it in the config"):
+        auto(SpecScene(SPEC), tmp_path, TINY, resume=True)
 
 
 def test_a_run_that_is_stopped_in_its_probe_resumes(tmp_path):

@@ -66,6 +66,7 @@ def with_choices(
 ) -> BehaviorSettings:
     """Complete settings, which need `auto` no more."""
     data = merge(chosen, _written(settings))
+    data.pop("game_speed", None)  # a checkpoint notes the one that the choices were made for
     return load_config({"behaviors": {name: data}}, trust_code=True).behaviors[name]
 
 

@@ -150,8 +150,6 @@ class Behavior:
                 raise InputError(
                     f"{path} was trained by {saved.trainer_type}, and the config says "
                     f"{self.settings.trainer_type}. To change over, use --initialize-from."
-                    + " To keep what --auto chose, add --auto."
-                    * (CHOICES in saved.parts)
                 )
             load_exactly(self.learner, saved.learner, path)
             if isinstance(self.learner, Anchored) and ANCHOR in saved.parts:

@@ -19,6 +19,7 @@ from bridge.steps import Policy
 from trainers.accel.scope import accelerated
 from trainers.accel.threads import Threads
 from trainers.auto.chooser import Earlier, choose, with_choices
+from trainers.auto.resume import resumed_settings
 from trainers.auto.scene import Scene
 from trainers.config import BehaviorSettings, RunConfig
 from trainers.config.imports import import_object
@@ -72,7 +73,10 @@ class Learners:
             self._begin_probe(behavior)
         elif saved and trained and (CHOICES in saved.parts or settings.auto):
             behavior.chosen = saved.parts.get(CHOICES, {"trainer_type": saved.trainer_type})
-            self._add_learner(behavior, with_choices(spec.name, settings, behavior.chosen))
+            settings = resumed_settings(
+                spec.name, settings, saved.trainer_type, behavior.chosen, findings
+            )
+            self._add_learner(behavior, settings)
         else:
             self._choose_learner(behavior, Scene(spec))
         return behavior
@@ -128,7 +132,7 @@ class Learners:
                 earlier = Earlier(saved.network, on_policy=saved.kind == "clipped")
             choices = choose(scene, settings, earlier, self.budget.share_for(behavior.spec))
             choices.pick("probe_steps", scene.steps)
-            behavior.chosen = choices.chosen
+            behavior.chosen = choices.chosen | {"game_speed": settings.game_speed}
             settings = with_choices(behavior.name, settings, choices.chosen)
             logger.info("%s", choices.account(scene))
             for hint in choices.hints:
