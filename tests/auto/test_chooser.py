@@ -9,6 +9,7 @@ from bridge import BehaviorSpec, Collector, InputError, Intake, SensorSpec
 from bridge.sim.local import LocalPlayers
 from bridge.sim.scene import agent_list
 from tests.scenes import Identity, SpecScene
+from trainers.auto import memory_check
 from trainers.auto.chooser import Earlier, choose, with_choices
 from trainers.auto.scene import Scene
 from trainers.config import load_config
@@ -213,3 +214,9 @@ class Cart:
 )
 def test_it_says_what_a_scene_seems_to_need(game, kinds):
     assert [each.kind for each in choose(seen(game, 1000), written()).hints] == kinds
+
+
+def test_a_board_games_many_moves_are_spared_the_memory_check(monkeypatch):
+    monkeypatch.delattr(memory_check, "_error")
+    scene = seen(SpecScene(BehaviorSpec("Board", SPEC.sensors, 0, (4672,)), 50), 400)
+    assert not memory_check.past_matters(scene.experience)

@@ -6,6 +6,7 @@ from bridge.experience.table import Experience
 from bridge.steps import Array, scaled
 
 _LEAST_ROWS, _MOST_ROWS, _MOST_COLUMNS = 400, 4000, 64
+_MOST_CHOICES = 512  # each is a column, and the regression takes the cube of their number
 _LEAST_REWARDS = 40  # that differ from the usual one
 _FEATURES = 256
 _GAIN = 0.3  # the share of the variance that only the past explains
@@ -19,6 +20,8 @@ def past_matters(table: Experience) -> bool:
     sensors, rows = table.spec.sensors, table.transitions[:_MOST_ROWS]
     small = all(len(each.shape) == 1 for each in sensors) and len(rows) >= _LEAST_ROWS
     if not (small and 0 < sum(each.shape[0] for each in sensors) <= _MOST_COLUMNS):
+        return False
+    if table.spec.mask_size > _MOST_CHOICES:
         return False
     rows = rows[np.lexsort((table.step[rows], table.episode[rows]))]
     seen = np.concatenate([scaled(each) for each in table.observations], axis=1).astype(float)
