@@ -13,6 +13,8 @@ from tests.run.helpers import same
 from tests.scenes import Identity, SpecScene
 from tests.training import small, train_on
 from trainers import train
+from trainers.algorithms.sac import SAC
+from trainers.config import Traits
 from trainers.results.checkpoints import CHOICES, Checkpoint
 from trainers.results.folder import LATEST
 
@@ -116,6 +118,30 @@ def test_a_run_that_is_stopped_in_its_probe_resumes(tmp_path):
     stop = StopWhen(lambda run: any(each.step > 20 for each in run.behaviors.values()))
     assert auto(SpecScene(SPEC), tmp_path, callbacks=[stop]).status == "stopped"
     assert auto(SpecScene(SPEC), tmp_path, resume=True).behaviors["A"]["updates"] > 0
+
+
+def test_a_probe_that_no_learner_got_is_counted_as_a_probe(tmp_path):
+    stop = StopWhen(lambda run: any(each.step > 20 for each in run.behaviors.values()))
+    report = auto(SpecScene(SPEC), tmp_path, callbacks=[stop]).behaviors["A"]
+    assert report["step_accounts"]["probe"] == report["training_steps"] == 24
+    assert "given_to_learner" not in report["step_accounts"]
+
+
+class OnPolicy(SAC):
+    traits = Traits(on_policy=True)
+
+
+def test_a_users_on_policy_learner_gets_none_of_the_probe(tmp_path):
+    settings = TINY | {"trainer_type": f"{__name__}:OnPolicy", "probe_steps": 16}
+    result = auto(SpecScene(SPEC), tmp_path, settings)
+    assert result.behaviors["A"]["step_accounts"]["probe"] == 16 + 4  # 4 were under way
+    assert result.learners["A"].replay.transitions == 20
+
+
+def test_a_probe_that_is_cut_short_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr("trainers.auto.scene.MOST_ROWS", 16)
+    health = auto(SpecScene(SPEC), tmp_path, TINY | {"probe_steps": 32}).behaviors["A"]["health"]
+    assert any("ended after 8 of its 32 steps" in each["message"] for each in health)
 
 
 @pytest.mark.parametrize("stop_at", [20, 200])

@@ -75,7 +75,8 @@ class Behavior:
 
     def learn(self, experience: Experience) -> None:
         assert self._trainer and self.learner
-        usable = experience if can_learn_from_probe(self.learner) else without_probe(experience)
+        takes_all = can_learn_from_probe(self.learner, self.settings)
+        usable = experience if takes_all else without_probe(experience)
         if usable is not experience:
             kept = len(usable.transitions) if usable else 0
             self.accounts.set_aside(len(experience.transitions) - kept)

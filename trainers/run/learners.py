@@ -85,6 +85,7 @@ class Learners:
         """Gives it its learner, and returns what it played."""
         assert behavior.probe
         scene = behavior.probe.scene
+        behavior.probe.note_if_cut(behavior.findings)
         self._choose_learner(behavior, scene)
         self.initialize(behavior)
         if behavior.learner and (table := scene.experience):

@@ -339,8 +339,10 @@ class Run:
     def _wind_up(self) -> None:
         try:
             for behavior in self.behaviors.values():
-                if behavior.probe and self._learners.initial_path(behavior):
-                    self._end_probe(behavior)  # or a resumed run would lack those weights
+                if behavior.probe:
+                    behavior.accounts.set_aside(behavior.step)
+                    if self._learners.initial_path(behavior):
+                        self._end_probe(behavior)  # or a resumed run would lack those weights
                 behavior.catch_up()
             with forwarding(self._hear):
                 harvest = self.source.finish()

@@ -5,8 +5,10 @@ from torch import nn
 
 from bridge.experience.intake import Intake
 from bridge.experience.table import Experience
+from bridge.findings import Finding, Findings
 from bridge.specs import BehaviorSpec
-from trainers.auto.scene import LEAST_STEPS, Scene
+from bridge.text import format_bytes
+from trainers.auto.scene import LEAST_STEPS, MOST_BYTES, MOST_ROWS, Scene
 from trainers.config import BehaviorSettings
 from trainers.learner import Learner
 from trainers.networks import Normalizer
@@ -32,6 +34,15 @@ class Probe:
             length = min(enough, int(MOST_SHARE * settings.max_steps))
         return scene.steps >= length or scene.is_full
 
+    def note_if_cut(self, findings: Findings) -> None:
+        scene, asked = self.scene, min(self._settings.probe_steps, self._settings.max_steps)
+        if scene.is_full and scene.steps < asked:
+            what = (
+                f"The probe of {scene.spec.name!r} ended after {scene.steps:,} of its {asked:,} "
+                f"steps: it holds {MOST_ROWS:,} observations or {format_bytes(MOST_BYTES)} at most."
+            )
+            findings.add(Finding("note", "probe-cut", what, "Lower `probe_steps`."))
+
 
 def wants_probe(settings: BehaviorSettings) -> bool:
     return settings.probe_steps > 0 if "probe_steps" in settings.model_fields_set else settings.auto
@@ -46,10 +57,11 @@ def start_normalizers(learner: Learner, table: Experience) -> None:
             each.start_from(table.observations[each.sensor][table.transitions])
 
 
-def can_learn_from_probe(learner: Learner) -> bool:
-    """Not if it needs its own policy's probabilities or memory, or the rows of group mates."""
+def can_learn_from_probe(learner: Learner, settings: BehaviorSettings) -> bool:
+    """Not if it needs its own policy's actions or memory, or the rows of group mates."""
     policy = learner.policy
-    return not (policy.actor.kind == "clipped" or policy.memory_size or learner.intake.mates)
+    on_policy = settings.trainer.traits.on_policy or policy.actor.kind == "clipped"
+    return not (on_policy or policy.memory_size or learner.intake.mates)
 
 
 def without_probe(table: Experience) -> Experience | None:
