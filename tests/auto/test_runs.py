@@ -170,6 +170,16 @@ def test_self_play_begins_after_the_probe(tmp_path):
     assert result.behaviors["Duel"]["elo"] > 1200
 
 
+def test_an_opponent_that_is_still_in_its_probe_is_not_reported_missing(tmp_path, caplog):
+    slow = SpecScene(BehaviorSpec("Slow", SPEC.sensors, 2), 1, teams=2)
+    players = LocalPlayers([SpecScene(SPEC, 16), slow], 1)
+    settings = TINY | {"self_play": {"team_change": 16}, "probe_steps": 16}
+    config = {"default_settings": settings, "behaviors": {"A": {"max_steps": 200}}}
+    result = train(config, players=players, results_dir=tmp_path, seed=1, auto=True)
+    assert "has no opponent" not in caplog.text
+    assert "elo" in result.behaviors["Slow"]
+
+
 def test_a_curriculum_holds_in_the_probe_and_moves_on_after_it(tmp_path):
     config = {"default_settings": QUICK | {"summary_freq": 250}}
     config |= lessons({"measure": "progress", "threshold": 0.3})

@@ -122,7 +122,8 @@ class SelfPlay(Callback):
         able = {team for it in leagues if it.behavior.learning for team in it.behavior.teams}
         for league in leagues:
             league.turn_began_at = league.behavior.step
-        if len(self._teams) == 1:
+        to_come = any(it.probe and it.settings.self_play for it in run.behaviors.values())
+        if len(self._teams) == 1 and not to_come:
             run.findings.warn(
                 "no-opponent",
                 f"`self_play` has no opponent: all its agents are in team {self._teams[0]}.",
