@@ -57,6 +57,11 @@ def test_the_trainer_suits_the_scene_and_the_config(options, keys, trainer):
     assert chosen(seen(SpecScene(SPEC, **options)), **keys).trainer_type == trainer
 
 
+def test_a_branch_that_would_starve_xqc_of_updates_gets_ppo():
+    board = BehaviorSpec("A", SPEC.sensors, 0, (4672,))
+    assert chosen(Scene(board)).trainer_type == "ppo"
+
+
 def test_what_the_user_wrote_wins_even_where_it_is_a_default():
     result = chosen(
         seen(SpecScene(SPEC)),

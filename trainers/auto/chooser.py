@@ -22,6 +22,7 @@ AGENT_SPEED, LEAST_SPEED = 100, 500  # decisions a second that we assume: of an 
 CROWD_SPEED = 10_000  # from which steps are cheaper than learning much from each
 LEAST_LEARNING = 120.0  # seconds that even a short run gets, at one update a step or fewer
 MOST_UPDATES = 8  # for a step
+MOST_PERIOD = 64  # steps for an update, beyond which replay wouldn't show each step even once
 MOST_REPLAY_BYTES = 800_000_000
 _IMAGE_ENCODERS = (20, "simple"), (5, "match3"), (0, "fully_connected")  # by their least side
 
@@ -140,6 +141,8 @@ def _trainer(
         return on_policy, "to suit the model that it starts from"
     if speed >= CROWD_SPEED:
         return on_policy, f"since steps are cheap at about {speed:,.0f} decisions a second"
+    if speed * update_seconds(scene.spec, 128, 2, batch=64) > MOST_PERIOD:
+        return on_policy, "since its images or branches are too large for XQC to keep up"
     return "xqc", "which needs the fewest steps"
 
 
@@ -207,7 +210,8 @@ def _xqc(
     period = pick("hyperparameters.steps_per_update", _round(1 / updates, digits=2))
     said = f"An update for every {period:g} steps"
     if not choices.is_written("hyperparameters", "steps_per_update"):
-        said += f", planned for {speed:,.0f} decisions a second. --game-speed changes that"
+        plan = f"planned for {speed:,.0f} decisions a second. --game-speed changes that"
+        said += ", since the run is short" if updates == short_run else f", {plan}"
     choices.reasons.append(f"{said}.")
 
     row_bytes = sum(each.nbytes for each in spec.sensors) + 4 * spec.continuous_size + 100
@@ -260,7 +264,7 @@ def _ppo(scene: Scene, settings: BehaviorSettings, choices: Choices) -> None:
     pick("hyperparameters.num_epoch", 4)
     pick("hyperparameters.beta", 5e-3 if spec.discrete_branches else 1e-3)
     said = f"It learns from {buffer:,} steps at a time, in batches of {batch:,}"
-    choices.reasons.append(f"{said}, for {scene.agents:,} agents.")
+    choices.reasons.append(f"{said}, for {scene.agents:,} agent{'s' * (scene.agents != 1)}.")
 
 
 def _hints(scene: Scene, settings: BehaviorSettings) -> list[Finding]:
