@@ -57,6 +57,8 @@ TRAIN_FLAGS: Groups = {
     "run": {
         "--auto": "choose the trainer and every setting that the config leaves out",
         "--game-speed N": "decisions a second, for --auto: a slower game gets more updates",
+        "--set KEY=VALUE": "change a key, as in hyperparameters.beta=0.01; may be repeated",
+        "--parameter NAME=X": "set an environment parameter; may be repeated",
         "--run-id NAME": "the run's folder under the results (ppo)",
         "--results-dir DIR": "where runs are kept (results)",
         "--resume": "continue the run",
@@ -132,7 +134,7 @@ def _add(parser: ArgumentParser, groups: Groups) -> None:
             options: dict[str, Any] = {"metavar": value} if value else {"action": "store_true"}
             if flag == "--env-args":
                 options = {"nargs": REMAINDER}
-            elif flag == "--data":
+            elif flag in ("--data", "--set", "--parameter"):
                 options["action"] = "append"
             names.append(group.add_argument(flag, default=None, help=text, **options).dest)
     parser.set_defaults(config_flags=names)

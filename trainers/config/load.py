@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from bridge.errors import InputError
+from trainers.config.assignments import behavior_homes, set_keys, set_parameters
 from trainers.config.base import Hyperparameters, is_true, nearest
 from trainers.config.document import Keys, read_document
 from trainers.config.merging import merge
@@ -91,6 +92,7 @@ def _override(data: dict[str, Any], flags: dict[str, Any], origins: Origins) -> 
         if isinstance(section, dict) and is_true(section.get("resume")):
             logger.warning("The config's `resume` is ignored, because of --initialize-from.")
             flags["resume"] = False
+    assignments, parameters = flags.pop("set", ()), flags.pop("parameter", ())
     # Sections come first, so that flags also reach the behaviors that they add.
     for flag in sorted(flags, key=lambda flag: flag not in RunConfig.model_fields):
         for keys in _targets(flag, data):
@@ -99,7 +101,7 @@ def _override(data: dict[str, Any], flags: dict[str, Any], origins: Origins) -> 
                 nested = {key: nested}
             data = merge(data, nested)
             origins.flags[keys] = "--" + flag.replace("_", "-")
-    return data
+    return set_parameters(set_keys(data, assignments, origins.flags), parameters, origins.flags)
 
 
 def _targets(flag: str, data: Mapping[str, Any]) -> list[Keys]:
@@ -108,10 +110,7 @@ def _targets(flag: str, data: Mapping[str, Any]) -> list[Keys]:
         logger.warning("--%s is ignored: training always uses PyTorch.", flag)
         return []
     if flag in _IN_EVERY_BEHAVIOR:
-        behaviors = data.get("behaviors")
-        homes: list[Keys] = [("default_settings",)] * (data.get("default_settings") is not None)
-        homes += [("behaviors", name) for name in behaviors] if isinstance(behaviors, dict) else []
-        return [(*home, *_IN_EVERY_BEHAVIOR[flag]) for home in homes]
+        return [(*home, *_IN_EVERY_BEHAVIOR[flag]) for home in behavior_homes(data)]
     known: dict[str, Keys] = {}
     for name, field in RunConfig.model_fields.items():
         known[name] = (name,)

@@ -1,0 +1,152 @@
+"""`--set KEY=VALUE` and `--parameter NAME=X`: single keys, changed before validation."""
+
+import logging
+import re
+from collections.abc import Mapping
+from difflib import get_close_matches
+from typing import Any
+
+import yaml
+
+from bridge.errors import InputError
+from trainers.config.base import nearest
+from trainers.config.behavior import BehaviorSettings
+from trainers.config.document import Keys, Unquoted
+from trainers.config.merging import merge
+from trainers.config.network import NetworkSettings
+from trainers.config.run import RunConfig
+from trainers.config.trainer_types import TRAINER_TYPES
+
+logger = logging.getLogger(__name__)
+
+_EXAMPLES = {
+    "--set": "hyperparameters.beta=0.01",
+    "--parameter": "mass=2",
+    "--vary": "hyperparameters.beta=log:1e-4..1e-2",
+}
+# Behaviors and parameters may have dots in their names. A name ends where one of these begins.
+_AFTER_A_NAME = {
+    "behaviors": BehaviorSettings.model_fields.keys(),
+    "environment_parameters": {"curriculum", "sampler_type", "sampler_parameters"},
+}
+
+
+def read_pairs(given: Any, flag: str) -> dict[str, Any]:
+    """A flag's `KEY=VALUE` texts, or a Python caller's mapping. The last of a key counts."""
+    if isinstance(given, Mapping):
+        return dict(given)
+    pairs = {}
+    for text in [given] if isinstance(given, str) else given or ():
+        split = str(text).rpartition if flag == "--parameter" else str(text).partition
+        key, _, value = (part.strip() for part in split("="))
+        if not (key and value):
+            raise InputError(f"{flag} '{text}' needs a name and a value, as in {_EXAMPLES[flag]}.")
+        pairs[key] = value
+    return pairs
+
+
+def read_value(text: str) -> Any:
+    """What `text` would be in a file. Raises ValueError for a broken list or section."""
+    if text.startswith(("[", "{", "'", '"')):
+        try:
+            return yaml.safe_load(text)
+        except yaml.YAMLError:
+            raise ValueError(f"'{text}' has a bracket or a quote that isn't closed.") from None
+    return None if text.lower() in ("null", "~") else Unquoted(text)
+
+
+def set_keys(data: dict[str, Any], given: Any, origins: dict[Keys, str]) -> dict[str, Any]:
+    """`data` under `--set`. Mistakes in the keys that this adds to `origins` are the flag's."""
+    for key, value in read_pairs(given, "--set").items():
+        try:
+            parsed = read_value(value) if isinstance(value, str) else value
+            for keys in places(key, data):
+                above = [keys[:depth] for depth in range(1, len(keys))]
+                added = [each for each in above if look_up(data, each) is None]
+                origins |= dict.fromkeys([*added, keys], f"--set {key}")
+                data = _put(_keep_extrinsic(data, keys), keys, parsed)
+        except ValueError as error:
+            raise InputError(f"--set {key}: {error}") from None
+    return data
+
+
+def set_parameters(data: dict[str, Any], given: Any, origins: dict[Keys, str]) -> dict[str, Any]:
+    """`data` under `--parameter`."""
+    for name, value in read_pairs(given, "--parameter").items():
+        keys = "environment_parameters", name
+        if len(look_up(data, (*keys, "curriculum")) or ()) > 1:
+            logger.warning("--parameter %s replaces that parameter's curriculum.", name)
+        data = _put(_put(data, keys, None), keys, value)
+        origins[keys] = f"--parameter {name}"
+    return data
+
+
+def places(key: str, data: Mapping[str, Any]) -> list[Keys]:
+    """Where a dotted key stands: in every behavior, or at its full path."""
+    first, *rest = words = re.sub(r"\[(\d+)\]", r".\1", key).split(".")
+    if first in BehaviorSettings.model_fields:
+        return [(*home, *words) for home in behavior_homes(data)]
+    if first not in RunConfig.model_fields:
+        raise ValueError(f"there is no such key. {_advise(key)}")
+    if first not in _AFTER_A_NAME or not rest:
+        return [tuple(words)]
+    known = data.get(first) or {}
+    ends = [n for n in range(1, len(rest)) if rest[n] in _AFTER_A_NAME[first]]
+    ends += [n for n in range(1, len(rest)) if first == "behaviors"] + [len(rest)]
+    end = next((n for n in ends if ".".join(rest[:n]) in known), ends[0])
+    name = ".".join(rest[:end])
+    if first == "behaviors" and name not in known and data.get("default_settings") is None:
+        raise ValueError(f"the config has no behavior '{name}'. {nearest(name, list(known))}")
+    return [(first, name, *(int(it) if it.isdecimal() else it for it in rest[end:]))]
+
+
+def behavior_homes(data: Mapping[str, Any]) -> list[Keys]:
+    """The defaults, and each behavior that is listed."""
+    listed = data.get("behaviors")
+    homes: list[Keys] = [("default_settings",)] * (data.get("default_settings") is not None)
+    return homes + [("behaviors", name) for name in (listed if isinstance(listed, dict) else ())]
+
+
+def look_up(data: Any, keys: Keys) -> Any:
+    """None where there is nothing."""
+    try:
+        for key in keys:
+            data = data[key]
+    except (KeyError, IndexError, TypeError):
+        return None
+    return data
+
+
+def _put(data: Any, keys: Keys, value: Any) -> Any:
+    if not keys:
+        return None if value is None else merge(data, value)
+    key, rest = keys[0], keys[1:]
+    if isinstance(key, int):
+        if not isinstance(data, list) or key >= len(data):
+            raise ValueError(f"the config has no item {key} there. Items count from 0.")
+        return [*data[:key], _put(data[key], rest, value), *data[key + 1 :]]
+    section = dict(data) if isinstance(data, Mapping) else {}
+    section[key] = _put(section.get(key), rest, value)
+    if key == "reward_signals" and len(rest) == 1 and value is None:
+        del section[key][rest[0]]  # in a file, a signal with no value is on
+    return section
+
+
+def _keep_extrinsic(data: dict[str, Any], keys: Keys) -> dict[str, Any]:
+    """A config that names no signal has the extrinsic one, which a new signal mustn't replace."""
+    inherits = keys[0] == "behaviors" and data.get("default_settings") is not None
+    if "reward_signals" in keys[:-1] and not inherits:
+        signals = keys[: keys.index("reward_signals") + 1]
+        if look_up(data, signals) is None:
+            return dict(_put(data, signals, {"extrinsic": {}}))
+    return data
+
+
+def _advise(key: str) -> str:
+    homes = {name: name for name in (*BehaviorSettings.model_fields, *RunConfig.model_fields)}
+    homes |= {name: f"network_settings.{name}" for name in NetworkSettings.model_fields}
+    for trainer in TRAINER_TYPES.values():
+        homes |= {name: f"hyperparameters.{name}" for name in trainer.settings.model_fields}
+    homes["gamma"] = "reward_signals.extrinsic.gamma"
+    close = get_close_matches(key.rpartition(".")[2], homes, n=1)
+    return f"Did you mean `{homes[close[0]]}`?" if close else "A key is like hyperparameters.beta."
