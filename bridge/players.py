@@ -8,6 +8,9 @@ from typing import Literal, NamedTuple, Protocol
 from bridge.specs import BehaviorSpec
 from bridge.steps import Actions, Steps
 
+# An environment parameter. While it is set, a Python simulator starts from its seed at each reset.
+SAME_SEED = "playbridge/same_seed"
+
 
 class AgentList(NamedTuple):
     """One team's entries under one behavior. Never empty; an id may come twice."""

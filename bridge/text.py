@@ -1,6 +1,7 @@
 """Words for people: sizes, and names from the game made safe to show."""
 
 import unicodedata
+from collections.abc import Sequence
 
 _UNSAFE = {"Cc", "Cf", "Cs", "Zl", "Zp"}  # controls, direction overrides, lone surrogates, breaks
 
@@ -13,6 +14,13 @@ def printable(text: str, *, keep: str = "") -> str:
         ascii(char)[1:-1] if unicodedata.category(char) in _UNSAFE and char not in keep else char
         for char in text
     )
+
+
+def columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    """A table's lines. The first column is set to the left, and the others to the right."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    first, *rest = (max(map(len, column)) for column in zip(*cells, strict=True))
+    return ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], rest)]) for row in cells]
 
 
 def format_bytes(count: float) -> str:

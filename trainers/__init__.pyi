@@ -2,6 +2,7 @@ from .config import BehaviorSettings as BehaviorSettings
 from .config import RunConfig as RunConfig
 from .config import load_config as load_config
 from .jobs.doctor.examination import doctor as doctor
+from .jobs.evaluate.evaluation import evaluate as evaluate
 from .jobs.inspect.paths import inspect as inspect
 from .jobs.train import Result as Result
 from .jobs.train import train as train

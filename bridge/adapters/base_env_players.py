@@ -8,7 +8,7 @@ from bridge.adapters.base_env import ActionTuple, BaseEnv
 from bridge.adapters.conversions import from_stock_spec, from_stock_steps
 from bridge.adapters.unity_environment import UnityEnvironment
 from bridge.errors import InputError, ProtocolError
-from bridge.players import AgentList, Aggregation, Break, Report, Sampler, Stat
+from bridge.players import SAME_SEED, AgentList, Aggregation, Break, Report, Sampler, Stat
 from bridge.specs import BehaviorSpec
 from bridge.steps import Actions
 from bridge.wire.behaviors import split_key
@@ -77,9 +77,9 @@ class BaseEnvPlayers:
     def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
         if self._parameters is not None:
             self._parameters.message_queue += [data for _, data in parameter_frames(parameters)]
-        elif parameters:
+        elif names := [name for name in parameters if name != SAME_SEED]:
             raise InputError(
-                f"The environment parameters {list(parameters)} can't reach this BaseEnv. Pass its "
+                f"The environment parameters {names} can't reach this BaseEnv. Pass its "
                 "EnvironmentParametersChannel to BaseEnvPlayers as parameters=."
             )
 

@@ -95,7 +95,7 @@ class Team:
             slots, rows = self._decide(steps, bad, message)
         else:
             slots, rows = np.empty((2, len(ids)), np.int64)
-            for at in _waves(ids, done):
+            for at in waves(ids, done):
                 wave = steps[at], None if bad is None else bad[at], message
                 if done[at[0]]:
                     self._finish(*wave)
@@ -283,14 +283,14 @@ class Team:
         )
 
 
-def _waves(ids: list[int], done: list[bool]) -> list[Array]:
+def waves(ids: list[int], done: list[bool]) -> list[Array]:
     """Splits a list into waves, dones and decisions in turn, that keep each id's order."""
     latest: dict[int, int] = {}
-    waves = []
+    numbers = []
     for agent_id, is_done in zip(ids, done, strict=True):
         wave = latest.get(agent_id, -1) + 1
         wave += wave % 2 == is_done  # even waves are dones
         latest[agent_id] = wave
-        waves.append(wave)
-    column = np.array(waves)
-    return [np.flatnonzero(column == wave) for wave in sorted(set(waves))]
+        numbers.append(wave)
+    column = np.array(numbers)
+    return [np.flatnonzero(column == wave) for wave in sorted(set(numbers))]

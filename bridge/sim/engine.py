@@ -4,7 +4,7 @@ from collections import deque
 
 import numpy as np
 
-from bridge.players import Aggregation, Sampler, Stat
+from bridge.players import SAME_SEED, Aggregation, Sampler, Stat
 
 MAX_WAITING_STATS = 100_000
 
@@ -37,6 +37,10 @@ class Engine:
             self._parameters[name] = value, _generator(value.seed)
         else:
             self._parameters[name] = float(value)
+
+    def before_reset(self) -> None:
+        if self.parameter(SAME_SEED, 0.0):
+            self.rng.bit_generator.state = _generator(self.seed).bit_generator.state
 
     def take_stats(self) -> list[Stat]:
         stats = list(self._stats)

@@ -22,6 +22,7 @@ class SceneRunner:
         self._lists: Sequence[AgentList] = ()
 
     def reset(self) -> list[AgentList]:
+        self.engine.before_reset()
         return self._show(self.scene.reset(self.engine))
 
     def step(self, actions: Sequence[Actions | None]) -> list[AgentList]:

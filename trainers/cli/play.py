@@ -18,6 +18,11 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+_POLICY_HELP = (
+    "random (the default), zero, FILE.py:NAME, a run, a checkpoint or an .onnx; "
+    "with NAME=, for that behavior; may be repeated"
+)
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_policy_flags(parser)
@@ -76,16 +81,10 @@ def run(args: Namespace) -> int:
     return 0
 
 
-def add_policy_flags(parser: ArgumentParser) -> None:
-    """For `doctor` too."""
+def add_policy_flags(parser: ArgumentParser, meaning: str = _POLICY_HELP) -> None:
+    """For `doctor` and `evaluate` too."""
     add = parser.add_argument
-    add(
-        "--policy",
-        metavar="[NAME=]P",
-        action="append",
-        help="random (the default), zero, FILE.py:NAME, a run, a checkpoint or an .onnx; "
-        "with NAME=, for that behavior; may be repeated",
-    )
+    add("--policy", metavar="[NAME=]P", action="append", help=meaning)
     add("--best", action="store_true", help="take a run's best model, not its latest")
     add("--results-dir", metavar="DIR", default="results", help="where run ids are looked up")
     add("--trust-code", action="store_true", help="import a checkpoint's custom network")

@@ -60,19 +60,19 @@ class PolicySource:
         self, text: str, results_dir: str = "results", best: bool = False, trust_code: bool = False
     ) -> None:
         self.text, self._best, self._trust_code = text, best, trust_code
-        self._script = self._path = None
+        self._script = self.path = None
         if heuristic := _as_heuristic(text):
             self._script = Script(*heuristic)
         elif text not in _SIMPLE:
-            self._path = _find(text, results_dir)
-            _check_file(self._path)
+            self.path = _find(text, results_dir)
+            _check_file(self.path)
 
     def policy(self, spec: BehaviorSpec, *, deterministic: bool = False, seed: int = 0) -> Policy:
         if self._script:
             return HeuristicPolicy(self._script, spec)
-        if self._path is None:
+        if self.path is None:
             return RandomPolicy(spec, seed) if self.text == "random" else ZeroPolicy(spec)
-        file = self._path
+        file = self.path
         if file.is_dir():
             file = policy_file(file, spec.name, self._best)
         if file.suffix.lower() == ".pt":
@@ -110,7 +110,7 @@ class PolicyMap:
         self._sources: dict[str | None, PolicySource] = {}
         self._seen: set[str] = set()
         for choice in choices or ["random"]:
-            name, text = _split(choice, results_dir)
+            name, text = split_choice(choice, results_dir)
             if name in self._sources:
                 raise InputError(
                     f"--policy is given twice for {'all behaviors' if name is None else name}. "
@@ -132,13 +132,22 @@ class PolicyMap:
             "all the rest."
         )
 
+    @property
+    def plays_all(self) -> bool:
+        return None in self._sources
+
+    def precision(self, behavior: str, team: int) -> int:
+        """How closely a choice names that team: 3 itself, 2 by behavior, 1 with all, or 0."""
+        names = None, behavior, f"{behavior}?team={team}"
+        return max((n for n, name in enumerate(names, 1) if name in self._sources), default=0)
+
     def warn_of_unused(self) -> None:
         for name in self._sources:
             if name is not None and name not in self._seen:
                 logger.warning("--policy names %r, but no such behavior appeared.", name)
 
 
-def _split(choice: str, results_dir: str) -> tuple[str | None, str]:
+def split_choice(choice: str, results_dir: str) -> tuple[str | None, str]:
     """Names and paths can both hold a `=`, so the longest ending that is a policy wins."""
     starts = [0, *(at + 1 for at, char in enumerate(choice) if char == "=")]
     start = next((at for at in starts[:-1] if _exists(choice[at:], results_dir)), starts[-1])

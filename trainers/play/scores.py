@@ -49,7 +49,7 @@ class Moments:
         """Student's 95% confidence interval of the mean."""
         if (std := self.std) is None:
             return None
-        reach = _t_975(self.count - 1) * std / math.sqrt(self.count)
+        reach = t_975(self.count - 1) * std / math.sqrt(self.count)
         return self.mean - reach, self.mean + reach
 
     def to_dict(self) -> dict[str, object] | None:
@@ -59,7 +59,7 @@ class Moments:
         return {"count": self.count, "mean": self.mean, **spread}
 
 
-def _t_975(freedom: int) -> float:
+def t_975(freedom: int) -> float:
     """Abramowitz and Stegun's series 26.7.5, which is within 0.2% from 3 degrees of freedom."""
     series = sum(c / freedom**n for n, c in enumerate((1.96, 2.3723, 2.8225, 2.5558, 1.5895)))
     return {1: 12.706, 2: 4.303}.get(freedom, series)

@@ -5,14 +5,15 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Protocol
 
 from bridge.collector import Collector, Harvest
 from bridge.experience.intake import QueueLimits
 from bridge.experience.table import Experience
 from bridge.players import Players
 from bridge.recordings.recorder import INTAKE
-from trainers.play.policies import PolicyMap
+from bridge.specs import BehaviorSpec
+from bridge.steps import Policy
 from trainers.play.scores import Score
 from trainers.play.wrappers import StepLimit
 
@@ -22,13 +23,19 @@ _TURN = 0.05  # seconds between looks at the limits, while the game is quiet
 _PROGRESS_EVERY = 10.0  # seconds
 
 
+class Policies(Protocol):
+    """Such as a `PolicyMap`."""
+
+    def policy(self, spec: BehaviorSpec, team: int) -> Policy: ...
+
+
 class Session:
     """`scores` stays true however playing ends. `keep` gets every row, the last at `finish`."""
 
     def __init__(
         self,
         players: Players,
-        policies: PolicyMap,
+        policies: Policies,
         limits: QueueLimits | None = None,
         keep: Callable[[Experience], None] | None = None,
     ) -> None:

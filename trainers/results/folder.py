@@ -148,6 +148,13 @@ def find_checkpoints(run: str, results_dir: str = "results", best: bool = False)
     raise InputError(f"There is no {'best ' * best}checkpoint in {' or '.join(map(str, places))}.")
 
 
+def saved_policies(home: Path) -> tuple[list[Path], Path | None]:
+    """A behavior's numbered files, oldest first, and its best. Each is a model if it has one."""
+    files = {file.stem: file for suffix in ("pt", "onnx") for file in home.glob(f"*-*.{suffix}")}
+    steps = {stem.rpartition("-")[2]: file for stem, file in files.items()}
+    return [steps[it] for it in sorted(filter(str.isdecimal, steps), key=int)], steps.get("best")
+
+
 def _take(settings: CheckpointSettings) -> tuple[RunFolder, FileLock]:
     results = Path(settings.results_dir).expanduser()
     fresh = not (settings.resume or settings.force)

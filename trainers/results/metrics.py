@@ -17,7 +17,7 @@ REWARD = "Environment/Cumulative Reward"
 GROUP_REWARD = "Environment/Group Cumulative Reward"
 _LENGTH = "Environment/Episode Length"
 _ENDINGS = [ending.name.lower() for ending in Ending if ending != Ending.OPEN]
-_MOST_TAGS = 2000  # past it, the game's stats get no more
+MOST_TAGS = 2000  # past it, the game's stats get no more
 _MOST_SAMPLES = 4096
 
 
@@ -103,8 +103,8 @@ class Metrics:
 
     def note_stats(self, stats: Iterable[Stat]) -> None:
         for key, value, aggregation, player in stats:
-            if key not in self._period and len(self._period) >= _MOST_TAGS:
-                what = f"Past {_MOST_TAGS} stats in a period, new ones like {key!r} are left out."
+            if key not in self._period and len(self._period) >= MOST_TAGS:
+                what = f"Past {MOST_TAGS} stats in a period, new ones like {key!r} are left out."
                 self._findings.warn("too-many-stats", what)
             elif aggregation != Aggregation.MOST_RECENT or player == 0:
                 self.add(key, [value], aggregation)

@@ -1,0 +1,1 @@
+"""Scoring policies fairly, and ranking them."""

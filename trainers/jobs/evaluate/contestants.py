@@ -1,0 +1,96 @@
+"""Who is evaluated, and who plays which behavior meanwhile."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import zip_longest
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from bridge.errors import InputError
+from bridge.specs import BehaviorSpec
+from bridge.steps import Policy
+from trainers.play.policies import PolicyMap, PolicySource, split_choice
+from trainers.results.folder import RunFolder, saved_policies
+
+
+class Contestant(NamedTuple):
+    name: str
+    choices: tuple[str, ...]  # as `--policy` takes them
+
+
+def with_checkpoints(policy: str, results_dir: str) -> Iterator[Contestant]:
+    """A run's numbered and best checkpoints. Those of several behaviors are taken together: the
+    newest of each, then the one before, and so on."""
+    only, text = split_choice(policy, results_dir)
+    folder = PolicySource(text, results_dir).path
+    if folder is None or not folder.is_dir():
+        return
+    homes = RunFolder(folder).behavior_folders() or [folder]
+    if only is not None:
+        homes = [home for home in homes if unquote(home.name) == only.partition("?team=")[0]]
+    numbered, best = zip(*map(saved_policies, homes), strict=True) if homes else ((), ())
+    rounds: list[Sequence[Path | None]] = [*zip_longest(*map(reversed, numbered))][::-1]
+    for files in (*rounds, best):
+        found = {unquote(it.name): str(file) for it, file in zip(homes, files, strict=True) if file}
+        if len(homes) > 1:  # the run itself plays a behavior that has fewer checkpoints
+            choices = [*(f"{behavior}={file}" for behavior, file in found.items()), policy]
+        else:
+            choices = [policy.removesuffix(text) + file for file in found.values()]
+        if found:
+            yield Contestant(" + ".join(found.values()), tuple(choices))
+
+
+class Lineup:
+    """Makes each round's policies. `others` are choices of `--policy`, which play unscored."""
+
+    def __init__(
+        self,
+        contestants: Sequence[Contestant],
+        others: Sequence[str],
+        read: Callable[[Sequence[str]], PolicyMap],
+    ) -> None:
+        self.contestants, self._read = contestants, read
+        self._own = [read(each.choices) for each in contestants]  # a bad file is refused now
+        self._others, self._other_choices = read(others) if others else None, others
+        if self._others and any(it.plays_all and self._others.plays_all for it in self._own):
+            raise InputError(
+                "--policy would play every behavior. Name one, as in --policy NAME=P. To compare "
+                "with a policy, list it without --policy."
+            )
+        self._checked: set[tuple[str, int]] = set()
+        self._playing: list[PolicyMap] = []
+        self._first_team: int | None = None
+
+    def field(self, sides: Sequence[int]) -> None:
+        """Begins a round of one contestant, or of two against each other. Their generators, and a
+        heuristic's variables, start afresh."""
+        self._playing = [self._read(self.contestants[each].choices) for each in sides]
+        self._others = self._others and self._read(self._other_choices)
+
+    def side_of(self, behavior: str, team: int) -> int | None:
+        """The first team to appear is side 0 of every match, and any other is side 1."""
+        side = 0
+        if len(self._playing) > 1:
+            self._first_team = team if self._first_team is None else self._first_team
+            side = int(team != self._first_team)
+        own = self._playing[side].precision(behavior, team)
+        return (
+            side if own > (self._others.precision(behavior, team) if self._others else 0) else None
+        )
+
+    def policy(self, spec: BehaviorSpec, team: int) -> Policy:
+        side = self.side_of(spec.name, team)
+        if side is None and self._others:
+            return self._others.policy(spec, team)
+        if (spec.name, team) not in self._checked:  # so that a misfit shows before any round
+            self._checked.add((spec.name, team))
+            for each in self._own:
+                if each.precision(spec.name, team):
+                    each.policy(spec, team)
+        if side is None:
+            raise InputError(f"Nobody plays {spec.name!r} (team {team}). Add --policy random.")
+        return self._playing[side].policy(spec, team)
+
+    def warn_of_unused(self) -> None:
+        if self._others:
+            self._others.warn_of_unused()

@@ -1,0 +1,143 @@
+"""The outcome of an evaluation, for a file and for the screen."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from statistics import fmean
+from typing import Any
+
+from bridge.text import columns
+from trainers.jobs.evaluate.estimates import Estimate, average, estimate
+from trainers.jobs.evaluate.matches import Match, ratings
+from trainers.jobs.evaluate.referee import Episode, Referee
+from trainers.play.scores import counted
+
+_MOST_STATS_SHOWN = 20
+
+
+@dataclass
+class Record:
+    """What one contestant has played."""
+
+    name: str
+    episodes: defaultdict[str, list[Episode]] = field(default_factory=lambda: defaultdict(list))
+    lost: defaultdict[str, int] = field(default_factory=lambda: defaultdict(int))
+    stats: defaultdict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    rounds: int = 0
+
+    def add(self, referee: Referee, side: int) -> None:
+        self.rounds += 1
+        for (behavior, own), seats in referee.seats.items():
+            if own == side and (episodes := seats.counted()):
+                # Each round counts its exchanges from 0, so its games get their own numbers.
+                self.episodes[behavior] += [
+                    it._replace(game=(self.rounds, *it.game)) for it in episodes
+                ]
+                self.lost[behavior] += seats.lost
+        for key, series in referee.stats.items():
+            self.stats[key].append(series.value)
+
+    def reward(self, behavior: str) -> Estimate:
+        episodes = self.episodes[behavior]
+        return estimate([each.reward for each in episodes], [each.game for each in episodes])
+
+    def to_dict(self, behavior: str) -> dict[str, Any]:
+        episodes, reward = self.episodes[behavior], self.reward(behavior)
+        return {
+            "mean_reward": reward.mean,
+            "interval": reward.interval,
+            "episodes": len(episodes),
+            "mean_group_reward": fmean(each.group_reward for each in episodes),
+            "mean_length": fmean(each.length for each in episodes),
+            "cut_episodes": sum(each.cut for each in episodes),
+            "lost_episodes": self.lost[behavior],
+        }
+
+
+class Ranking:
+    """By the mean over the behaviors that all have played, or after matches by the rating."""
+
+    def __init__(self, records: Sequence[Record], matches: Sequence[Match]) -> None:
+        self._records, self._matches = records, matches
+        played = [n for n, each in enumerate(records) if each.episodes]
+        common = set.intersection(*(set(records[n].episodes) for n in played)) if played else set()
+        self.scores = {
+            n: average([records[n].reward(it) for it in sorted(common or records[n].episodes)])
+            for n in played
+        }
+        self._ratings = ratings(matches)
+        self.order = sorted(played, key=lambda n: -self._ratings.get(n, self.scores[n].mean))
+
+    def is_tied(self, a: int, b: int) -> bool:
+        if self._matches:
+            return not any(it.is_clear for it in self._matches if {it.a, it.b} == {a, b})
+        return not (self.scores[a].beats(self.scores[b]) or self.scores[b].beats(self.scores[a]))
+
+    def to_dict(self) -> dict[str, Any]:
+        names = [each.name for each in self._records]
+        data: dict[str, Any] = {"results": [self._result(n) for n in self.order]}
+        if self._matches:
+            data["matches"] = [
+                each._asdict() | {"a": names[each.a], "b": names[each.b]} for each in self._matches
+            ]
+        return data
+
+    def _result(self, n: int) -> dict[str, Any]:
+        record = self._records[n]
+        return {
+            "policy": record.name,
+            "score": self.scores[n].mean,
+            **({"rating": self._ratings[n]} if n in self._ratings else {}),
+            "tied_with": [
+                self._records[it].name for it in self.order if it != n and self.is_tied(n, it)
+            ],
+            "behaviors": {name: record.to_dict(name) for name in record.episodes},
+            "stats": {key: fmean(values) for key, values in record.stats.items()},
+        }
+
+
+def lines(data: dict[str, Any]) -> Iterator[str]:
+    """What `Ranking.to_dict` gave, as tables and a verdict."""
+    results = data["results"]
+    for behavior in dict.fromkeys(name for each in results for name in each["behaviors"]):
+        rows = [[behavior, "mean reward", "95% interval", "episodes", "length"]]
+        for each in results:
+            if own := each["behaviors"].get(behavior):
+                interval = "{:.4g} to {:.4g}".format(*own["interval"]) if own["interval"] else "?"
+                counts = f"{own['episodes']:,}", f"{own['mean_length']:,.1f}"
+                rows.append([f"  {each['policy']}", f"{own['mean_reward']:.4g}", interval, *counts])
+        yield from (*columns(rows), "")
+    keys = list(dict.fromkeys(key for each in results for key in each["stats"]))
+    for key in keys[:_MOST_STATS_SHOWN]:
+        values = [(each["policy"], each["stats"].get(key)) for each in results]
+        rows = [[f"  {name}", f"{value:.4g}"] for name, value in values if value is not None]
+        yield from (*columns([[key, "stat"], *rows]), "")
+    if more := len(keys[_MOST_STATS_SHOWN:]):
+        yield from (f"--json has {counted(more, 'more stat')}.", "")
+    if matches := data.get("matches"):
+        rows = [["Match", "wins", "draws", "losses"]]
+        for each in matches:
+            counts_of = (f"{each[key]:,}" for key in rows[0][1:])
+            rows.append([f"  {each['a']} against {each['b']}", *counts_of])
+        yield from (*columns(rows), "")
+        rated = [[f"  {each['policy']}", f"{each['rating']:.0f}"] for each in results]
+        yield from (*columns([["Policy", "rating"], *rated]), "")
+    yield from _verdict(results)
+
+
+def _verdict(results: Sequence[dict[str, Any]]) -> Iterator[str]:
+    if len(results) < 2:
+        return
+    first, *rest = results
+    if tied := first["tied_with"]:
+        yield f"{first['policy']} is first, but can't be told apart from {', '.join(tied)}."
+    else:
+        yield f"{first['policy']} is clearly the best."
+    for above, below in pairwise(rest):
+        if below["policy"] in above["tied_with"] and not {above["policy"], below["policy"]} <= {
+            *tied
+        }:
+            yield f"{above['policy']} and {below['policy']} can't be told apart."
+    if tied:
+        yield "More --episodes would show a smaller difference."
