@@ -13,7 +13,7 @@ import tempfile
 import psutil
 
 from trainers import Callback, train
-from trainers.cli.process import tuned_process
+from trainers.run.process import tuned_process
 
 
 class Gauge(Callback):

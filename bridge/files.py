@@ -18,7 +18,8 @@ _LFS_POINTER = b"version https://git-lfs"
 _PAUSES = 0.01, 0.05, 0.25, 1.0, 2.0  # seconds
 _FORBIDDEN = re.compile(r'[\x00-\x1f\x7f-\x9f\ud800-\udfff<>:"/\\|?*%]|^[. ]|[. ]\Z')
 _RESERVED = re.compile(  # Windows' devices, and what else lives in a run's folder
-    r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?|run_logs|.*\.(json|yaml|onnx)", re.IGNORECASE
+    r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?|run_logs|metrics\.csv|report\.html|.*\.(json|yaml|onnx)",
+    re.IGNORECASE,
 )
 
 

@@ -4,6 +4,9 @@ from .config import load_config as load_config
 from .jobs.doctor.examination import doctor as doctor
 from .jobs.evaluate.evaluation import evaluate as evaluate
 from .jobs.inspect.paths import inspect as inspect
+from .jobs.report import report as report
+from .jobs.sweep.sweep import SweepResult as SweepResult
+from .jobs.sweep.sweep import sweep as sweep
 from .jobs.train import Result as Result
 from .jobs.train import train as train
 from .learner import Context as Context

@@ -2,7 +2,6 @@ import base64
 import io
 import re
 from dataclasses import replace
-from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +14,7 @@ from bridge.sim.local import LocalPlayers
 from bridge.specs import SensorSpec
 from tests.docs import DOCS
 from tests.doctor.sick import SENSORS, SPEC, Sick, sets
+from tests.pages import Page
 from tests.scenes import SpecScene
 from trainers import doctor, train
 from trainers.config import load_config
@@ -22,22 +22,6 @@ from trainers.jobs.doctor import checks
 
 BRIEF = "doctor --steps 400 --seconds 600 --seed 1"
 ODD = '<script>x</script>"&\x1b[2J\n: #'
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.text = [], ""
-        self.feed(path.read_text(encoding="utf-8"))
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append((tag, dict(attributes)))
-
-    def handle_data(self, data):
-        self.text += data
-
-    def values(self, attribute):
-        return [each[attribute] for _, each in self.tags if attribute in each]
 
 
 def test_the_report_holds_frames_ranges_and_lives(command, tmp_path):

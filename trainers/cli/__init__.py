@@ -24,6 +24,8 @@ COMMANDS = {
     "train": "Train behaviors in the editor, in builds, or from recordings.",
     "play": "Run a heuristic, a run or a model, without learning.",
     "evaluate": "Score policies on the same seeds, and rank them.",
+    "report": "Write one HTML page on a run, or on several.",
+    "sweep": "Search for better settings, by training many times.",
     "doctor": "Watch a scene, and say what would stop it from learning.",
     "inspect": "Describe and check a config, demo, recording, model or run.",
     "export": "Write ONNX from a checkpoint, with no engine.",

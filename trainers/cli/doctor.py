@@ -37,10 +37,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     from bridge.catalog import default_config
     from trainers.jobs.doctor.examination import examine_game
-    from trainers.jobs.doctor.report import HTML_START, html_report
+    from trainers.jobs.doctor.report import html_report
     from trainers.jobs.doctor.starter import starter_config
     from trainers.jobs.doctor.watch import Length
     from trainers.results.outputs import JSON_START, Output
+    from trainers.results.pages.parts import HTML_START
 
     config = read_config(args, args.config or default_config(args.env))
     wanted = (args.report, HTML_START), (args.write_config, None), (args.json, JSON_START)

@@ -12,7 +12,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from trainers.cli.process import tuned_process
+    from trainers.run.process import tuned_process
 
     with tuned_process() as tuning:
         from bridge.catalog import default_config

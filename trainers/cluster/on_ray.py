@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import Any
 from unittest.mock import patch
 
@@ -29,10 +30,13 @@ CONNECT_SECONDS = 10.0
 
 
 class RayWorker:
-    """Implements `Remote`. It takes one of Ray's CPUs, and waits for one if none is free."""
+    """Implements `Remote`. It takes one of Ray's CPUs, and waits for one if none is free.
 
-    def __init__(self) -> None:
-        self._actor = _ACTOR.remote()
+    Any other `kind` of worker has the same `call`, from bytes to bytes.
+    """
+
+    def __init__(self, kind: type = Worker) -> None:
+        self._actor = _actor_class(kind).remote()
 
     def call(self, orders: bytes) -> Future[bytes]:
         answer: Future[bytes] = self._actor.call.remote(orders).future()
@@ -42,14 +46,20 @@ class RayWorker:
         ray.kill(self._actor)
 
 
-_ACTOR: Any = ray.remote(
-    num_cpus=1,
-    scheduling_strategy="SPREAD",
-    max_restarts=0,  # Ray would restart it with no state
-    enable_task_events=False,  # or the cluster keeps a record of every call
-    # Ray would kill an actor's children, among them the guard that ends a build's own children.
-    runtime_env={"env_vars": {"RAY_kill_child_processes_on_worker_exit": "false"}},
-)(Worker)  # type: ignore[call-overload]
+@cache
+def _actor_class(kind: type) -> Any:
+    return ray.remote(  # type: ignore[call-overload]
+        num_cpus=1,
+        scheduling_strategy="SPREAD",
+        max_restarts=0,  # Ray would restart it with no state
+        enable_task_events=False,  # or the cluster keeps a record of every call
+        # Ray would kill an actor's children, among them the guard that ends a build's own children.
+        runtime_env={"env_vars": {"RAY_kill_child_processes_on_worker_exit": "false"}},
+    )(kind)
+
+
+def cluster_cpus() -> int:
+    return int(ray.cluster_resources().get("CPU", 0))
 
 
 @contextmanager
@@ -62,7 +72,7 @@ def connect(address: str, actors: int) -> Iterator[None]:
                 _init(address, actors)
         elif address != "auto":
             raise InputError("This program has joined Ray already. To train there, give `auto`.")
-        if (cpus := int(ray.cluster_resources().get("CPU", 0))) < actors:
+        if (cpus := cluster_cpus()) < actors:
             raise InputError(
                 f"--actors {actors} needs as many of Ray's CPUs, and the cluster has {cpus}. "
                 "Add nodes, start them with a higher --num-cpus, or lower --actors."

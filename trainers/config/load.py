@@ -73,6 +73,21 @@ def load_config(
     return config
 
 
+def load_quietly(
+    source: Path | Mapping[str, Any] | RunConfig | None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    trust_code: bool = False,
+) -> RunConfig:
+    """For a config whose warnings have been given already."""
+    before = logging.root.manager.disable
+    logging.disable(max(before, logging.WARNING))
+    try:
+        return load_config(source, overrides, trust_code=trust_code)
+    finally:
+        logging.disable(before)
+
+
 def _plain(value: Any) -> Any:
     """What Python callers pass, as the data that a file gives."""
     if isinstance(value, BaseModel):
@@ -101,7 +116,7 @@ def _override(data: dict[str, Any], flags: dict[str, Any], origins: Origins) -> 
                 nested = {key: nested}
             data = merge(data, nested)
             origins.flags[keys] = "--" + flag.replace("_", "-")
-    return set_parameters(set_keys(data, assignments, origins.flags), parameters, origins.flags)
+    return set_keys(set_parameters(data, parameters, origins.flags), assignments, origins.flags)
 
 
 def _targets(flag: str, data: Mapping[str, Any]) -> list[Keys]:

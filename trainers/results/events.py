@@ -1,15 +1,20 @@
 """TensorBoard's event files. Its `EventFileWriter` would start a thread for each."""
 
+import math
 import os
+import struct
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+from google.protobuf.message import DecodeError
 from tensorboard.compat.proto import event_pb2, summary_pb2, types_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from bridge.errors import PlaybridgeError
+from trainers.results.folder import EVENTS
 from trainers.results.metrics import Series
 
 
@@ -45,6 +50,39 @@ class EventFile:
                 RecordWriter(file).write(event.SerializeToString())
         except OSError as error:
             raise PlaybridgeError(f"Can't write {self._path}: {error.strerror}.") from error
+
+
+def read_scalars(folder: Path) -> list[tuple[int, float, str, float]]:
+    """The step, seconds, tag and value of each point, ours or ML-Agents'.
+
+    The seconds run on over the run's starts. Points that a later start played again are left out.
+    """
+    points: list[tuple[int, float, str, float]] = []
+    for path in sorted(folder.glob(EVENTS)):
+        new, began, first_step = [], 0.0, math.inf
+        for event in _events(path):
+            began = began or event.wall_time
+            if event.session_log.status == event_pb2.SessionLog.START:
+                first_step = min(first_step, event.step)
+            for each in event.summary.value:
+                if each.HasField("simple_value"):
+                    new.append((event.step, event.wall_time - began, each.tag, each.simple_value))
+        first_step = min(first_step, new[0][0]) if new else first_step
+        points = [each for each in points if each[0] < first_step]
+        earlier = points[-1][1] if points else 0.0
+        points += [(step, earlier + seconds, tag, value) for step, seconds, tag, value in new]
+    return points
+
+
+def _events(path: Path) -> Iterator[event_pb2.Event]:
+    """Up to any damage. TensorBoard's own reader spends far longer, on checksums in Python."""
+    with path.open("rb") as file, suppress(DecodeError):
+        left = path.stat().st_size
+        while len(head := file.read(12)) == 12:
+            (size,) = struct.unpack_from("<Q", head)
+            if (left := left - size - 16) < 0:
+                return
+            yield event_pb2.Event.FromString(file.read(size + 4)[:size])
 
 
 def _histogram(samples: list[float]) -> summary_pb2.HistogramProto:

@@ -19,8 +19,9 @@ from trainers.config.sections import CheckpointSettings
 logger = logging.getLogger(__name__)
 
 LATEST = "checkpoint.pt"
-_EVENTS = "events.out.tfevents.*"
-_REPORTS = "summary.json", "run_logs/timers.json", "run_logs/training_status.json"
+METRICS, REPORT = "metrics.csv", "report.html"
+EVENTS = "events.out.tfevents.*"
+_REPORTS = METRICS, REPORT, "summary.json", "run_logs/timers.json", "run_logs/training_status.json"
 _DEFAULT_ID = "ppo"
 
 
@@ -47,7 +48,7 @@ class RunFolder:
             folder
             for folder in (sorted(self.path.iterdir()) if self.path.is_dir() else ())
             if not folder.is_symlink() and folder.is_dir()
-            if (folder / LATEST).exists() or any(folder.glob(_EVENTS)) or _numbered(folder)
+            if (folder / LATEST).exists() or any(folder.glob(EVENTS)) or _numbered(folder)
         ]
 
     def holds_results(self) -> bool:
@@ -71,7 +72,7 @@ class RunFolder:
         for home in self.behavior_folders():
             saved = re.compile(rf"{re.escape(home.name)}-(\d+|best)\.(pt|onnx)|replay\.zip")
             files += [file for file in home.iterdir() if saved.fullmatch(file.name)]
-            files += [home.with_name(f"{home.name}.onnx"), home / LATEST, *home.glob(_EVENTS)]
+            files += [home.with_name(f"{home.name}.onnx"), home / LATEST, *home.glob(EVENTS)]
         for file in files:
             try:
                 file.unlink(missing_ok=True)

@@ -14,7 +14,7 @@ from bridge.findings import Finding, Level
 MOST_PERIODS = 128
 FEW_EPISODES = 16  # fewer give no usable mean
 _LONG_EPISODE = 5000  # decisions
-_ELO_ERROR = 20.0  # how far a rating wanders among equal players
+ELO_ERROR = 20.0  # how far a rating wanders among equal players
 _ELO_SPAN = 1200.0  # a tenth of it makes the odds two to one
 
 
@@ -92,7 +92,7 @@ class Curve:
         m, n = before.episodes, after.episodes
         variance = (m * before.variance + n * after.variance) / max(m + n - 2, 1)
         error = max(math.sqrt(variance * max(1 / m + 1 / n, 1e-3)), abs(before.score) * 1e-4, 1e-9)
-        return (after.score - before.score) / (_ELO_ERROR if self.rated else error)
+        return (after.score - before.score) / (ELO_ERROR if self.rated else error)
 
     def span(self, top: Period) -> float:
         """What a change is measured against: the way up to `top`, unless that was short."""

@@ -15,7 +15,7 @@ from bridge.players import Aggregation, Stat
 
 REWARD = "Environment/Cumulative Reward"
 GROUP_REWARD = "Environment/Group Cumulative Reward"
-_LENGTH = "Environment/Episode Length"
+LENGTH = "Environment/Episode Length"
 _ENDINGS = [ending.name.lower() for ending in Ending if ending != Ending.OPEN]
 MOST_TAGS = 2000  # past it, the game's stats get no more
 _MOST_SAMPLES = 4096
@@ -95,7 +95,7 @@ class Metrics:
         own = ~np.isin(episodes.team, list(opponents)) if opponents else slice(None)
         self.add(REWARD, episodes.reward[own].tolist(), Aggregation.HISTOGRAM)
         self.add(GROUP_REWARD, episodes.group_reward[own].tolist(), Aggregation.HISTOGRAM)
-        self.add(_LENGTH, (episodes.length[own] - 1).tolist())
+        self.add(LENGTH, (episodes.length[own] - 1).tolist())
 
     def note(self, values: Mapping[str, float]) -> None:
         for tag, value in values.items():
@@ -154,5 +154,5 @@ class Metrics:
             self._period[tag] = Series(**saved | {"aggregation": Aggregation(saved["aggregation"])})
 
     def _episode_series(self) -> dict[str, Series]:
-        tags = REWARD, GROUP_REWARD, _LENGTH
+        tags = REWARD, GROUP_REWARD, LENGTH
         return {tag: self._period[tag] for tag in tags if tag in self._period}

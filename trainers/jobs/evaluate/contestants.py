@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import zip_longest
-from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -29,7 +28,7 @@ def with_checkpoints(policy: str, results_dir: str) -> Iterator[Contestant]:
     if only is not None:
         homes = [home for home in homes if unquote(home.name) == only.partition("?team=")[0]]
     numbered, best = zip(*map(saved_policies, homes), strict=True) if homes else ((), ())
-    rounds: list[Sequence[Path | None]] = [*zip_longest(*map(reversed, numbered))][::-1]
+    rounds = [*zip_longest(*map(reversed, numbered))][::-1]
     for files in (*rounds, best):
         found = {unquote(it.name): str(file) for it, file in zip(homes, files, strict=True) if file}
         if len(homes) > 1:  # the run itself plays a behavior that has fewer checkpoints

@@ -22,15 +22,15 @@ class Estimate(NamedTuple):
         return [self.mean - self.below, self.mean + self.above] if self.below < math.inf else None
 
     def beats(self, other: "Estimate") -> bool:
-        """Whether the interval of the difference lies above 0. It is formed as in `average`."""
+        """Whether the interval of the difference lies above 0."""
         return self.mean - other.mean > math.hypot(self.below, other.above) + 1e-9
 
 
 def estimate(values: Sequence[float], games: Sequence[Hashable]) -> Estimate:
     """The values of one game aren't independent, so each game counts as one sample.
 
-    Student's interval misses too often when rewards are lopsided, as with rare failures. So the side
-    of the long tail is stretched, by Johnson's correction of t for skewness.
+    Student's interval misses too often when rewards are lopsided, as with rare failures. So the
+    side of the long tail is stretched, by Johnson's correction of t for skewness.
     """
     mean = math.fsum(values) / len(values)
     by_game: defaultdict[Hashable, float] = defaultdict(float)

@@ -104,6 +104,8 @@ class Evaluation:
                     record.add(play([n], self._options.episodes), 0)
             self._complete = True
             self._lineup.warn_of_unused()
+        if players:
+            players.set_parameters({SAME_SEED: 0.0})
         if not self._complete:
             logger.warning("Stopped. The round that was under way is left out.")
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from bridge.collector import Harvest
 from bridge.text import printable
+from trainers.results.folder import REPORT
 from trainers.results.metrics import GROUP_REWARD, REWARD, Summary
 from trainers.run.callbacks import Callback
 
@@ -111,6 +112,8 @@ class Display(Callback):
         for name in () if run.inference else run.behaviors:
             if run.folder.model(name).exists():
                 logger.info("The model is %s.", run.folder.model(name))
+        if (run.folder.path / REPORT).exists() and not run.inference:
+            logger.info("The report is %s.", run.folder.path / REPORT)
         if run.status != "finished" and not run.inference:
             logger.info("To go on, add: --resume --run-id %s", run.folder.run_id)
 

@@ -1,4 +1,5 @@
-"""The files that tell how a run is going: TensorBoard, summary.json and ML-Agents' status files."""
+"""The files that tell how a run is going: TensorBoard, metrics.csv, summary.json, the page and
+ML-Agents' status files."""
 
 import textwrap
 import time
@@ -10,8 +11,12 @@ from bridge.collector import Harvest
 from bridge.errors import PlaybridgeError
 from bridge.players import Aggregation
 from trainers.config.document import write_document
+from trainers.results.curves import MetricsFile
 from trainers.results.events import EventFile
+from trainers.results.folder import REPORT
 from trainers.results.metrics import GROUP_REWARD, Series, Summary
+from trainers.results.pages.runs import runs_page
+from trainers.results.stored_run import StoredRun
 from trainers.run.behavior import Behavior
 from trainers.run.callbacks import Callback
 from trainers.run.loop import Run
@@ -26,10 +31,21 @@ class Reports(Callback):
         self._events: dict[str, EventFile] = {}
         self._seconds: dict[str, dict[str, float]] = {}  # at each behavior's last summary
         self._begun = False  # a run that never starts overwrites nothing
+        self._metrics: MetricsFile | None = None
+        self._resumed_at: dict[str, int] = {}
+        self._played = 0.0  # seconds, less those spent waiting for a game
+        self._seen_at = time.monotonic()
+
+    def on_start(self, run: Run) -> None:
+        self._resumed_at = {name: behavior.step for name, behavior in run.behaviors.items()}
+        if run.behaviors:
+            with _trying(run):
+                self._open_metrics(run)
 
     def on_team(self, run: Run, behavior: Behavior, team: int) -> None:
-        watching = run.inference and run.config.checkpoint_settings.resume
-        if not watching and (behavior.chosen or not self._begun):
+        with _trying(run):
+            self._open_metrics(run)
+        if not _is_watching(run) and (behavior.chosen or not self._begun):
             data = run.config.to_data()
             chosen = {name: each for name, each in run.behaviors.items() if each.chosen}
             for name, each in chosen.items():
@@ -44,6 +60,8 @@ class Reports(Callback):
                 self._events[behavior.name] = _open_events(run, behavior)
 
     def on_harvest(self, run: Run, harvest: Harvest) -> None:
+        before, self._seen_at = self._seen_at, time.monotonic()
+        self._played += 0 if harvest.idle else self._seen_at - before
         if any(each.cause == "stop" for each in harvest.breaks):
             self._write_status(run)
 
@@ -63,16 +81,33 @@ class Reports(Callback):
             events.write(summary.step, series)
             self._events[behavior.name] = events
         with _trying(run):
+            if metrics := self._open_metrics(run):
+                values = {tag: each.value for tag, each in series.items()}
+                metrics.append(behavior.name, summary.step, self._played, values)
+        with _trying(run):
             run.folder.write_json("summary.json", summary_of(run))
 
     def on_end(self, run: Run) -> None:
         self._write_status(run)
+        if not run.behaviors or _is_watching(run):
+            return
+        try:
+            page = runs_page([StoredRun(run.folder, run.folder.run_id)])
+            run.folder.write_text(REPORT, page)
+        except Exception as error:  # whatever went wrong, the run is worth more than its page
+            run.findings.warn("report-gaps", f"{REPORT} can't be written: {error}", about=REPORT)
 
     def state(self, behavior: Behavior) -> Any:
         return behavior.metrics.open_period() or None
 
     def restore(self, behavior: Behavior, state: Any) -> None:
         behavior.metrics.reopen(state)
+
+    def _open_metrics(self, run: Run) -> MetricsFile | None:
+        if self._metrics is None and not _is_watching(run):
+            resume = run.config.checkpoint_settings.resume
+            self._metrics = MetricsFile(run.folder, self._resumed_at, resume)
+        return self._metrics
 
     def _write_status(self, run: Run) -> None:
         if not run.behaviors:
@@ -83,6 +118,11 @@ class Reports(Callback):
             run.folder.write_json("summary.json", summary_of(run))
             run.folder.write_json("run_logs/timers.json", {**timers, "children": children})
             run.folder.write_json("run_logs/training_status.json", _training_status(run))
+
+
+def _is_watching(run: Run) -> bool:
+    """It then leaves the record of the training as it is."""
+    return run.inference and run.config.checkpoint_settings.resume
 
 
 @contextmanager

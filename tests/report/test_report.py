@@ -1,0 +1,84 @@
+"""The command, on runs that are only files."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+import trainers
+from tests.pages import Page
+from trainers.results.curves import HEADER, to_csv
+from trainers.results.metrics import REWARD
+
+
+def stored(name, rewards, seed=0, more=(), **hyperparameters):
+    folder = Path("results", name)
+    folder.mkdir(parents=True)
+    steps = list(enumerate(rewards, 1))
+    rows = [("A", 1000 * n, n, tag, it) for n, it in steps for tag in (REWARD, *more)]
+    (folder / "metrics.csv").write_bytes(to_csv([HEADER, *rows]))
+    config = {
+        "behaviors": {"A": {"hyperparameters": hyperparameters}},
+        "env_settings": {"seed": seed},
+        "checkpoint_settings": {"run_id": name},
+    }
+    (folder / "configuration.yaml").write_text(yaml.safe_dump(config), encoding="utf-8")
+    return folder
+
+
+def test_seeds_become_a_band_beside_the_settings_that_differ(command):
+    stored("a", [1, 2, 3]), stored("b", [3, 6], seed=1), stored("c", [0, 1], beta=0.25)
+    assert command("report a results/b c --output out/all.html").status == 0
+    page = Page(Path("out/all.html"))
+    assert page.charts["Reward"] == {
+        "a and 1 more seed": [[1000, 2000, 3000], [2, 4, 3], [1, 2, 3], [3, 6, 3]],
+        "c": [[1000, 2000], [0, 1]],
+    }
+    assert "A.hyperparameters.beta0.0050.25" in page.text and "epsilon" not in page.text
+    assert Page(trainers.report("results")).charts == page.charts
+
+
+def test_a_run_of_ml_agents_is_read_from_its_event_files(command, unity_samples):
+    home = Path("results/stock/3DBall")
+    home.mkdir(parents=True)
+    shutil.copy(unity_samples / "configs/ppo/3DBall.yaml", home.parent / "configuration.yaml")
+    (home / "3DBall-499.onnx").touch()
+    for start, steps in ((1000, [10, 20, 30]), (9000, [30, 40])):  # it was killed, and resumed
+        with (home / f"events.out.tfevents.{start}.host.1.0").open("wb") as file:
+            events = [Event(wall_time=start, file_version="brain.Event:2")]
+            for n, step in enumerate(steps, 1):
+                events.append(Event(wall_time=start + n, step=step))
+                events[-1].summary.value.add(tag=REWARD, simple_value=start + step)
+            for event in events:
+                RecordWriter(file).write(event.SerializeToString())
+            file.write(b"\xff" * 30)
+    assert command("report stock").status == 0
+    page = Page(home.parent / "report.html")
+    assert page.charts["Reward"] == {"stock": [[10, 20, 30, 40], [1010, 1020, 9030, 9040]]}
+    assert page.charts["Reward against time"]["stock"][0] == [1, 2, 3, 4]
+    assert "3DBall-499.onnx" in page.text and "3DBall.hyperparameters.lambd0.99" in page.text
+
+
+@pytest.mark.parametrize(("summaries", "stats"), [(10_000, 5), (250, 700)])
+def test_a_long_run_gives_a_small_page(command, summaries, stats):
+    rewards = np.random.default_rng(0).normal(5, 1, summaries).tolist()
+    path = trainers.report(stored("long", rewards, more=[f"Game/{n}" for n in range(stats)]))
+    assert path.stat().st_size < 5_000_000
+    page = Page(path)
+    steps, values = page.charts["Reward"]["long"]
+    assert steps[-1] == 1000 * summaries and np.mean(values) == pytest.approx(5, abs=0.2)
+    assert ("100 more charts are left out" in page.text) == (stats == 700)
+
+
+def test_it_replaces_only_a_report(command):
+    stored("a", [1])
+    Path("mine.html").write_text("mine")
+    assert command("report a --output mine.html").status == 2
+    assert Path("mine.html").read_text() == "mine"
+    assert [command("report a").status for _ in range(2)] == [0, 0]
+    done = command("report a b")
+    assert done.status == 2 and "There is no run in b" in done.err

@@ -1,0 +1,1 @@
+from tests.play.harness import command  # noqa: F401

@@ -1,0 +1,139 @@
+import logging
+import signal
+from pathlib import Path
+
+import psutil
+import pytest
+import yaml
+
+import trainers
+from bridge.errors import InputError
+from bridge.sim.local import LocalPlayers
+from tests.pages import Page, read_csv
+from tests.run.commands import free_port, press_play
+from tests.scenes import Identity
+from tests.training import read_json, small, start, train_on, wait_until
+
+RATE = "hyperparameters.learning_rate"
+
+
+@pytest.fixture
+def sweep(tmp_path):
+    def sweep(vary, scene=None, config=None, **flags):
+        players = LocalPlayers([scene or Identity(0, (3,))])
+        flags = {"results_dir": tmp_path, "seed": 1, "episodes": 200} | flags
+        return trainers.sweep(config or small(max_steps=4000), vary=vary, players=players, **flags)
+
+    return sweep
+
+
+def column(folder, name):
+    return [row[name] for row in read_csv(folder / "trials.csv")]
+
+
+def test_it_prunes_retests_and_leaves_a_config_that_trains_as_it_is(sweep, tmp_path):
+    result = sweep({RATE: "0,1e-7,1e-4,5e-3"}, trials=4, retests=1, max_steps=6000)
+    folder = result.folder
+    assert (result.status, result.best_values) == ("finished", {RATE: "5e-3"})
+    rows = {row[RATE]: row for row in read_csv(folder / "trials.csv")}
+    assert rows["0"]["state"] == rows["1e-7"]["state"] == "pruned"
+    assert int(rows["0"]["steps"]) < 4000 and float(rows["5e-3"]["retest_score"]) > 0.9
+    assert rows["5e-3"]["retest_seeds"] not in ("", rows["5e-3"]["seed"])
+    leaders = {f"trial-{it['trial']}" for it in rows.values() if it["retest_seeds"]}
+    assert {path.parts[-3] for path in folder.rglob("*.pt")} == leaders
+    assert "The best is trial 1" in Page(folder / "report.html").text
+
+    scene = Identity(0, (3,))
+    again = trainers.train(result.best_config, players=LocalPlayers([scene]))
+    assert again.folder == tmp_path / "ppo" and scene.score > 0.9
+    assert 6000 <= again.behaviors["Identity"]["training_steps"] < 6100
+
+
+def test_with_auto_the_best_config_holds_the_choices(sweep):
+    config = small(hyperparameters={"beta": 0.01}, max_steps=1200)
+    result = sweep(None, config=config, auto=True, trials=2, retests=0)
+    assert column(result.folder, RATE)[0] == ""  # the config as it is
+    best = trainers.load_config(result.best_config).behaviors["Identity"]
+    assert (best.trainer_type, best.auto, best.network_settings.layer_norm) == ("ppo", False, True)
+
+
+def test_a_failed_trial_is_recorded_and_the_rest_go_on(sweep, tmp_path):
+    (tmp_path / "bad.py").write_text("def Net(*_):\n    raise ValueError('=no')", encoding="utf-8")
+    vary = {"network_settings.custom_network": f"{tmp_path / 'bad.py'}:Net,null"}
+    folder = sweep(vary, trials=2, retests=0, max_steps=600).folder
+    assert column(folder, "state") == ["failed", "finished"]
+    assert "=no" in column(folder, "trouble")[0] and "=no" in Page(folder / "report.html").text
+
+
+def test_a_stopped_sweep_resumes_with_what_was_under_way(sweep, tmp_path):
+    class Interrupted(Identity):
+        def step(self, actions, engine):
+            if (tmp_path / "sweep/trial-2").exists():
+                signal.raise_signal(signal.SIGINT)
+            return super().step(actions, engine)
+
+    flags = {"vary": {RATE: "log:1e-4..1e-2"}, "retests": 0, "max_steps": 600}
+    stopped = sweep(scene=Interrupted(0, (3,)), trials=3, **flags)
+    before = read_csv(stopped.folder / "trials.csv")
+    assert (stopped.status, column(stopped.folder, "state")) == ("stopped", ["finished", "waiting"])
+    for changes, words in [
+        ({}, "already holds a sweep"),
+        ({"resume": True, "max_steps": 700}, "another `default_settings`"),
+        ({"resume": True, "vary": {RATE: "0,1"}}, "another --vary"),
+    ]:
+        with pytest.raises(InputError, match=words):
+            sweep(**flags | changes)
+    after = read_csv(sweep(resume=True, **flags).folder / "trials.csv")
+    assert [row["trial"] for row in after] == ["1", "2", "3"]
+    assert after[0] == before[0] and after[1][RATE] == before[1][RATE]
+
+    (stopped.folder / "notes.txt").touch()
+    assert len(column(sweep(force=True, trials=1, **flags).folder, "trial")) == 1
+    assert {"notes.txt", "trial-2"} & {it.name for it in stopped.folder.iterdir()} == {"notes.txt"}
+
+
+def test_it_leaves_a_training_run_alone(sweep, tmp_path):
+    train_on(Identity(0, (3,)), small(max_steps=100), tmp_path, run_id="sweep")
+    with pytest.raises(InputError, match="holds a training run"):
+        sweep({RATE: "0,1"}, force=True)
+
+
+def test_trials_take_turns_on_one_play_of_the_editor(tmp_path, unity_builds, caplog, monkeypatch):
+    port, editor = free_port(), []
+
+    def play(record):
+        if "Waiting for Play" in record.getMessage():
+            editor.append(press_play(unity_builds / "Balance.x86_64", port))
+        return True
+
+    caplog.set_level(logging.INFO, "trainers")
+    monkeypatch.setattr("trainers.run.callbacks.display.logger.filters", [play])
+    flags = {"results_dir": tmp_path, "editor_port": port, "episodes": 12, "retests": 0}
+    vary = {"environment_parameters.mass": "2,3"}
+    folder = trainers.sweep(small(max_steps=600), vary=vary, trials=2, **flags).folder
+    assert [each.wait(60) for each in editor] == [0]
+    for number, mass in ((1, "2"), (2, "3")):
+        rows = read_csv(folder / f"trial-{number}/metrics.csv")
+        assert {row["value"] for row in rows if row["tag"] == "Balance/Mass"} == {mass}
+
+
+def test_trials_run_side_by_side_and_outlive_each_other_but_not_the_sweep(tmp_path):
+    Path(tmp_path, "small.yaml").write_text(yaml.safe_dump(small(max_steps=10**9)))
+    flags = "--env", "builtin:balance", "--vary", f"{RATE}=0,1e-3", "--trials", 3, "--jobs", 2
+    sweep, state = start(tmp_path, "sweep", "small.yaml", *flags), tmp_path / "results/sweep"
+
+    def workers():
+        children = psutil.Process(sweep.pid).children()
+        return [each for each in children if "trainers.jobs.sweep.worker" in each.cmdline()]
+
+    try:
+        wait_until(lambda: len(workers()) == 2)
+        workers()[0].kill()
+        wait_until(lambda: (state / "trial-3/trial.log").exists() and len(workers()) == 2)
+        running = workers()
+    finally:
+        sweep.kill()
+        sweep.communicate()
+    wait_until(lambda: not any(it.is_running() and it.status() != "zombie" for it in running))
+    trials = read_json(state / "sweep.json")["trials"]
+    assert sorted(each["first"]["state"] for each in trials) == ["failed", "running", "running"]

@@ -1,0 +1,1 @@
+"""Searching for settings, by training many times."""

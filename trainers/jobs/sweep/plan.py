@@ -1,0 +1,122 @@
+"""The configs of a sweep: the user's, each trial's, and the best."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from bridge.errors import InputError
+from bridge.link.builds import find_program
+from trainers.config import RunConfig, load_config
+from trainers.config.assignments import look_up, places, read_pairs
+from trainers.config.document import read_document, write_document
+from trainers.config.load import load_quietly
+from trainers.jobs.preflight import check_before_launch
+from trainers.jobs.sweep.space import Space, Value, read_spaces, usual_spaces
+from trainers.jobs.sweep.study import Attempt, Trial
+from trainers.results.folder import earlier_run
+
+Source = Path | str | Mapping[str, Any] | RunConfig | None
+
+_PLACING = (
+    *(
+        "checkpoint_settings.run_id",
+        "checkpoint_settings.results_dir",
+        "ray_settings",
+        "memory_budget",
+    ),
+    *("torch_settings.threads", "env_settings.base_port"),
+)
+
+
+class Plan:
+    """Refuses whatever is wrong with the config or the flags. It reads the file only now, so that
+    an edit during the sweep changes no trial."""
+
+    def __init__(self, source: Source, flags: Mapping[str, Any], own_players: bool) -> None:
+        self._fixed = read_pairs(flags.get("set"), "--set")
+        self.resume, self.force = (
+            bool(flags.get("resume") or flags.get("load")),
+            bool(flags.get("force")),
+        )
+        # Those are the sweep's. Each trial is a new run.
+        self._flags = {**flags, "run_id": flags.get("run_id") or "sweep"}
+        self._flags |= dict.fromkeys(("resume", "load", "force"), False)
+        self.config = config = load_config(source, self._flags, trust_code=True)
+        self._source = (
+            read_document(Path(source)).data if isinstance(source, str | Path) else source
+        )
+        place, env = config.checkpoint_settings, config.env_settings.env_path
+        self.folder = Path(place.results_dir, place.run_id).expanduser()
+        self.shares_players = own_players or env is None
+        if config.data_settings.data or place.inference:
+            raise InputError("A sweep trains in a game, so leave out --data and --inference.")
+        if config.ray_settings.address and self.shares_players:
+            raise InputError("--ray-address needs --env: a trial there launches its own players.")
+        if env and not own_players and config.ray_settings.address in (None, "local"):
+            find_program(env)
+        check_before_launch(config)
+        if (run := earlier_run(place)) and run.path.resolve().is_relative_to(self.folder.resolve()):
+            raise InputError(
+                "The sweep would erase what --initialize-from reads. Choose another --run-id."
+            )
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What has to be the same when the sweep resumes."""
+        data = self.config.to_data()
+        kept = {
+            key: data[key] for key in ("default_settings", "behaviors", "environment_parameters")
+        }
+        start = self.config.checkpoint_settings.initialize_from
+        return kept | {"env": self.config.env_settings.env_path, "initialize_from": start}
+
+    def spaces(self, vary: Any) -> dict[str, Space]:
+        if not vary:
+            return usual_spaces(self.config, self._fixed, self._load)
+        spaces = read_spaces(vary, self._load)
+        for key in spaces:
+            if key.startswith(_PLACING):
+                raise InputError(f"--vary {key}: the sweep sets that itself, to place its trials.")
+            if self.shares_players and key.startswith(("env_settings", "engine_settings")):
+                raise InputError(f"--vary {key} needs --env: in the editor, one game serves all.")
+        return spaces
+
+    def own_value(self, key: str) -> Any:
+        """What the config gives a key, in its first behavior."""
+        data = self.config.to_data()
+        return look_up(data, next(iter(places(key, data)), ()))
+
+    def trial_config(self, trial: Trial, attempt: Attempt, slot: int) -> dict[str, Any]:
+        """A retest takes the first run's whole config, and so whatever `auto` chose then."""
+        if attempt is trial.first:
+            config = self._load(trial.values, seed=attempt.seed)
+        else:
+            config = load_quietly(self._used_by(trial), {"seed": attempt.seed}, trust_code=True)
+        data, place = self._as_users(config), self.config.checkpoint_settings
+        data["checkpoint_settings"]["run_id"] = f"{place.run_id}/{attempt.name}"
+        if earlier := earlier_run(config.checkpoint_settings):
+            data["checkpoint_settings"]["initialize_from"] = str(earlier.path.absolute())
+        if port := data["env_settings"]["base_port"]:
+            data["env_settings"]["base_port"] = port + slot * config.env_settings.num_envs
+        data["memory_budget"] = self.config.memory_budget
+        return data
+
+    def best_yaml(self, trial: Trial) -> str:
+        data = self._as_users(load_quietly(self._used_by(trial), trust_code=True))
+        return f"# The settings of trial {trial.number}.\n{write_document(data)}"
+
+    def _used_by(self, trial: Trial) -> Path:
+        return self.folder / trial.first.name / "configuration.yaml"
+
+    def _load(self, values: Mapping[str, Value], **more: Any) -> RunConfig:
+        flags = {**self._flags, **more, "set": {**self._fixed, **values}}
+        return load_quietly(self._source, flags, trust_code=True)
+
+    def _as_users(self, config: RunConfig) -> dict[str, Any]:
+        """Less what the sweep has added to place a trial."""
+        data, users = config.to_data(), self.config
+        del data["checkpoint_settings"]["run_id"], data["ray_settings"]
+        data["checkpoint_settings"]["results_dir"] = users.checkpoint_settings.results_dir
+        data["env_settings"]["base_port"] = users.env_settings.base_port
+        data["torch_settings"]["threads"] = users.torch_settings.threads
+        return data

@@ -1,0 +1,240 @@
+"""The whole of `sweep`: try values, retest the leaders, and keep the files up to date."""
+
+import logging
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from bridge.catalog import default_config
+from bridge.errors import InputError, PlaybridgeError
+from bridge.players import Players
+from bridge.system import available_cores, memory_limit
+from trainers.config.sections import CheckpointSettings
+from trainers.jobs.sweep.page import sweep_page
+from trainers.jobs.sweep.plan import Plan, Source
+from trainers.jobs.sweep.progress import Progress, outcome
+from trainers.jobs.sweep.runners import InProcess, InTurn, OnRay, Runner, for_a_process
+from trainers.jobs.sweep.study import (
+    BEST,
+    STUDY,
+    TRIALS,
+    Attempt,
+    Study,
+    Trial,
+    files_of_sweep,
+    remove,
+)
+from trainers.jobs.sweep.trial import Order
+from trainers.play.wrappers import Turns
+from trainers.results.folder import REPORT, RunFolder, claim
+from trainers.run.interrupts import catch_interrupts
+
+logger = logging.getLogger(__name__)
+
+_TRIALS = 20
+_TRIAL_BYTES = 1_500_000_000  # about what torch and a small game take
+_TICK = 0.2  # seconds
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    status: str  # finished, or stopped by a signal
+    folder: Path
+    best_config: Path | None
+    best_values: dict[str, Any]  # of the varied keys
+
+
+def sweep(
+    config: Source = None,
+    *,
+    vary: Mapping[str, Any] | list[str] | None = None,
+    trials: int | None = None,
+    retests: int = 2,
+    episodes: int = 100,
+    jobs: int | None = None,
+    players: Players | None = None,
+    live_display: bool = False,
+    **flags: Any,
+) -> SweepResult:
+    """Searches as `playbridge sweep` does. `flags` are those of `train`.
+
+    `vary` gives each key a space as the flag does, or a list of choices. Trials take turns on
+    `players`, if those are given.
+    """
+    if min(episodes, *(each for each in (trials, jobs, 1) if each is not None)) < 1 or retests < 0:
+        raise InputError("--trials, --episodes and --jobs should be at least 1, and --retests 0.")
+    import_module("trainers.jobs.sweep.search")  # which refuses at once if Optuna is missing
+    source = config or (None if flags.get("auto") else default_config(str(flags.get("env", ""))))
+    plan = Plan(source, flags, own_players=players is not None)
+    with catch_interrupts() as signals, ExitStack() as stack:
+        study = _open_study(plan, vary, trials, stack)
+        logger.info("Results go to %s. The sweep varies %s.", study.folder, ", ".join(study.spaces))
+        progress = stack.enter_context(Progress(study, live_display))
+        start, slots = _runners(plan, players, jobs, progress, stack)
+        loop = _Loop(plan, study, progress, retests, episodes, starts_as_is=not vary)
+        stack.callback(loop.close)
+        with suppress(KeyboardInterrupt):
+            loop.run(start, slots, lambda: signals.pending)
+    logger.info("%s", "\n".join(outcome(study)))
+    if not loop.is_over:
+        logger.info("To go on, add: --resume --run-id %s", plan.config.checkpoint_settings.run_id)
+    elif not study.best:
+        raise PlaybridgeError(
+            f"No trial finished. The first failed so: {study.trials[0].first.trouble}"
+        )
+    best = study.best
+    status = "finished" if loop.is_over else "stopped"
+    return SweepResult(
+        status, study.folder, study.folder / BEST if best else None, best.values if best else {}
+    )
+
+
+def _open_study(plan: Plan, vary: Any, trials: int | None, stack: ExitStack) -> Study:
+    place, folder, spaces = plan.config.checkpoint_settings, plan.folder, plan.spaces(vary)
+    if RunFolder(folder).holds_results():
+        raise InputError(f"{folder} holds a training run. Choose another --run-id.")
+    if plan.resume and not (folder / STUDY).is_file():
+        raise InputError(f"There is no sweep to resume in {folder}. Check --run-id.")
+    stack.enter_context(
+        claim(CheckpointSettings(run_id=place.run_id, results_dir=place.results_dir, force=True))
+    )
+    if not plan.resume:
+        if (earlier := files_of_sweep(folder)) and not plan.force:
+            raise InputError(
+                f"{folder} already holds a sweep. Add --resume to continue it or --force to "
+                "overwrite it, or choose another --run-id."
+            )
+        for path in earlier:
+            remove(path)
+        seed = plan.config.env_settings.draw_seed()
+        return Study(folder, seed, trials or _TRIALS, spaces, plan.settings)
+    study = Study.read(folder)
+    changed = [f"`{key}`" for key, it in plan.settings.items() if it != study.settings.get(key)]
+    if changed := changed + ["--vary"] * (bool(vary) and spaces != study.spaces):
+        raise InputError(
+            f"The sweep in {folder} began with another {' and '.join(changed)}, so its trials "
+            "can't be compared with new ones. Give the same config and flags, or another --run-id."
+        )
+    study.total = trials or study.total
+    return study
+
+
+def _runners(
+    plan: Plan, players: Players | None, jobs: int | None, progress: Progress, stack: ExitStack
+) -> tuple[Callable[[Order], Runner], int]:
+    """How to start an attempt, and how many may run at once."""
+    config, ray = plan.config, plan.config.ray_settings
+    if plan.shares_players:
+        from bridge.link.pool import PlayerPool
+
+        if jobs and jobs > 1:
+            logger.warning("--jobs is ignored: without --env, trials take turns on one game.")
+        settings = config.player_settings(config.env_settings.draw_seed())
+        turns = Turns(players or stack.enter_context(PlayerPool(settings)))
+        return lambda order: InTurn(order, turns, progress.note), 1
+    jobs = jobs or (ray.actors if "actors" in ray.model_fields_set else None)
+    cores = min(available_cores(), memory_limit() // _TRIAL_BYTES)
+    if ray.address:
+        from trainers.cluster.on_ray import cluster_cpus, connect
+
+        stack.enter_context(connect(ray.address, jobs or (cores if ray.address == "local" else 1)))
+        cores = cluster_cpus()
+    slots, kind = (
+        jobs or max(cores // config.env_settings.num_envs, 1),
+        OnRay if ray.address else InProcess,
+    )
+    return lambda order: kind(for_a_process(order), plan.folder / order.name, slots), slots
+
+
+class _Loop:
+    def __init__(
+        self,
+        plan: Plan,
+        study: Study,
+        progress: Progress,
+        retests: int,
+        episodes: int,
+        starts_as_is: bool,
+    ) -> None:
+        self._plan, self._study, self._progress = plan, study, progress
+        self._retests, self._episodes, self._starts_as_is = retests, episodes, starts_as_is
+        self._running: dict[int, tuple[Attempt, Runner]] = {}  # by slot
+        self.is_over = False
+
+    def run(self, start: Callable[[Order], Runner], slots: int, stop: Callable[[], bool]) -> None:
+        while not stop():
+            while len(self._running) < slots and (waiting := self._next()):
+                self._begin(*waiting, start, min(set(range(slots)) - self._running.keys()))
+            if not self._running:
+                self.is_over = True
+                return
+            for slot, (attempt, runner) in list(self._running.items()):
+                self._progress.note(runner.poll())
+                if attempt.is_over:
+                    self._running.pop(slot)[1].close()
+                    self._write_files()
+            time.sleep(_TICK * (len(self._running) > 0))
+
+    def close(self) -> None:
+        """What is still running starts again if the sweep resumes."""
+        for attempt, runner in self._running.values():
+            runner.close()
+            vars(attempt).update(vars(Attempt(attempt.name, attempt.seed)))
+            remove(self._study.folder / attempt.name)
+        self._write_files()
+
+    def _next(self) -> tuple[Trial, Attempt] | None:
+        from trainers.jobs.sweep.search import suggest
+
+        study = self._study
+        if all(attempt.state != "waiting" for _, attempt in study.attempts):
+            if (number := len(study.trials) + 1) <= study.total:
+                own = {key: self._plan.own_value(key) for key in study.spaces}
+                values = {} if self._starts_as_is and number == 1 else suggest(study, own)
+                study.trials.append(Trial(number, values, self._attempt(f"trial-{number}")))
+            elif all(trial.first.is_over for trial in study.trials):
+                for trial in study.leaders:
+                    for count in range(len(trial.retests) + 1, self._retests + 1):
+                        trial.retests.append(self._attempt(f"{trial.first.name}-retest-{count}"))
+        return next((each for each in study.attempts if each[1].state == "waiting"), None)
+
+    def _attempt(self, name: str) -> Attempt:
+        """Player n plays with the seed plus n, so seeds lie far apart."""
+        return Attempt(name, (self._study.seed + 1000 * len(self._study.attempts)) % 2**31)
+
+    def _begin(
+        self, trial: Trial, attempt: Attempt, start: Callable[[Order], Runner], slot: int
+    ) -> None:
+        study, lessons = self._study, self._plan.config.environment_parameters.values()
+        # Trials in different lessons can't be compared.
+        judged = attempt is trial.first and all(len(each.curriculum) == 1 for each in lessons)
+        bar = study.leaders[0].first.curve if judged and study.leaders else []
+        attempt.state = "running"
+        study.save()
+        remove(study.folder / attempt.name)
+        try:
+            config = self._plan.trial_config(trial, attempt, slot)
+        except InputError as error:  # values that don't go together
+            self._progress.note(Attempt(attempt.name, attempt.seed, "failed", trouble=str(error)))
+            return
+        self._running[slot] = attempt, start(Order(attempt.name, config, bar, self._episodes))
+
+    def _write_files(self) -> None:
+        from trainers.jobs.sweep.search import importances
+
+        study, folder = self._study, RunFolder(self._study.folder)
+        study.importances = importances(study)
+        study.save()
+        study.tidy()
+        files = {TRIALS: study.to_csv(), REPORT: sweep_page(study)}
+        if study.best:
+            files[BEST] = self._plan.best_yaml(study.best)
+        for name, content in files.items():
+            try:
+                folder.write_text(name, content)
+            except PlaybridgeError as error:  # as while a spreadsheet has it open
+                logger.warning("%s", error)

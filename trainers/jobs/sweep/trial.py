@@ -1,0 +1,159 @@
+"""One attempt: train, give up early if it is hopeless, and score the model."""
+
+from __future__ import annotations
+
+import logging
+import math
+import re
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bridge.collector import Harvest
+from bridge.errors import PlaybridgeError, PlayerError, ProtocolError
+from trainers.config import RunConfig
+from trainers.config.load import load_quietly
+from trainers.jobs.evaluate.evaluation import Evaluation, Options
+from trainers.jobs.sweep.study import Attempt, remove
+from trainers.jobs.train import Result, launch
+from trainers.play.scores import Moments
+from trainers.play.wrappers import Turns
+from trainers.results.folder import RunFolder
+from trainers.results.health import ELO_ERROR, FEW_EPISODES
+from trainers.run.callbacks import Callback
+
+if TYPE_CHECKING:
+    from trainers.run.behavior import Behavior
+    from trainers.run.loop import Run
+
+logger = logging.getLogger(__name__)
+
+_JUDGED = range(3, 9)  # the tenths after which a trial may be pruned
+_SHOW_EVERY = 1.0  # seconds
+
+
+@dataclass(frozen=True)
+class Order:
+    """All that an attempt needs, as plain data."""
+
+    name: str
+    config: dict[str, Any]
+    bar: list[float | None]  # the best trial's curve so far. Empty, nothing is pruned
+    episodes: int  # to score it by
+
+
+def run_trial(
+    order: Order,
+    show: Callable[[Attempt], object],
+    players: Turns | None = None,
+    callbacks: Sequence[Callback] = (),
+) -> Attempt:
+    """Returns a failure, unless it is that of `players`, which all later trials would share.
+    Raises KeyboardInterrupt if it is stopped."""
+    from bridge.link.pool import PlayerPool
+
+    seed, began = order.config["env_settings"]["seed"], time.monotonic()
+    watch = _Watch(Attempt(order.name, seed, "running"), order.bar, show)
+    attempt, shared = watch.attempt, players is not None
+    try:
+        config = load_quietly(order.config, trust_code=True)
+        place = config.checkpoint_settings
+        folder = RunFolder(Path(place.results_dir, place.run_id).expanduser())
+        with ExitStack() as stack:
+            settings = config.player_settings(seed, folder.logs)
+            players = players or Turns(stack.enter_context(PlayerPool(settings)))
+            players.next_turn()
+            result = launch(config, players, [*callbacks, watch])
+            if result.status != "finished" and not watch.is_hopeless:
+                raise KeyboardInterrupt
+            if not watch.is_hopeless:
+                attempt.score = _score(config, result, players, order.episodes)
+        attempt.state = "pruned" if watch.is_hopeless else "finished"
+        health = (it for each in result.behaviors.values() for it in each.get("health", ()))
+        attempt.trouble = ", ".join({it["kind"]: 0 for it in health if it["level"] != "note"})
+        for path in folder.path.glob("*/*"):  # nobody resumes a trial, or goes back in one
+            if re.fullmatch(r"replay\.zip|.*-\d+\.(pt|onnx)", path.name):
+                remove(path)
+    except Exception as error:
+        if shared and isinstance(error, PlayerError | ProtocolError):
+            raise
+        expected = isinstance(error, PlaybridgeError)
+        logger.debug("%s failed.", order.name, exc_info=True)
+        trouble = str(error) if expected else f"{type(error).__name__}: {error}"
+        attempt = replace(attempt, state="failed", score=None, trouble=trouble[:1000])
+    return replace(attempt, seconds=time.monotonic() - began)
+
+
+def _score(config: RunConfig, result: Result, players: Turns, episodes: int) -> float:
+    """By `evaluate`, in the last lessons. Training's own mean favors short episodes and easy
+    lessons. In self-play every win is also a loss, so there it is the rating."""
+    if ratings := [each["elo"] for each in result.behaviors.values() if "elo" in each]:
+        return fmean(ratings)
+    settings = {name: config.for_behavior(name) for name in result.behaviors}
+    options = Options(
+        episodes=episodes,
+        policy=[f"{name}={each.policy}" for name, each in settings.items() if each.policy],
+        trust_code=True,
+        deterministic=any(each.network_settings.deterministic for each in settings.values()),
+    )
+    evaluation = Evaluation([str(result.folder)], config, options)
+    players.next_turn()
+    evaluation.run(players)
+    if not (data := evaluation.to_dict())["complete"]:
+        raise KeyboardInterrupt
+    if not data["results"]:
+        raise PlaybridgeError("No episode of the trained model had a return.")
+    return float(data["results"][0]["score"])
+
+
+class _Watch(Callback):
+    """A trial is hopeless if it is clearly below where the best was after half as many steps. That
+    spares one which is only slow to start."""
+
+    def __init__(
+        self, attempt: Attempt, bar: Sequence[float | None], show: Callable[[Attempt], object]
+    ) -> None:
+        self.attempt, self.is_hopeless = attempt, False
+        self._bar, self._show, self._shown_at = bar, show, 0.0
+        self._returns: defaultdict[str, Moments] = defaultdict(Moments)  # since the last point
+        self._highest = -math.inf  # that its score may have been, by two standard errors
+
+    def on_harvest(self, run: Run, harvest: Harvest) -> None:
+        learners, attempt = [each for each in run.behaviors.values() if each.learner], self.attempt
+        for each in learners:
+            if (tally := harvest.tallies.get(each.name)) and tally.ended:
+                returns = tally.episodes.reward + tally.episodes.group_reward
+                self._returns[each.name].add(returns[np.isfinite(returns)])
+        shares = [min(each.step / max(each.settings.max_steps, 1), 1.0) for each in learners]
+        attempt.steps, attempt.progress = sum(it.step for it in learners), min(shares, default=0.0)
+        while len(attempt.curve) < int(10 * attempt.progress):
+            attempt.curve.append(self._next_point(learners))
+            tenths = len(attempt.curve)
+            bar = [each for each in self._bar[: tenths // 2] if each is not None]
+            judged = bar and tenths in _JUDGED and attempt.curve[-1] is not None
+            if judged and self._highest < bar[-1] and run.status == "running":
+                self.is_hopeless = True
+                run.stop()
+        if time.monotonic() - self._shown_at > _SHOW_EVERY:
+            self._shown_at = time.monotonic()
+            self._show(attempt)
+
+    def _next_point(self, learners: Sequence[Behavior]) -> float | None:
+        """None while few episodes have ended, since those are the short ones."""
+        points = [(each.elo, ELO_ERROR) for each in learners if each.elo is not None]
+        for each in () if points else learners:
+            returns = self._returns[each.name]
+            if returns.count < max(FEW_EPISODES, each.metrics.peak_live_agents):
+                return None
+            points.append((returns.mean, (returns.std or 0) / math.sqrt(returns.count)))
+        self._returns.clear()
+        self._highest = max(self._highest, fmean(mean + 2 * error for mean, error in points))
+        self.attempt.score = fmean(mean for mean, _ in points)
+        return self.attempt.score

@@ -1,0 +1,77 @@
+// Draws each <figure data-chart> with uPlot. Names reach the page only as text.
+(() => {
+  const COLORS = 8;
+  const css = (name) => getComputedStyle(document.documentElement).getPropertyValue(name).trim();
+  const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 4 });
+  const exact = new Intl.NumberFormat("en", { maximumSignificantDigits: 9 });
+  const tiny = (v) => v !== 0 && Math.abs(v) < 1e-3;
+  const show = (format, v) => (tiny(v) ? Number(v.toPrecision(3)).toExponential() : format.format(v));
+
+  // Lines have their own x values, so the cursor takes each line's nearest.
+  function nearest(plot, series, index, at) {
+    const [xs, ys] = [plot.data[0], plot.data[series]];
+    let [left, right] = [index, index];
+    while (left >= 0 && ys[left] == null) left--;
+    while (right < xs.length && ys[right] == null) right++;
+    if (left < 0 || right === xs.length) return index;
+    return at - xs[left] <= xs[right] - at ? left : right;
+  }
+
+  function draw(figure) {
+    const chart = JSON.parse(figure.dataset.chart);
+    const label = (format, v) => (chart.labels.length ? (chart.labels[v] ?? "") : show(format, v));
+    const series = [{ label: chart.x, value: (_, v) => (v == null ? "" : label(exact, v)) }];
+    const bands = [];
+    for (const line of chart.lines) {
+      const [at, banded] = [series.length, line.columns.length > 2];
+      const stroke = () => css(`--color-${line.color % COLORS}`);
+      const range = (plot, i) => [1, 2].map((n) => show(exact, plot.data[at + n][i])).join(" to ");
+      const value = (plot, v, _, i) =>
+        v == null ? "" : show(exact, v) + (banded ? ` (${range(plot, i)})` : "");
+      const dots = chart.dots || line.columns[0].length < 3;
+      series.push({
+        label: line.name, stroke, value, width: 1.5, spanGaps: true,
+        dash: line.color < COLORS ? [] : [6, 4],
+        points: { show: dots, size: 7, fill: stroke },
+        ...(chart.dots && { paths: () => null }),
+      });
+      if (banded) {
+        const edge = { class: "edge", stroke: "transparent", spanGaps: true, points: { show: false } };
+        series.push({ ...edge }, { ...edge });
+        bands.push({ series: [at + 2, at + 1], fill: () => `${stroke()}30` });
+      }
+    }
+    const data = uPlot.join(chart.lines.map((line) => line.columns));
+    const faint = { stroke: () => css("--line"), width: 1 };
+    const axis = { stroke: () => css("--dim"), grid: faint, ticks: { show: false } };
+    const x = { time: false, distr: chart.log ? 3 : 1 };
+    if (chart.labels.length) x.range = [-0.5, chart.labels.length - 0.5];
+    else if (data[0].length === 1 && !chart.log) x.range = [0, 2 * data[0][0] || 1];
+    const ticks = (format) => (_, values) => values.map((v) => (v == null ? "" : format(compact, v)));
+    const toggleBand = (plot, at, { show }) => {
+      if (show == null || series[at].class || !series[at + 1]?.class) return;
+      for (const edge of [at + 1, at + 2]) plot.setSeries(edge, { show }, false);
+    };
+    const size = () => ({ width: figure.clientWidth, height: 200 });
+    const plot = new uPlot(
+      {
+        ...size(), series, bands, scales: { x },
+        axes: [{ ...axis, size: 28, values: ticks(label) }, { ...axis, size: 56, values: ticks(show) }],
+        cursor: { dataIdx: (plot, s, i, at) => (s && !chart.dots ? nearest(plot, s, i, at) : i), y: false },
+        hooks: { setSeries: [toggleBand] },
+      },
+      data,
+      figure,
+    );
+    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => plot.redraw());
+    return () => plot.width === figure.clientWidth || plot.setSize(size());
+  }
+
+  // A chart in a folded section has no width, and is drawn when that opens.
+  for (const figure of document.querySelectorAll("figure[data-chart]")) {
+    let resize;
+    const fit = () => figure.clientWidth && (resize ??= draw(figure))();
+    new ResizeObserver(() => requestAnimationFrame(fit)).observe(figure);
+    fit();
+  }
+})();

@@ -1,0 +1,67 @@
+"""The top of a run's page: its health, the model to ship, and what to try next."""
+
+from collections.abc import Iterator
+
+from bridge.findings import Finding
+from trainers.results.metrics import GROUP_REWARD, REWARD
+from trainers.results.pages.parts import card, finding, prose
+from trainers.results.stored_run import StoredRun
+
+_NO_VERDICT = "Runs of ML-Agents, and of earlier versions of playbridge, are given none."
+
+
+def verdict(run: StoredRun, behavior: str, place: str | None) -> Iterator[str]:
+    """`place` names the behavior or the run, on a page that has several."""
+    health = run.health(behavior)
+    if health is None:
+        yield card("note", "No verdict on its health", _NO_VERDICT, place=place)
+    elif all(each.level == "note" for each in health):
+        yield card("good", "Health: nothing looks wrong", place=place)
+    for each in health or ():
+        yield finding(each._replace(behavior=place), "To try")
+    model = model_to_ship(run, behavior)
+    ship = f"<b>The model to ship:</b> {prose(f'`{model}`' if model else 'There is none yet.')}"
+    advice = f"<b>To try next:</b> {prose(_advice(run, health or []))}"
+    yield card("note", _headline(run, behavior), ship, advice, place=place)
+
+
+def model_to_ship(run: StoredRun, behavior: str) -> str | None:
+    """The best summary is partly luck, so the latest model wins unless the run clearly fell."""
+    latest, best = run.models(behavior)
+    kinds = {each.kind for each in run.health(behavior) or ()}
+    return None if "no-updates" in kinds else best if best and "collapsed" in kinds else latest
+
+
+def last_reward(run: StoredRun, behavior: str) -> float | None:
+    """That of the last full summary, where the run says which that is."""
+    curve = run.curves.get(behavior, {}).get(REWARD)
+    known: float | None = run.entries.get(behavior, {}).get("mean_reward")
+    return float(curve.values[-1]) if known is None and curve else known
+
+
+def steps_of(run: StoredRun, behavior: str) -> int:
+    return int(max((each.steps[-1] for each in run.curves.get(behavior, {}).values()), default=0))
+
+
+def _headline(run: StoredRun, behavior: str) -> str:
+    reward, group = last_reward(run, behavior), run.curves.get(behavior, {}).get(GROUP_REWARD)
+    score = "No mean reward" if reward is None else f"Mean reward {reward:.4g}"
+    shared = f", and group reward {group.values[-1]:.4g}," if group else ""
+    return f"{score}{shared} after {steps_of(run, behavior):,} steps"
+
+
+def _advice(run: StoredRun, health: list[Finding]) -> str:
+    if urgent := [it for it in health if it.cure and it.level != "note"]:
+        return urgent[0].cure
+    if run.status in ("stopped", "failed", "running"):
+        return (
+            f"The run didn't reach its end. To go on, add `--resume --run-id {run.folder.run_id}`."
+        )
+    if longer := [each for each in health if each.kind == "still-improving"]:
+        return f"Train for longer. {longer[0].cure}"
+    path = str(run.folder.path)
+    path = f'"{path}"' if " " in path else path
+    return (
+        f"Compare its checkpoints in the game with `playbridge evaluate {path} --all-checkpoints`, "
+        "or look for better settings with `playbridge sweep`."
+    )

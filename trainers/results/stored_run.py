@@ -1,0 +1,87 @@
+"""What a run's folder tells of it, be it ours or ML-Agents'. The run may be training meanwhile."""
+
+import json
+import logging
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from bridge.errors import InputError
+from bridge.findings import Finding
+from bridge.text import printable
+from trainers.config.load import load_quietly
+from trainers.results.curves import read_curves
+from trainers.results.folder import RunFolder, saved_policies
+
+logger = logging.getLogger(__name__)
+
+# Settings that say where and how fast a run goes, and nothing of what it learns.
+_INCIDENTAL = {
+    *("run_id", "results_dir", "resume", "force", "checkpoint_seconds", "debug", "seed"),
+    *("base_port", "editor_port", "host", "timeout_wait", "threads", "probe_steps"),
+}
+
+
+class StoredRun:
+    """Behaviors and tags are named as they are shown, with any control character spelt out."""
+
+    def __init__(self, folder: RunFolder, name: str) -> None:
+        self.folder, self.name = folder, name
+        self.curves = read_curves(folder)
+        summary = self._read_summary()
+        self.status: str | None = summary.get("status")
+        self.seed: int | None = summary.get("seed")
+        entries = summary.get("behaviors", {})
+        self._names = {printable(name): name for name in entries}
+        self.entries: dict[str, dict[str, Any]] = {printable(k): v for k, v in entries.items()}
+        self.behaviors = list({**self.entries, **self.curves})
+        self.settings = self._read_settings()
+
+    def health(self, behavior: str) -> list[Finding] | None:
+        """None for a run that was given no verdict."""
+        found = self.entries.get(behavior, {}).get("health")
+        return found and [Finding(*map(each.get, Finding._fields)) for each in found]
+
+    def models(self, behavior: str) -> tuple[str | None, str | None]:
+        """The paths of the latest and the best."""
+        name = self._names.get(behavior, behavior)
+        numbered, best = saved_policies(self.folder.of(name))
+        files = [*numbered, self.folder.model(name)]
+        latest = [str(each) for each in files if each.suffix == ".onnx" and each.is_file()]
+        return latest[-1] if latest else None, str(
+            best
+        ) if best and best.suffix == ".onnx" else None
+
+    def _read_summary(self) -> dict[str, Any]:
+        path = self.folder.path / "summary.json"
+        try:
+            return dict(json.loads(path.read_bytes())) if path.is_file() else {}
+        except (OSError, ValueError, TypeError):
+            logger.warning("%s is damaged, so the report lacks that run's verdict.", path)
+            return {}
+
+    def _read_settings(self) -> dict[str, str]:
+        """By dotted key, with the defaults filled in. Empty if they aren't known."""
+        path = self.folder.path / "configuration.yaml"
+        try:
+            config = load_quietly(path)
+        except InputError as error:
+            if path.exists():
+                logger.warning("The report lacks the settings of %s: %s", self.name, error)
+            return {}
+        data = config.to_data()
+        defaults, listed = data.pop("default_settings"), data.pop("behaviors")
+        names = [self._names.get(each, each) for each in self.behaviors]
+        used = {name: listed.get(name, defaults) for name in names}
+        data["trained by"] = "playbridge" if self.status else "ML-Agents"
+        return dict(_flatten({**used, **data}))
+
+
+def _flatten(data: Any, key: str = "") -> Iterator[tuple[str, str]]:
+    if isinstance(data, list) and data and isinstance(data[0], Mapping):
+        data = dict(enumerate(data))
+    if isinstance(data, Mapping):
+        for name, value in data.items():
+            if name not in _INCIDENTAL or key == "environment_parameters":
+                yield from _flatten(value, f"{key}.{name}".removeprefix("."))
+    elif data is not None:
+        yield key, data if isinstance(data, str) else json.dumps(data)
