@@ -49,7 +49,7 @@ def _verdict(study: Study) -> Iterator[str]:
 
 def _scores_by(study: Study, key: str) -> Chart:
     space = study.spaces[key]
-    points: dict[str, list[tuple[float, float]]] = {"finished": [], "retest": [], "pruned": []}
+    points: dict[str, list[tuple[float, float]]] = {"finished": [], "pruned": [], "retest": []}
     for trial, attempt in study.attempts:
         if attempt.is_over and attempt.score is not None and key in trial.values:
             value = trial.values[key]

@@ -119,10 +119,11 @@ class Study:
             trouble = dict.fromkeys(
                 each.trouble for each in (first, *trial.retests) if each.trouble
             )
+            scores = first.score if first.is_over else None, trial.retest_score
             rows.append(
                 [
-                    *(trial.number, first.state, first.score if first.is_over else None),
-                    *(trial.retest_score, *map(_value_cell, values)),
+                    *(trial.number, first.state, *map(_score_cell, scores)),
+                    *map(_value_cell, values),
                     *(first.steps, round(first.seconds, 1), first.seed),
                     " ".join(str(each.seed) for each in trial.retests),
                     cell("; ".join(trouble)),
@@ -164,6 +165,10 @@ def _read_attempt(data: dict[str, Any]) -> Attempt:
     if not _is_attempt(attempt.name):
         raise ValueError(f"{attempt.name!r} is no trial's folder")
     return attempt if attempt.is_over else Attempt(attempt.name, attempt.seed)
+
+
+def _score_cell(score: float | None) -> str:
+    return "" if score is None else f"{score:.6g}"
 
 
 def _value_cell(value: Value) -> Value:

@@ -5,7 +5,8 @@
   const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 4 });
   const exact = new Intl.NumberFormat("en", { maximumSignificantDigits: 9 });
   const tiny = (v) => v !== 0 && Math.abs(v) < 1e-3;
-  const show = (format, v) => (tiny(v) ? Number(v.toPrecision(3)).toExponential() : format.format(v));
+  const show = (format, v) =>
+    tiny(v) ? Number(v.toPrecision(3)).toExponential() : (Math.abs(v) < 1e4 ? exact : format).format(v);
 
   // Lines have their own x values, so the cursor takes each line's nearest.
   function nearest(plot, series, index, at) {
@@ -19,7 +20,8 @@
 
   function draw(figure) {
     const chart = JSON.parse(figure.dataset.chart);
-    const label = (format, v) => (chart.labels.length ? (chart.labels[v] ?? "") : show(format, v));
+    const choice = (v) => (Math.abs(v - Math.round(v)) < 1e-3 && chart.labels[Math.round(v)]) || "";
+    const label = (format, v) => (chart.labels.length ? choice(v) : show(format, v));
     const series = [{ label: chart.x, value: (_, v) => (v == null ? "" : label(exact, v)) }];
     const bands = [];
     for (const line of chart.lines) {
@@ -28,7 +30,11 @@
       const range = (plot, i) => [1, 2].map((n) => show(exact, plot.data[at + n][i])).join(" to ");
       const value = (plot, v, _, i) =>
         v == null ? "" : show(exact, v) + (banded ? ` (${range(plot, i)})` : "");
-      const dots = chart.dots || line.columns[0].length < 3;
+      const xs = line.columns[0];
+      // uPlot keeps one y for each x, so dots with the same x are moved apart by a hair.
+      for (let i = 1; chart.dots && i < xs.length; i++)
+        xs[i] = Math.max(xs[i], xs[i - 1] + (Math.abs(xs[i - 1]) || 1e-3) * 1e-12);
+      const dots = chart.dots || xs.length < 3;
       series.push({
         label: line.name, stroke, value, width: 1.5, spanGaps: true,
         dash: line.color < COLORS ? [] : [6, 4],

@@ -52,7 +52,7 @@ def _headline(run: StoredRun, behavior: str) -> str:
 
 def _advice(run: StoredRun, health: list[Finding]) -> str:
     if urgent := [it for it in health if it.cure and it.level != "note"]:
-        return urgent[0].cure
+        return f"Start with the {urgent[0].level} above, `{urgent[0].kind}`."
     if run.status in ("stopped", "failed", "running"):
         return (
             f"The run didn't reach its end. To go on, add `--resume --run-id {run.folder.run_id}`."
