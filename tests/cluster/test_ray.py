@@ -20,7 +20,7 @@ from bridge.errors import InputError, PlaybridgeError
 from bridge.experience.intake import QueueLimits
 from bridge.link.settings import PlayerSettings
 from tests.training import read_json, small, start, wait_until
-from trainers import Callback, train
+from trainers import Callback, load_config, sweep, train
 
 pytest.importorskip("ray")
 from ray.cluster_utils import Cluster
@@ -217,3 +217,16 @@ def test_local_stays_on_loopback_and_saves_on_sigterm_and_leaves_nothing(tmp_pat
     assert summary["status"] == "stopped"
     assert (tmp_path / "results/ppo/Balance.onnx").exists()
     assert_all_end(processes)
+
+
+def test_a_sweeps_trial_runs_on_a_node_and_its_files_come_back(nodes, tmp_path):
+    flags = {"ray_address": nodes.cluster.address, "results_dir": tmp_path, "timeout_wait": 300}
+    flags |= {"vary": {"time_horizon": "8,16"}, "trials": 1, "retests": 0, "episodes": 8}
+    result = sweep(small(max_steps=600), env="builtin:balance", **flags)
+    assert (result.folder / "trial-1/Balance.onnx").is_file()
+    best = load_config(result.best_config)
+    assert best.for_behavior("Balance").time_horizon == int(result.best_values["time_horizon"])
+    assert (best.checkpoint_settings.results_dir, best.ray_settings.address) == (
+        str(tmp_path),
+        None,
+    )

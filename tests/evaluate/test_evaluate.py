@@ -5,6 +5,7 @@ import pytest
 
 import trainers
 from bridge.sim.local import LocalPlayers
+from tests.docs import run_blocks
 from tests.evaluate.scenes import Duel, Lives
 from tests.play.harness import heuristic
 from tests.scenes import Identity
@@ -150,3 +151,19 @@ def test_the_function_returns_what_the_command_writes(command):
     written = command("evaluate zero random --seed 2 --episodes 9 --json -", on=Lives(noise)).data
     players = LocalPlayers([Lives(noise)], seed=2)
     assert trainers.evaluate(["zero", "random"], players=players, seed=2, episodes=9) == written
+
+
+def test_the_json_has_all_that_its_first_version_had(command):
+    def paths(data, path=()):
+        if isinstance(data, list):
+            return {it for each in data for it in paths(each, path)}
+        items = data.items() if isinstance(data, dict) else ()
+        return {path}.union(*(paths(value, (*path, key)) for key, value in items))
+
+    stored = read_json(Path(__file__).parents[1] / "fixtures/evaluate-v1.json")
+    line = "evaluate zero random --tournament --require 0 --episodes 10 --seed 1 --json -"
+    assert paths(stored) <= paths(command(line, on=Duel()).data)
+
+
+def test_the_manuals_example_runs(command):
+    assert run_blocks("evaluate.md")["best"]["behaviors"]["Balance"]["episodes"] == 32

@@ -2,6 +2,7 @@ from pathlib import Path
 
 from tests.docs import code_blocks
 from tests.training import read_json
+from trainers import load_config
 from trainers.cli import main
 
 
@@ -20,4 +21,10 @@ def test_the_walkthrough_does_what_it_says(tmp_path, monkeypatch, capsys):
     assert round(score("script")) == 100
     assert score("clone") > 90
     assert score("before") < 50
-    assert score("after") > 70
+    best, other = read_json(tmp_path / "ranking.json")["results"]
+    assert (best["policy"], best["tied_with"]) == ("tuned", [])
+    assert best["score"] > 70 and other["score"] < 50
+    assert (
+        load_config("results/rates/best.yaml").behaviors["Balance"].hyperparameters.learning_rate
+        == 1e-3
+    )

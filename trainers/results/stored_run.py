@@ -10,7 +10,7 @@ from bridge.findings import Finding
 from bridge.text import printable
 from trainers.config.load import load_quietly
 from trainers.results.curves import read_curves
-from trainers.results.folder import RunFolder, saved_policies
+from trainers.results.folder import METRICS, RunFolder, saved_policies
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +39,10 @@ class StoredRun:
     def health(self, behavior: str) -> list[Finding] | None:
         """None for a run that was given no verdict."""
         found = self.entries.get(behavior, {}).get("health")
-        return found and [Finding(*map(each.get, Finding._fields)) for each in found]
+        return found and [
+            Finding(it["level"], it["kind"], it.get("what") or it["message"], it.get("cure", ""))
+            for it in found
+        ]
 
     def models(self, behavior: str) -> tuple[str | None, str | None]:
         """The paths of the latest and the best."""
@@ -72,7 +75,8 @@ class StoredRun:
         defaults, listed = data.pop("default_settings"), data.pop("behaviors")
         names = [self._names.get(each, each) for each in self.behaviors]
         used = {name: listed.get(name, defaults) for name in names}
-        data["trained by"] = "playbridge" if self.status else "ML-Agents"
+        ours = self.status or (self.folder.path / METRICS).exists()
+        data["trained by"] = "playbridge" if ours else "ML-Agents"
         return dict(_flatten({**used, **data}))
 
 

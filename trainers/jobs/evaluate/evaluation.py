@@ -12,7 +12,7 @@ from os import PathLike, fspath
 from typing import Any
 
 from bridge.errors import InputError
-from bridge.findings import Findings
+from bridge.findings import Findings, forwarding
 from bridge.players import SAME_SEED, Players, Sampler
 from trainers.config import RunConfig, load_config
 from trainers.jobs.evaluate.contestants import Contestant, Lineup, with_checkpoints
@@ -156,7 +156,8 @@ class Evaluation:
         rules = Rules(episodes, self._options.max_episode_length, config.env_settings.silence_limit)
         referee = Referee(players, rules, self._lineup.side_of, match=len(sides) > 1)
         session = Session(referee, self._lineup, config.queue_limits())
-        session.play(stop=lambda: referee.is_over or stop())
+        with forwarding(self._findings.add):  # or each round would repeat the policies' warnings
+            session.play(stop=lambda: referee.is_over or stop())
         if not referee.is_over:
             raise KeyboardInterrupt
         self._review(referee, names, len(sides))
