@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 import trainers
-from bridge.errors import InputError
+from bridge.errors import InputError, PlaybridgeError
 from bridge.sim.local import LocalPlayers
 from tests.pages import Page, read_csv
 from tests.run.commands import free_port, press_play
@@ -63,6 +63,14 @@ def test_a_failed_trial_is_recorded_and_the_rest_go_on(sweep, tmp_path):
     folder = sweep(vary, trials=2, retests=0, max_steps=600).folder
     assert column(folder, "state") == ["failed", "finished"]
     assert "=no" in column(folder, "trouble")[0] and "=no" in Page(folder / "report.html").text
+
+
+def test_if_all_trials_fail_so_does_the_sweep_and_a_resume_tries_them_again(sweep):
+    flags = {"vary": {RATE: "0,1e-3"}, "trials": 1, "retests": 0, "max_steps": 100}
+    config = {"behaviors": {"Identity": {}}}
+    with pytest.raises(PlaybridgeError, match=r"No trial finished.*'Other'"):
+        sweep(scene=Identity(0, (3,), name="Other"), config=config, **flags)
+    assert column(sweep(config=config, resume=True, **flags).folder, "state") == ["finished"]
 
 
 def test_a_stopped_sweep_resumes_with_what_was_under_way(sweep, tmp_path):

@@ -65,7 +65,7 @@ def sweep(
     `vary` gives each key a space as the flag does, or a list of choices. Trials take turns on
     `players`, if those are given.
     """
-    if min(episodes, *(each for each in (trials, jobs, 1) if each is not None)) < 1 or retests < 0:
+    if any(each is not None and each < 1 for each in (trials, episodes, jobs)) or retests < 0:
         raise InputError("--trials, --episodes and --jobs should be at least 1, and --retests 0.")
     import_module("trainers.jobs.sweep.search")  # which refuses at once if Optuna is missing
     source = config or (None if flags.get("auto") else default_config(str(flags.get("env", ""))))
@@ -120,6 +120,8 @@ def _open_study(plan: Plan, vary: Any, trials: int | None, stack: ExitStack) -> 
             "can't be compared with new ones. Give the same config and flags, or another --run-id."
         )
     study.total = trials or study.total
+    if all(trial.first.state == "failed" for trial in study.trials):  # the cause may be mended now
+        study.trials.clear()
     return study
 
 
@@ -143,14 +145,14 @@ def _runners(
 
         stack.enter_context(connect(ray.address, jobs or (cores if ray.address == "local" else 1)))
         cores = cluster_cpus()
-    slots, kind = (
-        jobs or max(cores // config.env_settings.num_envs, 1),
-        OnRay if ray.address else InProcess,
-    )
+    slots = jobs or max(cores // config.env_settings.num_envs, 1)
+    kind = OnRay if ray.address else InProcess
     return lambda order: kind(for_a_process(order), plan.folder / order.name, slots), slots
 
 
 class _Loop:
+    """Keeps the slots busy: first with the trials, and then with the leaders' retests."""
+
     def __init__(
         self,
         plan: Plan,
