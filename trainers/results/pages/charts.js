@@ -5,8 +5,7 @@
   const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 4 });
   const exact = new Intl.NumberFormat("en", { maximumSignificantDigits: 9 });
   const tiny = (v) => v !== 0 && Math.abs(v) < 1e-3;
-  const show = (format, v) =>
-    tiny(v) ? Number(v.toPrecision(3)).toExponential() : (Math.abs(v) < 1e4 ? exact : format).format(v);
+  const show = (format, v) => (tiny(v) ? Number(v.toPrecision(3)).toExponential() : format.format(v));
 
   // Lines have their own x values, so the cursor takes each line's nearest.
   function nearest(plot, series, index, at) {
@@ -53,7 +52,10 @@
     const x = { time: false, distr: chart.log ? 3 : 1 };
     if (chart.labels.length) x.range = [-0.5, chart.labels.length - 0.5];
     else if (data[0].length === 1 && !chart.log) x.range = [0, 2 * data[0][0] || 1];
-    const ticks = (format) => (_, values) => values.map((v) => (v == null ? "" : format(compact, v)));
+    const ticks = (write) => (_, values) => {
+      const format = values.some((v) => Math.abs(v) >= 1e4) ? compact : exact;
+      return values.map((v) => (v == null ? "" : write(format, v)));
+    };
     const toggleBand = (plot, at, { show }) => {
       if (show == null || series[at].class || !series[at + 1]?.class) return;
       for (const edge of [at + 1, at + 2]) plot.setSeries(edge, { show }, false);
