@@ -181,6 +181,7 @@ def test_a_full_disk_is_named_and_the_run_resumes(run, tmp_path, monkeypatch, fu
         run(small(checkpoint_interval=400), callbacks=[Hooks(on_summary=fill)])
     after = contents(tmp_path / "run")
     assert after.keys() == before.keys()
+    assert after["metrics.csv"].startswith(before.pop("metrics.csv"))  # it only grows
     assert all(after[name] == before[name] for name in before if "tfevents" not in name)
     assert run(resume=True).behaviors["Identity"]["training_steps"] == 2000
 
