@@ -74,6 +74,14 @@ def test_a_long_run_gives_a_small_page(command, summaries, stats):
     assert ("100 more charts are left out" in page.text) == (stats == 700)
 
 
+def test_rows_that_cannot_be_read_are_left_out_and_counted(command):
+    file = stored("a", [1, 2]) / "metrics.csv"
+    file.write_bytes(file.read_bytes() + b"\n,,,,\nA,3000,3,Tag,high\n\0\0\n")
+    done = command("report a")
+    assert done.status == 0 and "left out: 2." in done.err
+    assert Page(file.with_name("report.html")).charts["Reward"]["a"][1] == [1, 2]
+
+
 def test_it_replaces_only_a_report(command):
     stored("a", [1])
     Path("mine.html").write_text("mine")

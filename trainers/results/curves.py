@@ -2,12 +2,14 @@
 
 import csv
 import io
+import logging
 import math
 from array import array
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -19,6 +21,8 @@ from bridge.steps import Array
 from bridge.text import printable
 from trainers.results.events import read_scalars
 from trainers.results.folder import LATEST, METRICS, RunFolder
+
+logger = logging.getLogger(__name__)
 
 HEADER = ["behavior", "step", "seconds", "tag", "value"]
 _MOST_WAITING = 1000  # summaries that couldn't be written yet
@@ -101,8 +105,9 @@ def _rows(folder: RunFolder) -> Iterator[Row]:
         with suppress(FileNotFoundError), path.open(encoding="utf-8-sig", errors="replace") as file:
             rows = csv.reader(line for line in file if line.endswith("\n"))  # or a kill tore it
             if next(rows, None) == HEADER:
-                yield from _parse(rows)
+                yield from _parse(rows, path)
                 return
+            logger.warning("%s has another first line, so TensorBoard's files are read.", path)
         for home in folder.behavior_folders():
             behavior = printable(unquote(home.name))
             for step, seconds, tag, value in read_scalars(home):
@@ -111,7 +116,8 @@ def _rows(folder: RunFolder) -> Iterator[Row]:
         raise InputError(f"Can't read the metrics in {folder.path}: {error}") from error
 
 
-def _parse(rows: Iterable[list[str]]) -> Iterator[Row]:
+def _parse(rows: Iterable[list[str]], path: Path) -> Iterator[Row]:
+    damaged = 0
     for row in rows:
         try:
             name, step, seconds, tag, value = row
@@ -122,5 +128,7 @@ def _parse(rows: Iterable[list[str]]) -> Iterator[Row]:
                 tag.removeprefix("'"),
                 float(value),
             )
-        except ValueError:  # an empty line, or the zeros that a power cut leaves
-            continue
+        except ValueError:
+            damaged += any(row)
+    if damaged:
+        logger.warning("%s has rows that can't be read, which are left out: %d.", path, damaged)

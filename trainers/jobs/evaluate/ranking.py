@@ -131,7 +131,7 @@ def _verdict(results: Sequence[dict[str, Any]]) -> Iterator[str]:
         return
     first, *rest = results
     if tied := first["tied_with"]:
-        yield f"{first['policy']} is first, but can't be told apart from {', '.join(tied)}."
+        yield f"{first['policy']} ranks first, but can't be told apart from {', '.join(tied)}."
     else:
         yield f"{first['policy']} is clearly the best."
     for above, below in pairwise(rest):
