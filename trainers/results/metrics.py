@@ -15,9 +15,9 @@ from bridge.players import Aggregation, Stat
 
 REWARD = "Environment/Cumulative Reward"
 GROUP_REWARD = "Environment/Group Cumulative Reward"
-_LENGTH = "Environment/Episode Length"
+LENGTH = "Environment/Episode Length"
 _ENDINGS = [ending.name.lower() for ending in Ending if ending != Ending.OPEN]
-_MOST_TAGS = 2000  # past it, the game's stats get no more
+MOST_TAGS = 2000  # past it, the game's stats get no more
 _MOST_SAMPLES = 4096
 
 
@@ -95,7 +95,7 @@ class Metrics:
         own = ~np.isin(episodes.team, list(opponents)) if opponents else slice(None)
         self.add(REWARD, episodes.reward[own].tolist(), Aggregation.HISTOGRAM)
         self.add(GROUP_REWARD, episodes.group_reward[own].tolist(), Aggregation.HISTOGRAM)
-        self.add(_LENGTH, (episodes.length[own] - 1).tolist())
+        self.add(LENGTH, (episodes.length[own] - 1).tolist())
 
     def note(self, values: Mapping[str, float]) -> None:
         for tag, value in values.items():
@@ -107,8 +107,8 @@ class Metrics:
                 what = f"The game's stat {key!r} was {value}. Such values are left out."
                 cure = "Look for a division by zero where it is recorded."
                 self._findings.add(Finding("note", "stat-not-finite", what, cure))
-            elif key not in self._period and len(self._period) >= _MOST_TAGS:
-                what = f"Past {_MOST_TAGS} stats in a period, new ones like {key!r} are left out."
+            elif key not in self._period and len(self._period) >= MOST_TAGS:
+                what = f"Past {MOST_TAGS} stats in a period, new ones like {key!r} are left out."
                 self._findings.warn("too-many-stats", what)
             elif aggregation != Aggregation.MOST_RECENT or player == 0:
                 self.add(key, [value], aggregation)
@@ -158,5 +158,5 @@ class Metrics:
             self._period[tag] = Series(**saved | {"aggregation": Aggregation(saved["aggregation"])})
 
     def _episode_series(self) -> dict[str, Series]:
-        tags = REWARD, GROUP_REWARD, _LENGTH
+        tags = REWARD, GROUP_REWARD, LENGTH
         return {tag: self._period[tag] for tag in tags if tag in self._period}
