@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from trainers.cli import COMMANDS
+from trainers.config.auto import AutoSettings
 from trainers.config.base import Settings
 from trainers.config.trainer_types import TRAINER_TYPES
 
@@ -29,7 +30,7 @@ def sections(base=Settings):
 
 def test_every_key_is_documented():
     missing = set(TRAINER_TYPES) - code_in("configuration.md")
-    for section in sections():
+    for section in set(sections()) - {AutoSettings}:  # which has only the keys of two others
         page = PAGES.get(section.__module__.rpartition(".")[2], "configuration.md")
         missing |= {*section.model_fields, *section.obsolete} - code_in(page)
     assert not missing

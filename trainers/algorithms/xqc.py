@@ -180,7 +180,7 @@ class XQC(nn.Module):
         encoded = self.actor.body.encoder(rows.observations)
         action, _, choices = self.draw(self.pi(encoded, rows.action_mask))
         logits = self.logits(self.target.network.eval(), encoded, action)
-        one, other = chosen(logits, choices).softmax(dim=-1)
+        one, other = chosen(logits, choices).softmax(dim=-1).unbind()
         if not self.spec.continuous_size:
             return (one + other) / 2
         # The actor's gradient would find each place where a critic is too hopeful.
