@@ -67,9 +67,6 @@ def test_counts_are_read_as_typed(load, typed, meant):
         (".nan", "finite"),
         ("-.inf", "finite"),
         ("1e999", "finite"),
-        ("1e30", "too large"),
-        ("1.5", "whole number"),
-        ("500.000", "thousands"),
         ("2,5", "decimal comma"),
         ("5M", "such as 500000"),
         ("true", "should be a number"),
@@ -81,6 +78,14 @@ def test_counts_are_read_as_typed(load, typed, meant):
 def test_a_doubtful_number_is_refused_with_its_cause(refusal, typed, cause):
     message = refusal(STEPS.format(typed))
     assert message.startswith("run.yaml:3: `max_steps`") and cause in message
+
+
+@pytest.mark.parametrize(
+    ("typed", "cause"), [("1e30", "too large"), ("1.5", "whole number"), ("500.000", "thousands")]
+)
+def test_what_only_a_file_may_hold_is_refused_as_a_flag(typed, cause):
+    with pytest.raises(InputError, match=cause):
+        load_config(None, {"max_steps": typed})
 
 
 def test_a_comma_in_a_fraction_is_never_read_as_thousands():
@@ -129,7 +134,6 @@ def test_windows_paths_keep_their_backslashes(load, typed):
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12))
 BROKEN = {
     "tab": ("behaviors:\n\tA: {}", ":2: YAML doesn't allow a tab"),
-    "twice": ("behaviors:\n  A: {}\n  A: {}", ":3: `A` is given twice, here and on line 2"),
     "bad escape": ('debug: no\na: "C:\\Users"', ":2: in double quotes, a backslash"),
     "good escape": ('debug: no\na: "C:\\new"', ":2: in double quotes, a backslash"),
     "no space": ("behaviors:\n  A:\n    max_steps:5\n    threaded: no", ":3: `max_steps:5` should"),

@@ -8,13 +8,13 @@ from trainers.config import load_config
 
 def test_mistakes_come_together_in_the_order_of_the_file(refusal):
     message = refusal("""\
-torch_settings:
-  devise: cpu
+env_settings:
+  sead: 1
 behaviors:
   A:
     batch_size: 64
     network_settings:
-      hiden_units: 64
+      hidden_units: 0
       vis_encode_type: cnn
     hyperparameters:
       tau: 0.1
@@ -23,10 +23,10 @@ behaviors:
         gamma: 1.5
 """)
     assert message.splitlines() == [
-        "run.yaml:2: `devise` isn't a key here. Did you mean `device`?",
+        "run.yaml:2: `sead` isn't a key here. Did you mean `seed`?",
         "run.yaml:5: `batch_size` isn't a key here. "
         "It belongs under `hyperparameters`: check the indentation.",
-        "run.yaml:7: `hiden_units` isn't a key here. Did you mean `hidden_units`?",
+        "run.yaml:7: `hidden_units` is '0': it should be at least 1.",
         "run.yaml:8: `vis_encode_type` is 'cnn': "
         "it should be simple, nature_cnn, resnet, match3 or fully_connected.",
         "run.yaml:10: `tau` isn't a key here. It belongs to `trainer_type` sac, td3, ddpg, maddpg.",
@@ -87,11 +87,7 @@ def in_parameter(text):
         (in_behavior("even_checkpoints: true, keep_checkpoints: 0"), "at least 1"),
         (in_behavior("reward_signals: {}"), "at least one of"),
         (in_behavior("reward_signals: {curiousity: }"), "Did you mean `curiosity`?"),
-        (in_behavior("self_play: {windows: 1}"), "Did you mean `window`?"),
-        (in_behavior("behavioral_cloning: {demo_path: a, step: 1}"), "Did you mean `steps`?"),
-        (in_behavior("threaded: maybe"), "true or false"),
-        (in_lesson("{behavior: Ball, treshold: 1}"), "Did you mean `threshold`?"),
-        (in_lesson("{behavior: ball}"), "Did you mean `Ball`?"),
+        (in_behavior("clip_outliers: maybe"), "true or false"),
         (in_lesson("{behavior: Ball, measure: elo}"), "needs `self_play`"),
         (in_lesson("{behavior: Ball, measure: stat}"), "needs `stat: KEY`"),
         (in_lesson("{behavior: Ball, measure: progress, threshold: 2}"), "from 0 to 1"),
@@ -103,7 +99,7 @@ def in_parameter(text):
         ("debug: no\nenv_settings:\n  num_envs: 2", "should be 1 with the editor"),
         ("debug: no\nray_settings:\n  actors: 2", "needs --ray-address"),
         ("default_settings:\ndata_settings:\n  data: a.demo", "marwil or bc"),
-        ("debug: no\nbehaviors:\n  A?team=0: {}", "without its `?team=`"),
+        ("debug: no\ncheckpoint_settings:\n  force: fasle", "true or false"),
         ("debug: no\n\nBall: {trainer: ppo}", "belongs under `behaviors:`"),
     ],
 )
@@ -131,6 +127,11 @@ def test_a_run_id_cant_leave_the_results(run_id):
             {},
             "the last lesson",
         ),
+        (in_behavior("self_play: {windows: 1}"), {}, "Did you mean `window`?"),
+        (in_behavior("behavioral_cloning: {demo_path: a, step: 1}"), {}, "Did you mean `steps`?"),
+        (in_lesson("{behavior: Ball, treshold: 1}"), {}, "Did you mean `threshold`?"),
+        (in_lesson("{behavior: ball}"), {}, "never passes. Did you mean `Ball`?"),
+        ("debug: no\nbehaviors:\n  A?team=0: {}", {}, "without its `?team=`"),
         (in_behavior(""), {"tensorflow": True}, "--tensorflow is ignored"),
         (in_behavior(""), {"train": True}, "is obsolete"),
         (in_behavior(""), {"env_args": ["-a"]}, "--env-args has no effect"),

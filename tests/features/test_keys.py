@@ -16,6 +16,7 @@ from trainers.run import saving
 
 PLAIN = BehaviorSpec("A", (SensorSpec("x", (3,)), SensorSpec("goal", (1,), goal=True)), 1, (2,))
 VISUAL = BehaviorSpec("A", (SensorSpec("camera", (1, 20, 20), "uint8"),), 1)
+ENTITIES = BehaviorSpec("A", (SensorSpec("near", (2, 2), variable_length=True),), 1)
 NETWORK = {"hidden_units": 8, "num_layers": 1}
 TINY = {
     "max_steps": 120,
@@ -90,6 +91,7 @@ CASES = {  # what a run starts from, and the changes to try on it, one at a time
         },
     ),
     "visual": ({}, {"network_settings": {"vis_encode_type": "match3"}}),
+    "entities": ({}, {"network_settings": {"attention_size": 8}}),
     "memory": (
         {"network_settings": {"memory": {"sequence_length": 4, "memory_size": 8}}},
         {"network_settings": {"memory": {"sequence_length": 2, "memory_size": 4}}},
@@ -146,7 +148,8 @@ def nested(path, value):
 
 
 def scene(case, episode_length=5):
-    spec, teams = VISUAL if case == "visual" else PLAIN, 1 + (case == "self_play")
+    spec = {"visual": VISUAL, "entities": ENTITIES}.get(case, PLAIN)
+    teams = 1 + (case == "self_play")
     return SpecScene(spec, episode_length=episode_length, teams=teams, group_size=2)
 
 
@@ -179,7 +182,7 @@ def outcome(tmp_path_factory):
         return weights.tolist(), files, summaries.steps, result.behaviors["A"].get("elo")
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(saving, "export_onnx", lambda actor: b"")  # most of so short a run's time
+        patch.setattr(saving, "export_onnx", lambda *_: b"")  # most of so short a run's time
         yield outcome
 
 

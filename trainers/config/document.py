@@ -24,6 +24,7 @@ MAX_VALUES = 100_000  # with aliases expanded
 MAX_DEPTH = 32
 
 Keys = tuple[str | int, ...]
+Remark = tuple[Keys, str]  # a key, and the words of a warning that follow its name
 
 _WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _ODD_SPACE = "\xa0\u2000-\u200a\u202f\u3000"
@@ -47,6 +48,7 @@ class Unquoted(str):
 class Document(NamedTuple):
     data: dict[str, Any]
     lines: dict[Keys, int]  # of each key and list item, from 1
+    remarks: list[Remark]
 
 
 def read_document(path: Path) -> Document:
@@ -73,7 +75,7 @@ def read_document(path: Path) -> Document:
         builder.refuse(roots[1], "a second document starts here. Remove the `---` before it.")
     if not isinstance(roots[0], yaml.MappingNode):
         builder.refuse(roots[0], "a config is made of `key: value` lines, such as `behaviors:`.")
-    return Document(builder.build(roots[0], ()), builder.lines)
+    return Document(builder.build(roots[0], ()), builder.lines, builder.remarks)
 
 
 def write_document(data: Mapping[str, Any]) -> str:
@@ -190,6 +192,7 @@ class _Builder:
         self.path = path
         self.text = text
         self.lines: dict[Keys, int] = {}
+        self.remarks: list[Remark] = []
         self.values = 0
 
     def refuse(self, node: yaml.Node, cause: str) -> NoReturn:
@@ -236,12 +239,15 @@ class _Builder:
                     if not isinstance(source, yaml.MappingNode):
                         self.refuse(key, "`<<` merges a section, as in `<<: *name`.")
                     data |= self.build(source, keys, depth)
-        seen: dict[str, int] = {}
+        own: dict[str, tuple[int, yaml.Node]] = {}
         for key, value in node.value:
             if (name := str(self._scalar(key))) == "<<" and not key.style:
                 continue
-            if name in seen:
-                self.refuse(key, f"`{name}` is given twice, here and on line {seen[name]}.")
-            seen[name] = self.lines[*keys, name] = key.start_mark.line + 1
+            if name in own:
+                words = f"is given twice. This one counts, and line {own[name][0]} is ignored"
+                self.remarks.append(((*keys, name), f"{words}, as in ML-Agents"))
+            own[name] = key.start_mark.line + 1, value
+        for name, (line, value) in own.items():
+            self.lines[*keys, name] = line
             data[name] = self.build(value, (*keys, name), depth)
         return data

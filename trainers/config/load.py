@@ -10,9 +10,11 @@ from pydantic import BaseModel, ValidationError
 
 from bridge.errors import InputError
 from trainers.config.base import Hyperparameters, is_true, nearest
-from trainers.config.document import Keys, read_document
+from trainers.config.document import Keys, Remark, read_document
+from trainers.config.leniency import mend
 from trainers.config.merging import merge
 from trainers.config.mistakes import Origins
+from trainers.config.old_format import convert, is_old_format
 from trainers.config.run import RunConfig
 
 logger = logging.getLogger(__name__)
@@ -51,8 +53,7 @@ def load_config(
     No code is run, unless `trust_code` lets it import your own learners to check their settings.
     """
     if isinstance(source, str | PathLike):
-        data, lines = read_document(Path(source))
-        origins = Origins(fspath(source), lines)
+        data, origins = _read(source)
     else:
         data, origins = _plain(source or {"default_settings": {}}), Origins(None, {})
     if (
@@ -70,6 +71,22 @@ def load_config(
     for keys, doubt in _doubts(config):
         logger.warning("%s", origins.sentence(keys, doubt))
     return config
+
+
+def _read(path: Path | str) -> tuple[dict[str, Any], Origins]:
+    document = read_document(Path(path))
+    if is_old_format(document.data):
+        logger.warning(
+            "%s is in the format from before ML-Agents 0.17, and is converted as it is read. "
+            "A run's configuration.yaml has the result.",
+            path,
+        )
+        document = convert(document)
+    origins = Origins(fspath(path), document.lines)
+    remarks = [*document.remarks, *mend(document.data)]
+    for sentence in dict.fromkeys(origins.sentence(*each) for each in remarks):
+        logger.warning("%s", sentence)
+    return document.data, origins
 
 
 def _plain(value: Any) -> Any:
@@ -122,13 +139,22 @@ def _targets(flag: str, data: Mapping[str, Any]) -> list[Keys]:
     return [known[key]]
 
 
-def _doubts(config: RunConfig) -> Iterator[tuple[Keys, str]]:
+def _doubts(config: RunConfig) -> Iterator[Remark]:
     """What ML-Agents accepts, although it does nothing or not what it seems to."""
     for name, parameter in config.environment_parameters.items():
         last = len(parameter.curriculum) - 1
         if parameter.curriculum[last].completion_criteria is not None:
             keys: Keys = ("environment_parameters", name, "curriculum", last, "completion_criteria")
             yield keys, "has no effect: the last lesson never ends"
+        for n, lesson in enumerate(parameter.curriculum[:-1]):
+            criteria = lesson.completion_criteria
+            if criteria and not config.behaviors.get(criteria.behavior, config.default_settings):
+                keys = ("environment_parameters", name, "curriculum", n, "completion_criteria")
+                hint = nearest(criteria.behavior, config.behaviors)
+                yield (*keys, "behavior"), f"isn't under `behaviors`, so it never passes. {hint}"
+    for name in config.behaviors:
+        if "?team=" in name:
+            yield ("behaviors", name), "has no effect: name a behavior without its `?team=`"
     if config.env_settings.env_path is None and config.env_settings.env_args:
         yield ("env_settings", "env_args"), "has no effect with the editor"
     behaviors: dict[Keys, Any] = {("behaviors", name): it for name, it in config.behaviors.items()}

@@ -4,7 +4,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from trainers.config.trainer_types import trainer_type
+from trainers.config.base import is_true
+from trainers.config.numbers import read_number
+from trainers.config.off_policy import SACSettings
+from trainers.config.on_policy import PPOSettings
+from trainers.config.trainer_types import AUTO, trainer_type
 
 _OPTIONAL = ("memory", "self_play", "behavioral_cloning", "early_stop")  # null turns these off
 
@@ -37,4 +41,30 @@ def inherit(defaults: Mapping[str, Any], behavior: Any, trust_code: bool = False
             if bool(heir.traits.offline) != bool(other.traits.offline):
                 keys.discard("beta")  # MARWIL's isn't an entropy weight
             defaults["hyperparameters"] = {key: given[key] for key in given if key in keys}
+    if isinstance(behavior, Mapping) and not is_true(merge(defaults, behavior).get("auto")):
+        with suppress(ValueError, TypeError, AttributeError):  # validation has the words for those
+            defaults = merge(_settled(defaults, behavior, own), defaults)
     return merge(defaults, behavior)
+
+
+def _settled(defaults: Mapping[str, Any], behavior: Mapping[str, Any], trainer: str) -> Any:
+    """Some keys follow another unless they are stated. ML-Agents works them out within
+    `default_settings`, so they don't follow a behavior that changes that other key."""
+    given, own = (each.get("hyperparameters") or {} for each in (defaults, behavior))
+    kind, settled = trainer_type(trainer).settings, dict[str, Any]()
+    if issubclass(kind, PPOSettings) and trainer != AUTO and "learning_rate_schedule" in own:
+        schedule = given.get("learning_rate_schedule", "linear")
+        settled["hyperparameters"] = {"beta_schedule": schedule, "epsilon_schedule": schedule}
+    if kind is SACSettings and "steps_per_update" in own:
+        ratio = given.get("steps_per_update", 1)
+        settled["hyperparameters"] = {"reward_signal_steps_per_update": ratio}
+    if defaults.get("self_play") is not None and "save_steps" in (behavior.get("self_play") or {}):
+        period = read_number(defaults["self_play"].get("save_steps", 20_000), whole=True)
+        settled["self_play"] = {"team_change": 5 * period}
+    for name, signal in (behavior.get("reward_signals") or {}).items():
+        first = defaults["reward_signals"].get(name) or {}
+        if name in defaults["reward_signals"] and "encoding_size" in {**first, **(signal or {})}:
+            size = None if "network_settings" in first else first.get("encoding_size")
+            network = {"network_settings": {"hidden_units": size} if size else {}}
+            settled.setdefault("reward_signals", {})[name] = network
+    return settled

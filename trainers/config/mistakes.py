@@ -34,6 +34,12 @@ _WORDS = {
     "less_than": "should be below {lt}",
     "less_than_equal": "should be at most {le:g}",
 }
+_SUCCESSORS = {
+    "encoding_size": "`hidden_units`, under `network_settings`,",
+    "use_recurrent": "a `memory` section, under `network_settings`,",
+    "play_against_current_self_ratio": "`play_against_latest_model_ratio`",
+    "parameter_randomization": "`environment_parameters`",
+}
 
 
 @dataclass
@@ -112,7 +118,7 @@ def _words(error: ErrorDetails, value: Any) -> str:
     if kind == "missing":
         return f"needs `{error['loc'][-1]}`"
     if kind == "extra_forbidden":
-        return "isn't a key here. " + _advise(error["loc"], error["input"], value)
+        return "isn't a key here. " + advise(error["loc"], error["input"], value)
     words = error["msg"].removeprefix("Value error, ").removeprefix("Input ").replace("'", "")
     if kind in _WORDS:
         words = _WORDS[kind].format(**context)
@@ -127,13 +133,17 @@ def _words(error: ErrorDetails, value: Any) -> str:
     return f"is '{_short(str(value))}': it {words}"
 
 
-def _advise(loc: Keys, valid: tuple[str, ...], value: Any) -> str:
+def advise(loc: Keys, valid: tuple[str, ...], value: Any) -> str:
     """For an unknown key: the section that has it, or else the nearest valid key."""
     key = str(loc[-1])
+    if key in _SUCCESSORS:
+        return f"Newer configs have {_SUCCESSORS[key]} for that."
     homes = [home for home, section in _sections() if key in section.model_fields]
     trainers = [name for name, it in TRAINER_TYPES.items() if key in it.settings.model_fields]
     if trainers and loc[-2:-1] == ("hyperparameters",):
         return f"It belongs to `trainer_type` {', '.join(trainers)}."
+    if key == "learning_rate" and "reward_signals" in loc:
+        return "It belongs directly under a signal other than `extrinsic`."
     if homes := ["under `hyperparameters`"] * bool(trainers) + homes:
         return f"It belongs {homes[0]}: check the indentation."
     if len(loc) == 1 and isinstance(value, Mapping) and {"trainer", "trainer_type"} & set(value):

@@ -19,6 +19,7 @@ class NetworkSettings(Settings):
     num_layers: Natural = 2  # at least one is built
     layer_norm: bool = False  # in each hidden layer
     entity_encode_type: Literal["attention", "pooling"] = "attention"  # for BufferSensors
+    attention_size: Count = 128  # of each entity's embedding; ML-Agents 0.25 took `hidden_units`
     vis_encode_type: Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"] = (
         "simple"
     )

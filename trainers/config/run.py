@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from bridge.errors import InputError
-from trainers.config.base import Bytes, Settings, mistake, nearest, trusts_code
+from trainers.config.base import Bytes, Settings, mistake, trusts_code
 from trainers.config.behavior import BehaviorSettings
 from trainers.config.document import write_document
 from trainers.config.merging import inherit
@@ -109,13 +109,6 @@ class RunConfig(Settings):
         return {} if value is None else value
 
     @model_validator(mode="after")
-    def _names_have_no_team(self) -> Self:
-        for name in self.behaviors:
-            if "?team=" in name:
-                raise mistake("should be named without its `?team=`", "behaviors", name)
-        return self
-
-    @model_validator(mode="after")
     def _lessons_can_end(self) -> Self:
         for name, parameter in self.environment_parameters.items():
             for n, lesson in enumerate(parameter.curriculum[:-1]):
@@ -123,10 +116,7 @@ class RunConfig(Settings):
                 assert criteria is not None
                 keys = ("environment_parameters", name, "curriculum", n, "completion_criteria")
                 behavior = self.behaviors.get(criteria.behavior, self.default_settings)
-                if behavior is None:
-                    hint = nearest(criteria.behavior, self.behaviors)
-                    raise mistake(f"isn't under `behaviors`. {hint}", *keys, "behavior")
-                if criteria.measure == "elo" and behavior.self_play is None:
+                if criteria.measure == "elo" and not (behavior and behavior.self_play):
                     raise mistake(f"needs `self_play` in {criteria.behavior}", *keys, "measure")
         return self
 

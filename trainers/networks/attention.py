@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from trainers.networks.layers import linear
 from trainers.networks.tensors import join
 
-ENTITY_WIDTH, POOLING_WIDTH = 128, 64
+POOLING_WIDTH = 64
 _PADDING = 0.01  # a row whose squares sum to less is no entity
 
 
@@ -48,9 +48,8 @@ class SelfAttention(nn.Module):
 class EntityEncoder(nn.Module):
     """Encodes all variable-length sensors as one set, each entity in the light of the agent."""
 
-    def __init__(self, entity_sizes: Sequence[int], own_size: int) -> None:
+    def __init__(self, entity_sizes: Sequence[int], own_size: int, width: int) -> None:
         super().__init__()
-        width = ENTITY_WIDTH
         self.entity_layers = nn.ModuleList(embedding(size, width) for size in entity_sizes)
         self.own_layer = embedding(own_size, width) if own_size else None
         # One layer over the entity joined to the agent, split so that the agent's half runs once.
@@ -61,7 +60,7 @@ class EntityEncoder(nn.Module):
         self.attention = SelfAttention(width)
 
     def forward(self, entities: Sequence[Tensor], own: Tensor | None) -> Tensor:
-        """Per sensor [B, most, features], and the agent's other encodings, to [B, 128]."""
+        """Per sensor [B, most, features], and the agent's other encodings, to [B, width]."""
         tokens = [layer(rows) for layer, rows in zip(self.entity_layers, entities, strict=True)]
         if self.own_layer is not None:
             context = F.silu(self.own_layer(own)).unsqueeze(1)
@@ -75,16 +74,18 @@ class EntityPooling(nn.Module):
     """A lighter `EntityEncoder`, in which entities don't see each other. Each head gives every
     entity a score, and takes their mean weighted by its softmax (Ilse et al. 2018)."""
 
-    def __init__(self, entity_sizes: Sequence[int], own_size: int, heads: int = 4) -> None:
+    def __init__(
+        self, entity_sizes: Sequence[int], own_size: int, width: int = POOLING_WIDTH, heads: int = 4
+    ) -> None:
         super().__init__()
-        width, self.heads = POOLING_WIDTH, heads
+        self.heads = heads
         self.entity_layers = nn.ModuleList(linear(size, width) for size in entity_sizes)
         self.own_layer = linear(own_size, width, bias=False) if own_size else None
         self.hidden, self.score = linear(width, width), linear(width, heads, bias=False)
         self.out = linear(width * heads, width)
 
     def forward(self, entities: Sequence[Tensor], own: Tensor | None) -> Tensor:
-        """Per sensor [B, most, features], and the agent's other encodings, to [B, 64]."""
+        """Per sensor [B, most, features], and the agent's other encodings, to [B, width]."""
         x = join([layer(rows) for layer, rows in zip(self.entity_layers, entities, strict=True)])
         if self.own_layer is not None:
             x = x + self.own_layer(own).unsqueeze(1)

@@ -8,16 +8,11 @@ from torch import Tensor, nn
 from bridge.errors import InputError
 from bridge.specs import NO_CHANNELS, SensorSpec
 from trainers.config import NetworkSettings
-from trainers.networks.attention import ENTITY_WIDTH, POOLING_WIDTH, EntityEncoder, EntityPooling
+from trainers.networks.attention import POOLING_WIDTH, EntityEncoder, EntityPooling
 from trainers.networks.custom import build_custom
 from trainers.networks.images import image_encoder
 from trainers.networks.normalizer import Normalizer
 from trainers.networks.tensors import as_floats, join
-
-_ENTITY_ENCODERS = {
-    "attention": (EntityEncoder, ENTITY_WIDTH),
-    "pooling": (EntityPooling, POOLING_WIDTH),
-}
 
 
 class Encoder(nn.Module):
@@ -43,7 +38,7 @@ class Encoder(nn.Module):
         }
         self.goal_columns: list[slice] = []  # where the goal sensors are in the output
         self.custom: nn.Module | None = None
-        self.entities: EntityEncoder | None = None
+        self.entities: EntityEncoder | EntityPooling | None = None
         self.output_size = 0
         if settings.custom_network:
             self.custom, self.output_size = build_custom(settings.custom_network, sensors, settings)
@@ -51,8 +46,10 @@ class Encoder(nn.Module):
             for index in self._fixed:
                 self._add_fixed(index, settings)
             if sets:
-                kind, width = _ENTITY_ENCODERS[settings.entity_encode_type]
-                self.entities = kind([s.shape[1] for s in sets.values()], self.output_size)
+                pooling = settings.entity_encode_type == "pooling"
+                kind = EntityPooling if pooling else EntityEncoder
+                width = POOLING_WIDTH if pooling else settings.attention_size
+                self.entities = kind([s.shape[1] for s in sets.values()], self.output_size, width)
                 self.output_size += width
         for index, stage in self.stages.items():
             self.add_module(f"sensor_{index}", stage)
