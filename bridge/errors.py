@@ -9,6 +9,10 @@ class InputError(PlaybridgeError):
     """Bad usage or a bad file. The command line exits with status 2."""
 
 
+class FileInUseError(PlaybridgeError):
+    """Windows won't replace a file that another program has open."""
+
+
 class PlayerError(PlaybridgeError):
     """A player can't be found, started, reached or kept alive."""
 

@@ -3,28 +3,32 @@
 import errno
 import os
 import re
+import sys
 import time
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import BinaryIO
 
-from bridge.errors import InputError, PlaybridgeError
+from bridge.errors import FileInUseError, InputError, PlaybridgeError
 
 PARTIAL = ".partial"  # the suffix of a file that is still being written
+MAX_PATH = 260  # characters in a path on Windows, unless its owner has lifted that limit
 
 _LFS_POINTER = b"version https://git-lfs"
 _PAUSES = 0.01, 0.05, 0.25, 1.0, 2.0  # seconds
 _FORBIDDEN = re.compile(r'[\x00-\x1f\x7f-\x9f\ud800-\udfff<>:"/\\|?*%]|^[. ]|[. ]\Z')
 _RESERVED = re.compile(  # Windows' devices, and what else lives in a run's folder
-    r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?|run_logs|.*\.(json|yaml|onnx)", re.IGNORECASE
+    r"(con(in\$|out\$)?|prn|aux|nul|(com|lpt)[\d¹²³]) *(\..*)?|run_logs|.*\.(json|yaml|onnx)",
+    re.IGNORECASE,
 )
 
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Write, sync, rename: `path` keeps its old content unless the block ends well."""
+    path = with_room(path, len(PARTIAL) + 1)
     partial = path.with_name(f".{path.name}{PARTIAL}")
     try:
         partial.unlink(missing_ok=True)  # never write through a link that somebody left there
@@ -52,7 +56,14 @@ def _replace(source: Path, target: Path) -> None:
             source.replace(target)
             return
         time.sleep(pause)
-    source.replace(target)
+    try:
+        source.replace(target)
+    except PermissionError as error:
+        if not target.is_file():
+            raise
+        raise FileInUseError(
+            f"Can't write {target}: it is open in another program, or read-only."
+        ) from error
 
 
 def _sync_folder(folder: Path) -> None:
@@ -63,6 +74,22 @@ def _sync_folder(folder: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def with_room(path: Path, room: int = MAX_PATH) -> Path:
+    """`path`, in a form that can grow by `room` characters. It changes only on Windows."""
+    if sys.platform != "win32":
+        return path
+    whole = os.path.abspath(path)  # noqa: PTH100 (it takes out `..`, which that form can't have)
+    return path if len(whole) + room < MAX_PATH else Path(unlimited_form(whole))
+
+
+def unlimited_form(path: str) -> str:
+    """Of an absolute Windows path: the one to which `MAX_PATH` doesn't apply."""
+    if path.startswith(("\\\\?\\", "\\\\.\\")):
+        return path
+    is_shared = PureWindowsPath(path).drive.startswith("\\")
+    return f"\\\\?\\UNC{path[1:]}" if is_shared else f"\\\\?\\{path}"
 
 
 def refuse_lfs_pointer(path: Path) -> None:

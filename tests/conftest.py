@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,8 @@ def folder_from(variable):
 @pytest.fixture(scope="session")
 def unity_builds():
     """Players that run Unity's real client, as `<Scene>.x86_64`."""
+    if sys.platform == "win32":
+        pytest.skip("those players are Linux programs")
     return folder_from("PLAYBRIDGE_UNITY_BUILDS")
 
 

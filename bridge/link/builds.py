@@ -104,7 +104,9 @@ class Build:
                 with suppress(OSError):  # the log of a crash outlasts the restart
                     path.replace(path.with_stem(f"{path.stem}-prev"))
             with output.open("wb") as file:
-                return ProcessTree(self.command, without_loopback_proxy(os.environ), file)
+                # Into a file, Python on Windows would write a code page, and fail on other letters.
+                env = {"PYTHONIOENCODING": "utf-8", **without_loopback_proxy(os.environ)}
+                return ProcessTree(self.command, env, file)
         except OSError as error:
             raise PlayerError(
                 f"Can't start {self.command[0]}: {error}. Check that it is a build for this "

@@ -90,7 +90,7 @@ def is_connected(port: int, peer: str) -> bool:
         connections = psutil.Process().net_connections("tcp")
     except (psutil.Error, OSError):
         return True
-    return any(
+    return not connections or any(  # a list without our own listening socket tells nothing
         each.status == psutil.CONN_ESTABLISHED and peer.endswith(f":{each.raddr.port}")
         for each in connections
         if each.laddr and each.raddr and each.laddr.port == port

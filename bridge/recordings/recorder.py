@@ -13,7 +13,7 @@ import numpy as np
 from bridge.errors import InputError, PlaybridgeError
 from bridge.experience.intake import Intake
 from bridge.experience.table import Ending, Experience
-from bridge.files import atomic_write, safe_name
+from bridge.files import atomic_write, safe_name, with_room
 from bridge.recordings.shards import (
     SUFFIX,
     Columns,
@@ -113,7 +113,7 @@ class _ShardWriter:
     """One behavior's shards, filled through columns that are allocated once."""
 
     def __init__(self, root: Path, spec: BehaviorSpec, max_rows: int, max_bytes: int) -> None:
-        self._folder = root / safe_name(spec.name)
+        self._folder = with_room(root / safe_name(spec.name), 64)  # for a shard's name
         self._spec = spec
         self._max_rows, self._max_bytes = max_rows, max_bytes
         self._recording = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}"

@@ -1,3 +1,4 @@
+import sys
 from contextlib import ExitStack
 
 import pytest
@@ -6,7 +7,7 @@ from bridge.link import pool
 from bridge.link.direct import DirectTransport
 from bridge.link.settings import PlayerSettings
 from bridge.link.transport import ThreadedTransport
-from tests.link.helpers import script
+from tests.link.helpers import python_build, script
 
 
 @pytest.fixture(params=[DirectTransport, ThreadedTransport], ids=["direct", "threaded"])
@@ -31,4 +32,6 @@ def open_pool(tmp_path):
 @pytest.fixture
 def idle_build(tmp_path):
     """A build that does nothing, so that a `Game` can dial in its place."""
+    if sys.platform == "win32":
+        return python_build(tmp_path / "idle", "time.sleep(600)")
     return script(tmp_path / "idle", "exec sleep 600")

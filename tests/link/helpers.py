@@ -1,5 +1,6 @@
 """A game in this process whose every move the test makes, and ways to drive a pool."""
 
+import ctypes
 import socket
 import sys
 import time
@@ -21,7 +22,8 @@ from bridge.wire.side_channels import unpack
 
 SPEC = BehaviorSpec("Walker", (SensorSpec("eyes", (3,)),), continuous_size=2)
 PATIENCE = 120  # seconds; only a failing test waits so long
-posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs a shell and signals")
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX's shell or signals")
+ON_WINE = sys.platform == "win32" and hasattr(ctypes.windll.ntdll, "wine_get_version")
 
 
 class Game:
@@ -108,10 +110,28 @@ def script(path, body):
     return str(path)
 
 
+def python_build(path, body):
+    """A build for any system. `sys` and `time` are imported."""
+    path = path.with_name(f"{path.name}.py")
+    path.write_text(f"import sys, time\n{body}\n", encoding="utf-8")
+    return str(path)
+
+
 def is_alive(pid):
     with suppress(psutil.NoSuchProcess):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     return False
+
+
+def lists_sockets():
+    """Wine 8 doesn't tell which process has a socket, even a plain one."""
+    with socket.create_server(("127.0.0.1", 0)):
+        return bool(psutil.Process().net_connections("tcp"))
+
+
+needs_socket_list = pytest.mark.skipif(
+    not lists_sockets(), reason="Wine lists no process's sockets"
+)
 
 
 def has_ipv6():

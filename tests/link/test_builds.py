@@ -7,7 +7,7 @@ import pytest
 
 from bridge.errors import InputError, PlayerError
 from bridge.link.builds import find_executable, without_loopback_proxy
-from tests.link.helpers import Game, failure_of, posix_only, script, wait_until
+from tests.link.helpers import Game, failure_of, posix_only, python_build, script, wait_until
 
 NAME = "My Game v1.2"
 MAC = f"{NAME}.app/Contents/MacOS"
@@ -53,9 +53,9 @@ def test_a_file_that_cannot_run_says_why(tmp_path, open_pool):
         open_pool(env=str(path))
 
 
-@posix_only
 def test_players_get_stocks_arguments_and_their_own_seeds(tmp_path, open_pool):
-    build = script(tmp_path / NAME, 'printf "%s\\n" "$@" "$no_proxy" END; exec sleep 600')
+    said = "print(*sys.argv[1:], os.environ['no_proxy'], 'END', sep='\\n', flush=True)"
+    build = python_build(tmp_path / NAME, f"import os; {said}; time.sleep(600)")
     pool = open_pool(env=build, num_envs=2, seed=10, no_graphics_monitor=True, env_args=("a b",))
     for player, headless in enumerate([[], ["-nographics", "-batchmode"]]):
         output = tmp_path / "logs" / f"Player-{player}.out"
@@ -67,7 +67,6 @@ def test_players_get_stocks_arguments_and_their_own_seeds(tmp_path, open_pool):
         assert Game(pool, player).connect().welcome.seed == 10 + player
 
 
-@posix_only
 def test_the_base_port_is_honored(open_pool, idle_build):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
@@ -76,16 +75,17 @@ def test_the_base_port_is_honored(open_pool, idle_build):
     assert open_pool(env=idle_build, base_port=port - 3, first_player=3).ports == {3: port}
 
 
-@posix_only
 def test_a_log_file_of_the_users_choice_is_the_one_shown(tmp_path, open_pool):
-    build = script(tmp_path / "game", 'echo "$# arguments" > "$4"')
+    build = python_build(
+        tmp_path / "game",
+        "print(len(sys.argv) - 1, 'arguments', file=open(sys.argv[4], 'w'), flush=True)",
+    )
     pool = open_pool(env=build, env_args=("-logfile", str(tmp_path / "mine.log")))
     assert "mine.log:\n  4 arguments" in failure_of(pool, PlayerError)
 
 
-@posix_only
 def test_a_temporary_log_folder_goes_with_the_pool(tmp_path, open_pool):
-    pool = open_pool(env=script(tmp_path / "game", 'echo "$4"'), log_folder=None)
+    pool = open_pool(env=python_build(tmp_path / "game", "print(sys.argv[4])"), log_folder=None)
     folder = Path(failure_of(pool, PlayerError).splitlines()[-1].strip()).parent
     assert folder.is_dir()
     pool.close()

@@ -11,7 +11,7 @@ from bridge.errors import PlayerError
 from bridge.link import direct, server
 from bridge.link.transport import MESSAGE_LIMIT, ThreadedTransport
 from bridge.specs import BehaviorSpec, SensorSpec
-from tests.link.helpers import Game, posix_only, wait_until
+from tests.link.helpers import ON_WINE, Game, needs_socket_list, wait_until
 
 
 def test_this_grpcio_allows_the_direct_transport():
@@ -28,6 +28,7 @@ def test_the_public_api_takes_over_when_the_private_one_changes(monkeypatch, mis
     assert server.best_transport.__wrapped__() is ThreadedTransport
 
 
+@needs_socket_list
 def test_only_loopback_is_served_by_default(open_pool, caplog):
     port = open_pool().ports[0]
     sockets = psutil.Process().net_connections("tcp")
@@ -61,6 +62,7 @@ def test_a_port_that_cannot_exist_is_refused(open_pool):
         open_pool(editor_port=70_000)
 
 
+@pytest.mark.skipif(ON_WINE, reason="Wine sends part of a large buffer, at which gRPC aborts")
 def test_a_step_just_under_the_limit_arrives_whole(open_pool):
     size = MESSAGE_LIMIT // 4 - 100
     pool = open_pool()
@@ -71,7 +73,6 @@ def test_a_step_just_under_the_limit_arrives_whole(open_pool):
     assert np.all(observations == 3)
 
 
-@posix_only
 @pytest.mark.parametrize("kind", ["direct.DirectTransport", "transport.ThreadedTransport"])
 def test_python_can_exit_with_a_pool_left_open(kind):
     code = f"""

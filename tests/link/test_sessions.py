@@ -20,6 +20,7 @@ from tests.link.helpers import (
     breaks,
     failure_of,
     has_ipv6,
+    needs_socket_list,
     play_until,
     reports,
     wait_until,
@@ -67,6 +68,7 @@ def test_stop_is_answered_while_the_trainer_is_busy(open_pool):
     Game(pool).connect().step()
 
 
+@needs_socket_list
 def test_an_editor_that_vanished_may_say_hello_again(open_pool):
     pool = open_pool()
     first = Game(pool).connect()
@@ -80,6 +82,7 @@ def test_an_editor_that_vanished_may_say_hello_again(open_pool):
     assert breaks(second.events) == [(0, "stop")]
 
 
+@needs_socket_list
 def test_an_editor_that_vanished_is_noticed(open_pool, monkeypatch):
     monkeypatch.setattr(supervisor, "QUIET", 0.2)
     pool = open_pool()
@@ -99,6 +102,7 @@ def test_a_hello_on_the_same_connection_starts_a_new_session(open_pool):
     assert breaks(second.events) == [(0, "stop")]
 
 
+@needs_socket_list
 def test_a_session_outlasts_its_connection(open_pool):
     pool = open_pool()
     game = Game(pool).connect()

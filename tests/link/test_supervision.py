@@ -1,9 +1,9 @@
 """Batching, each stage's error, and restarts. The builds idle while the tests speak for them."""
 
-import os
-import signal
+import sys
 import time
 
+import psutil
 import pytest
 
 from bridge.errors import PlayerError, PlayerTimeoutError, ProtocolError
@@ -20,12 +20,11 @@ from tests.link.helpers import (
     failure_of,
     is_alive,
     play_until,
-    posix_only,
+    python_build,
     reports,
-    script,
 )
 
-pytestmark = posix_only
+KILLED = "status 15" if sys.platform == "win32" else "signal SIGKILL"
 
 
 def playing(pool, player=0, **options):
@@ -36,7 +35,7 @@ def playing(pool, player=0, **options):
 
 def crash(pool, player=0):
     pid = pool.pids[player]
-    os.kill(pid, signal.SIGKILL)
+    psutil.Process(pid).kill()
     return play_until(pool, lambda _: pool.pids[player] != pid)
 
 
@@ -81,13 +80,14 @@ def test_a_late_reply_never_reaches_the_restarted_player(open_pool, idle_build):
 
 
 def test_an_early_exit_shows_its_status_and_last_words_and_is_not_retried(open_pool, tmp_path):
-    body = 'seq 1 5000 > "$4"; printf "no \\033[2Jdisplay" >&2; exit 3'
-    pool = open_pool(env=script(tmp_path / "game", body), timeout_wait=600)
+    log = "print(*range(5001), sep='\\n', file=open(sys.argv[4], 'w'), flush=True)"
+    body = f"{log}; sys.stderr.write('no \\033[2Jdisplay, \\u8eca'); sys.exit(3)"
+    pool = open_pool(env=python_build(tmp_path / "game", body), timeout_wait=600)
     pids = pool.pids
     message = failure_of(pool, PlayerError)
     assert message.startswith("Player 0 exited with status 3 before it connected.")
     assert "\n  4999\n  5000\n" in message
-    assert r"no \x1b[2Jdisplay" in message
+    assert "no \\x1b[2Jdisplay, \u8eca" in message
     assert len(message.splitlines()) < 20
     assert pool.pids == pids
 
@@ -137,7 +137,7 @@ def test_restarts_stop_at_the_rate_limit(open_pool, idle_build, tmp_path, caplog
     pool = open_pool(env=idle_build)
     playing(pool)
     assert breaks(crash(pool)) == [(0, "crash")]
-    assert "exited with signal SIGKILL. Restarting it." in caplog.text
+    assert f"exited with {KILLED}. Restarting it." in caplog.text
     assert (tmp_path / "logs" / "Player-0-prev.out").exists()
     playing(pool)
     with pytest.raises(PlayerError, match="--restarts-rate-limit-n allows 1 in 60 s"):
@@ -178,7 +178,7 @@ def test_closing_ends_players_that_do_not_listen(open_pool, idle_build, monkeypa
     monkeypatch.setattr(pool_module, "LAST_STEP_GRACE", 0.1)
     pool = open_pool(env=idle_build, num_envs=2)
     playing(pool)
-    os.kill(pool.pids[0], signal.SIGSTOP)
+    psutil.Process(pool.pids[0]).suspend()
     pool.close()
     assert not any(map(is_alive, pool.pids.values()))
     assert "closed" in failure_of(pool, PlayerError)

@@ -15,7 +15,9 @@ import pytest
 from bridge.link.supervisor import Supervisor
 from tests.training import wait_until
 
-posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs fork, a shell and signals")
+posix_only = pytest.mark.skipif(
+    sys.platform == "win32", reason="needs POSIX's fork, shell or signals"
+)
 _PRELOADED = ["trainers.run.loop", "trainers.jobs.train", "trainers.algorithms.ppo", __name__]
 
 

@@ -25,7 +25,6 @@ from tests.training import read_json, small, wait_until
 from trainers import train
 from trainers.results.checkpoints import Checkpoint
 
-pytestmark = posix_only
 ENDLESS = "train", "small.yaml", "--max-steps", 10**9
 
 
@@ -33,6 +32,7 @@ def balance(folder):
     return read_json(folder / "summary.json")["behaviors"]["Balance"]
 
 
+@posix_only
 @pytest.mark.parametrize("names", [["SIGINT"], ["SIGTERM"], ["SIGINT", "SIGINT"]])
 def test_a_signal_saves_and_exits_with_0(command, tmp_path, names):
     trainer = command(*ENDLESS, "--env", "builtin:balance")
@@ -67,6 +67,7 @@ def test_a_second_ctrl_c_breaks_in_and_handlers_are_given_back(run, monkeypatch)
     assert latest(result.folder).step == 1008
 
 
+@posix_only
 def test_ctrl_c_before_play_leaves_the_run_id_free(command, tmp_path):
     for _ in range(2):
         trainer = command(*ENDLESS, "--editor-port", free_port(), "--run-id", "mine")

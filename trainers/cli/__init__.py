@@ -5,6 +5,7 @@ one is imported, and it keeps heavy imports inside `run`, so that `--help` answe
 """
 
 import argparse
+import errno
 import importlib
 import io
 import logging
@@ -130,7 +131,8 @@ def _suggest(word: str, valid: list[str]) -> str:
 
 
 def _fail(error: Exception, *, debug: bool) -> int:
-    if isinstance(error, BrokenPipeError) and _reader_has_left():
+    closed = isinstance(error, OSError) and error.errno in (errno.EPIPE, errno.EINVAL)  # Windows'
+    if closed and _reader_has_left():
         return 1
     message = str(error)
     if debug:

@@ -1,5 +1,6 @@
 """Files that a command writes at its end. They are checked at its start, so no work is lost."""
 
+import io
 import json
 import os
 import sys
@@ -39,11 +40,15 @@ class Output:
             raise InputError(f"Can't write in {path.parent.absolute()}. Choose another folder.")
 
     def write(self, text: str) -> None:
-        if self.path is None:
+        data = text.encode(errors="backslashreplace")
+        if self.path is not None:
+            with atomic_write(self.path) as file:
+                file.write(data)
+        elif isinstance(self._stdout, io.TextIOWrapper):  # UTF-8, whatever a pipe's code page is
+            self._stdout.flush()
+            self._stdout.buffer.write(data)
+        else:
             self._stdout.write(text)
-            return
-        with atomic_write(self.path) as file:
-            file.write(text.encode(errors="backslashreplace"))
 
     def write_json(self, data: dict[str, Any]) -> None:
         self.write(to_json(data))
