@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from itertools import accumulate, pairwise, zip_longest
 from typing import Any, Literal
 
@@ -41,12 +41,16 @@ class SensorSpec:
 
 @dataclass(frozen=True)
 class BehaviorSpec:
-    """A behavior's sensors, in wire order, and its actions. `name` has no team suffix."""
+    """A behavior's sensors, in wire order, and its actions. `name` has no team suffix.
+
+    `unity_package` is the version of the ML-Agents package that sent it, if one did.
+    """
 
     name: str
     sensors: tuple[SensorSpec, ...]
     continuous_size: int = 0
     discrete_branches: tuple[int, ...] = ()
+    unity_package: str = field(default="", compare=False)
 
     @property
     def mask_size(self) -> int:
@@ -71,15 +75,15 @@ class BehaviorSpec:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data, fit for JSON."""
-        return asdict(self)
+        return {key: it for key, it in asdict(self).items() if it or key != "unity_package"}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> BehaviorSpec:
         sensors = (
             SensorSpec(**{**each, "shape": tuple(each["shape"])}) for each in data["sensors"]
         )
-        branches = tuple(data["discrete_branches"])
-        return cls(data["name"], tuple(sensors), data["continuous_size"], branches)
+        branches, package = tuple(data["discrete_branches"]), str(data.get("unity_package", ""))
+        return cls(data["name"], tuple(sensors), data["continuous_size"], branches, package)
 
 
 def branch_slices(spec: BehaviorSpec) -> list[slice]:

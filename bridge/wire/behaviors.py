@@ -41,6 +41,7 @@ class BehaviorDecoder:
         first: pb.AgentInfo,
         raw_chw: bool = False,
         channels_first: bool = False,
+        package: str = "",
     ) -> None:
         self._name, self.team = split_key(parameters.brain_name)
         if len(first.observations) > MAX_SENSORS:
@@ -55,7 +56,7 @@ class BehaviorDecoder:
                 raise self._sensor_error(index, observation.name, error) from None
         continuous_size, branches, _ = read_action_sizes(parameters)
         sensors = tuple(sensor.spec for sensor in self.sensors)
-        self.spec = BehaviorSpec(self._name, sensors, continuous_size, branches)
+        self.spec = BehaviorSpec(self._name, sensors, continuous_size, branches, package)
         self._mask_size = self.spec.mask_size
         self._row_bytes = sum(sensor.nbytes for sensor in self.sensors) + self._mask_size
 

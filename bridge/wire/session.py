@@ -99,6 +99,7 @@ class Session:
         self._num_areas = num_areas
         self._ready = False
         self._raw_chw = self._channels_first = False
+        self._package = ""  # the version of Unity's, such as 2.0.1
         self._behaviors: dict[str, _Behavior] = {}
         self._waiting: list[tuple[ActionEncoder, int]] = []  # for each list, its decisions
         self._cut: _Cut | None = None
@@ -191,8 +192,9 @@ class Session:
                 f"{API_VERSION}; use a com.unity.ml-agents package that does (1.0 to 4.0 do)"
             )
         # Package 3.0 made shapes C, H, W, but left the floats in H, W, C order until after 4.0.0.
-        numbers = re.match(r"([0-9]+)\.([0-9]+)\.([0-9]+)", hello.package_version)
+        numbers = re.match(r"(0|[1-9][0-9]*)\.([0-9]{1,3})\.([0-9]+)", hello.package_version)
         package = [int(part) for part in numbers.groups()] if numbers else []
+        self._package = numbers[0] if numbers and [1] <= package < [10] else ""
         self._channels_first = package >= [3]
         self._raw_chw = not [3] <= package <= [4, 0, 0]
         self.hello = hello
@@ -232,9 +234,9 @@ class Session:
             if (agents := agents + len(infos)) > MAX_AGENTS:
                 raise ProtocolError(f"behavior {key!r}: a message has over {MAX_AGENTS:,} agents")
             if behavior.decoder is None:
-                behavior.decoder = BehaviorDecoder(
-                    _parameters(key, behavior.sizes), infos[0], self._raw_chw, self._channels_first
-                )
+                sender = self._raw_chw, self._channels_first, self._package
+                parameters = _parameters(key, behavior.sizes)
+                behavior.decoder = BehaviorDecoder(parameters, infos[0], *sender)
             decoder = behavior.decoder
             budget = decoder.reserve(len(infos), budget)
             columns = None if merged is None else merged.agent_infos[index].value.infos

@@ -65,7 +65,6 @@ def node(operator, **options):
 ACTIONS = [f"{m}{k}_actions" for m in ("", "deterministic_") for k in ("continuous", "discrete")]
 FAULTS = {
     "version is 4": [constant("version_number", 4)],
-    "version 2 can't have memory": [constant("version_number", 2)],
     "version_number is missing": [drop("version_number")],
     "memory_size is missing": [drop("memory_size")],
     "memory_size is missing or negative": [constant("memory_size", -1)],
@@ -109,12 +108,11 @@ def test_deterministic_outputs_are_needed_only_for_deterministic_play(model):
         OnnxPolicy(older, SPEC, deterministic=True)
 
 
-def test_version_2_passes_unitys_checks_but_is_not_played(model):
+def test_version_2_is_checked_by_the_sums_of_its_vectors_and_branches(model):
     edits = constant("version_number", 2), constant("memory_size", 0), drop("obs_0")
     old = edited(model, *edits, declare("input", "vector_observation", ["batch", 5]))
     assert check_model(old, replace(SPEC, discrete_branches=(5,))) == []
-    with pytest.raises(InputError, match="Export it again"):
-        OnnxPolicy(old, SPEC)
+    assert len(check_model(old, replace(SPEC, sensors=(VECTOR,) * 2, discrete_branches=(4,)))) == 2
 
 
 @pytest.mark.parametrize("place", ["initializer", "attribute", "subgraph"])

@@ -18,6 +18,17 @@ class ExportError(InputError):
     """The network does something that Unity's operators can't."""
 
 
+class PackageError(ExportError):
+    """The network does something that the runtime of an older package gets wrong."""
+
+    def __init__(self, call: str, how: str, origin: str) -> None:
+        super().__init__(
+            f"The network can't be exported for this version of Unity's package: its runtime, "
+            f"Barracuda, gets `{call}` wrong {how}, as at {origin}. Write that line in another "
+            "way, or move to com.unity.ml-agents 3.0 or later."
+        )
+
+
 @dataclass(frozen=True)
 class Value:
     """A tensor in the graph, with the shape that it had while we watched."""
@@ -36,14 +47,16 @@ class Node(NamedTuple):
     inputs: list[str]
     outputs: list[str]
     attributes: dict[str, Any]
-    origin: str  # the line of Python that it came from
+    origin: str = ""  # the line of Python that it came from
+    call: str = ""  # and the torch function
 
 
 class Graph:
-    def __init__(self) -> None:
+    def __init__(self, for_barracuda: bool = False) -> None:
+        self.for_barracuda = for_barracuda
         self.nodes: list[Node] = []
         self.constants: dict[str, Array] = {}
-        self.origin = ""
+        self.origin = self.call = ""
 
     def constant(self, array: Array, name: str = "") -> str:
         name = name or f"constant_{len(self.constants)}"
@@ -63,7 +76,7 @@ class Graph:
     ) -> list[str]:
         names = [f"{operator}_{len(self.nodes)}_{index}" for index in range(outputs)]
         self.nodes.append(
-            Node(operator, [*map(self._name, inputs)], names, attributes, self.origin)
+            Node(operator, [*map(self._name, inputs)], names, attributes, self.origin, self.call)
         )
         return names
 
@@ -100,15 +113,21 @@ class Graph:
                     "constants broadcast."
                 )
 
+    def needed_by(self, outputs: list[pb.Port]) -> list[Node]:
+        needed, nodes = {output.name for output in outputs}, []
+        for node in reversed(self.nodes):
+            if not needed.isdisjoint(node.outputs):
+                needed.update(node.inputs)
+                nodes.append(node)
+        return nodes[::-1]
+
     def to_bytes(self, inputs: list[pb.Port], outputs: list[pb.Port]) -> bytes:
         """A whole model. It leaves out whatever the outputs don't need."""
-        needed, nodes = {output.name for output in outputs}, []
-        for operator, sources, results, attributes, _ in reversed(self.nodes):
-            if not needed.isdisjoint(results):
-                needed.update(sources)
-                nodes.append(writing.node(operator, sources, results, attributes))
+        kept = self.needed_by(outputs)
+        needed = {name for node in kept for name in node.inputs}
+        nodes = [writing.node(it.operator, it.inputs, it.outputs, it.attributes) for it in kept]
         constants = [writing.constant(k, v) for k, v in self.constants.items() if k in needed]
         graph = pb.Graph(
-            nodes=nodes[::-1], name="policy", constants=constants, inputs=inputs, outputs=outputs
+            nodes=nodes, name="policy", constants=constants, inputs=inputs, outputs=outputs
         )
         return writing.model(graph)

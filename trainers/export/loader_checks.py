@@ -1,16 +1,19 @@
 """What Unity would say of a model, said without Unity."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from itertools import takewhile
 from typing import Any
 
 from onnx import ModelProto, NodeProto, TensorProto
 
 from bridge.specs import BehaviorSpec
+from bridge.wire.behaviors import MAX_SENSORS
 from trainers.export.model_file import (
     constant_output,
     declared_shape,
     find_all,
+    has_channels_last,
     input_shapes,
     parse_model,
 )
@@ -51,8 +54,30 @@ def check_model(
         *_check_importer(proto, facts),
     ]
     if spec is not None:
-        problems += [*_check_sensors(facts, spec), *_check_action_sizes(facts, spec)]
+        problems += misfits(model, spec)
     return problems
+
+
+def misfits(model: bytes, spec: BehaviorSpec) -> list[str]:
+    """The checks that compare a model with a behavior."""
+    proto = parse_model(model)
+    facts = _describe(proto)
+    return [*_check_sensors(proto, facts, spec), *_check_action_sizes(facts, spec)]
+
+
+def sensor_inputs(spec: BehaviorSpec, version: int | None) -> dict[str, list[int]]:
+    """The sensors that Unity puts in each input. Version 2 joins the vectors, and numbers the
+    images by themselves."""
+    inputs: dict[str, list[int]] = {}
+    for index, sensor in enumerate(spec.sensors):
+        if version != 2 or len(sensor.shape) == 2:
+            inputs[f"obs_{index}"] = [index]
+        elif sensor.is_image:
+            images = sum(each.is_image for each in spec.sensors[:index])
+            inputs[f"visual_observation_{images}"] = [index]
+        elif sensor.shape[0]:
+            inputs.setdefault("vector_observation", []).append(index)
+    return inputs
 
 
 def _describe(proto: ModelProto) -> Description:
@@ -66,22 +91,44 @@ def _describe(proto: ModelProto) -> Description:
         node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
         for node in find_all(proto, NodeProto)
     }
-    shapes: list[list[int | None]] = []
-    while (name := f"obs_{len(shapes)}") in inputs:
-        shapes.append(inputs[name][1:])
+    sensors = _sensor_names(inputs, number("version_number"))
+    continuous = number("continuous_action_output_shape") or 0
+    branches = constant_output(proto, "discrete_action_output_shape") or []
+    if not continuous and not any(branches) and (size := number("action_output_shape")):
+        continuous, branches = (size, []) if number("is_continuous_control") else (0, [size])
     return {
         "version": number("version_number"),
         "opset": max(opsets, default=None),
         "producer": str(proto.producer_name),
-        "observation_shapes": shapes,
-        "continuous_size": number("continuous_action_output_shape") or 0,
-        "discrete_branches": constant_output(proto, "discrete_action_output_shape") or [],
+        "sensor_names": sensors,
+        "observation_shapes": [_sensor_shape(proto, inputs.get(name, [1, 0])) for name in sensors],
+        "continuous_size": continuous,
+        "discrete_branches": branches,
         "memory_size": number("memory_size"),
         # protobuf gives bytes for a name that isn't UTF-8.
         "inputs": {str(name): shape for name, shape in inputs.items()},
         "outputs": {str(output.name): declared_shape(output) for output in proto.graph.output},
         "operators": sorted(map(str, operators)),
     }
+
+
+def _sensor_names(inputs: Collection[str], version: int | None) -> list[str]:
+    """Version 2 keeps the place of its BufferSensors alone. The rest fill the gaps between them."""
+    numbered = [f"obs_{index}" for index in range(MAX_SENSORS)]
+    if version != 2:
+        return list(takewhile(inputs.__contains__, numbered))
+    rest = [*(f"visual_observation_{index}" for index in range(len(inputs))), "vector_observation"]
+    rest = [name for name in rest if name in inputs]
+    names: list[str] = []
+    while len(names) < MAX_SENSORS and (rest or set(inputs) & set(numbered[len(names) :])):
+        own = numbered[len(names)]
+        names.append(own if own in inputs or not rest else rest.pop(0))
+    return names
+
+
+def _sensor_shape(proto: ModelProto, declared: list[int | None]) -> list[int | None]:
+    shape = declared[1:]
+    return [shape[2], *shape[:2]] if len(shape) == 3 and has_channels_last(proto) else shape
 
 
 def _check_version(facts: Description) -> Iterator[str]:
@@ -92,8 +139,6 @@ def _check_version(facts: Description) -> Iterator[str]:
         yield f"The model's version is {version}, and Unity loads only 2 and 3."
     if memory is None or memory < 0:
         yield "The constant output memory_size is missing or negative."
-    elif memory and version == 2:
-        yield "A model of version 2 can't have memory."
     elif memory:
         if facts["inputs"].get("recurrent_in", [])[1:] != [1, memory]:
             yield f"The model has memory, but no input recurrent_in of [batch, 1, {memory}]."
@@ -110,7 +155,7 @@ def _check_actions(facts: Description, mode: str) -> Iterator[str]:
             yield f"The constant output {kind}_action_output_shape is missing or not above 0."
         if (kind in kinds or (kinds and any(size))) and f"{mode}{kind}_actions" not in outputs:
             yield f"The output {mode}{kind}_actions is missing."
-    if "discrete" in kinds and "action_masks" not in facts["inputs"]:
+    if any(sizes["discrete"]) and "action_masks" not in facts["inputs"]:
         yield "The model has discrete actions, but no input action_masks."
     if not kinds and "action" not in outputs:
         yield "The model has no action output."
@@ -122,12 +167,13 @@ def _check_actions(facts: Description, mode: str) -> Iterator[str]:
 
 def _check_inputs(facts: Description) -> Iterator[str]:
     known = _INPUTS + _OLD_INPUTS * (facts["version"] == 2)
+    batches = [[None], [1]] if facts["version"] == 2 else [[None]]  # Barracuda took either
     for name, shape in facts["inputs"].items():
         if not re.fullmatch(known, name):
             yield f"Unity has nothing to put in the input {name!r}."
         elif name == "prev_action" and shape[-1:] != [len(facts["discrete_branches"])]:
             yield "The input prev_action isn't as wide as the number of branches."
-        elif name != "sequence_length" and (shape[:1] != [None] or None in shape[1:]):
+        elif name != "sequence_length" and (shape[:1] not in batches or None in shape[1:]):
             yield f"The input {name} must have a dynamic first axis, and no other."
 
 
@@ -139,36 +185,29 @@ def _check_importer(proto: ModelProto, facts: Description) -> Iterator[str]:
             yield f"Unity doesn't support the operator {operator!r}."
     for output in proto.graph.output:
         name, dtype = str(output.name), output.type.tensor_type.elem_type
-        if _FLOAT_OUTPUTS.fullmatch(name) and dtype != TensorProto.FLOAT:
+        if _FLOAT_OUTPUTS.fullmatch(name) and facts["version"] != 2 and dtype != TensorProto.FLOAT:
             yield f"The output {name!r} must be float32."
         whole = dtype in (TensorProto.INT32, TensorProto.INT64)
         if name.endswith("discrete_actions") and facts["version"] == 3 and not whole:
             yield f"The output {name!r} must hold integers."
 
 
-def _check_sensors(facts: Description, spec: BehaviorSpec) -> Iterator[str]:
-    wanted = {f"obs_{index}": list(sensor.shape) for index, sensor in enumerate(spec.sensors)}
-    if facts["version"] == 2:  # joins the vectors, and numbers the images by themselves
-        wanted = {name: shape for name, shape in wanted.items() if len(shape) == 2}
-        images = [list(sensor.shape) for sensor in spec.sensors if sensor.is_image]
-        wanted |= {f"visual_observation_{index}": shape for index, shape in enumerate(images)}
-        if width := sum(sensor.shape[0] for sensor in spec.sensors if len(sensor.shape) == 1):
-            wanted["vector_observation"] = [width]
-    for name, shape in wanted.items():
+def _check_sensors(proto: ModelProto, facts: Description, spec: BehaviorSpec) -> Iterator[str]:
+    wanted = sensor_inputs(spec, facts["version"])
+    for name, indices in wanted.items():
+        shapes = [spec.sensors[index].shape for index in indices]
+        shape = [sum(each[0] for each in shapes), *shapes[0][1:]]
         if name not in facts["inputs"]:
             yield f"The behavior has a sensor of {shape}, but the model has no input {name}."
-        elif facts["inputs"][name][1:] != shape:
-            yield f"The input {name} takes {facts['inputs'][name][1:]}, but the sensor is {shape}."
-    for name in facts["inputs"]:
-        if re.fullmatch(r"obs_\d+" + _OLD_INPUTS, name) and name not in wanted:
+        elif (taken := _sensor_shape(proto, facts["inputs"][name])) != shape:
+            yield f"The input {name} takes {taken}, but the sensor is {shape}."
+    for name, shape in facts["inputs"].items():
+        is_empty = name == "vector_observation" and shape[1:] == [0]
+        if re.fullmatch(r"obs_\d+" + _OLD_INPUTS, name) and name not in wanted and not is_empty:
             yield f"The behavior has no sensor for the input {name}."
 
 
 def _check_action_sizes(facts: Description, spec: BehaviorSpec) -> Iterator[str]:
-    if "action" in facts["outputs"] and not facts["continuous_size"] + len(
-        facts["discrete_branches"]
-    ):
-        return
     if (size := facts["continuous_size"]) != spec.continuous_size:
         yield f"The model has {size} continuous actions, but the behavior {spec.continuous_size}."
     ours, theirs = facts["discrete_branches"], list(spec.discrete_branches)

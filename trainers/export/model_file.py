@@ -1,13 +1,14 @@
 """Reads an ONNX file that anybody may have written."""
 
 from collections.abc import Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from google.protobuf.message import DecodeError, Message
-from onnx import ModelProto, TensorProto, ValueInfoProto, numpy_helper
+from onnx import AttributeProto, ModelProto, TensorProto, ValueInfoProto, numpy_helper
 
 from bridge.errors import InputError
+from trainers.export.graph import Node
 
 _M = TypeVar("_M", bound=Message)
 
@@ -27,7 +28,38 @@ def parse_model(model: bytes) -> ModelProto:
                 f"The model keeps its tensor {tensor.name!r} in another file, which we don't "
                 "open. Save the model as one file, with its weights inside."
             )
+    if has_channels_last(proto):
+        _trim_names(proto)
     return proto
+
+
+def has_channels_last(proto: ModelProto) -> bool:
+    """Whether it comes from TensorFlow, with which ML-Agents trained until 0.23."""
+    return proto.producer_name == "tf2onnx"
+
+
+def _trim_names(proto: ModelProto) -> None:
+    """TensorFlow's names end in `:0`, which Unity's importer takes off."""
+    graph = proto.graph
+    named: list[Any] = [*graph.input, *graph.output, *graph.initializer, *graph.value_info]
+    for value in named:
+        value.name = str(value.name).removesuffix(":0")
+    for node in graph.node:
+        for names in node.input, node.output:
+            names[:] = [str(name).removesuffix(":0") for name in names]
+
+
+def nodes_of(proto: ModelProto) -> list[Node]:
+    """As plain data. Of a tensor or a graph in an attribute, nothing is kept."""
+
+    def value(given: AttributeProto) -> object:
+        whole = given.i if given.type == given.INT else given.f
+        return list(given.ints) if given.type == given.INTS else whole
+
+    return [
+        Node(str(it.op_type), [*it.input], [*it.output], {a.name: value(a) for a in it.attribute})
+        for it in proto.graph.node
+    ]
 
 
 def find_all(message: Message, kind: type[_M]) -> Iterator[_M]:
@@ -44,7 +76,8 @@ def find_all(message: Message, kind: type[_M]) -> Iterator[_M]:
 def declared_shape(value: ValueInfoProto) -> list[int | None]:
     """None stands for a dynamic axis."""
     axes = value.type.tensor_type.shape.dim
-    return [axis.dim_value if axis.HasField("dim_value") else None for axis in axes]
+    fixed = (axis.HasField("dim_value") and axis.dim_value >= 0 for axis in axes)
+    return [axis.dim_value if known else None for axis, known in zip(axes, fixed, strict=True)]
 
 
 def input_shapes(proto: ModelProto) -> dict[str, list[int | None]]:

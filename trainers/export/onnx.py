@@ -1,32 +1,40 @@
-"""An actor as a model for Unity's Behavior Parameters: model version 3, opset 9.
+"""An actor as a model for Unity's Behavior Parameters, in opset 9.
 
 torch's own exporter changes from release to release, and now aims at opsets that Unity refuses.
 So we run the actor, and translate each call that it makes (tracing.py, operators.py).
 """
 
 import copy
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from bridge.specs import SensorSpec
 from trainers.export import model_pb2 as pb
-from trainers.export.graph import ExportError, Graph
+from trainers.export.graph import ExportError, Graph, PackageError
+from trainers.export.packages import Package, faults
 from trainers.export.sessions import open_session
 from trainers.export.tracing import Trace
 from trainers.export.writing import port
 from trainers.networks.actor import Actor
 from trainers.networks.distributions import MASKED, ActionDistribution
 
-_MODEL_VERSION = 3
 
+def export_onnx(actor: Actor, unity_package: str | None = None) -> bytes:
+    """The serialized model, by default for the package of the game that the actor was built for.
 
-def export_onnx(actor: Actor) -> bytes:
-    """The serialized model. Neither the actor nor any random generator is touched."""
+    Neither the actor nor any random generator is touched.
+    """
+    package = Package.parse(actor.spec.unity_package if unity_package is None else unity_package)
+    kind = _Model if package.model_version == 3 else _ModelOfVersion2
     with torch.inference_mode(False), torch.no_grad():
         frozen = copy.deepcopy(actor).cpu().eval()
-        model, twin = _Model(frozen, batch=2), _Model(frozen, batch=3)
+        model, twin = kind(frozen, package, batch=2), kind(frozen, package, batch=3)
     model.graph.free_batch_axis(twin.graph)
+    for node, how in faults(model.graph.needed_by(model.outputs), package):
+        raise PackageError(node.call, how, node.origin)
     serialized = model.graph.to_bytes(model.inputs, model.outputs)
     try:
         open_session(serialized, to_run=False)
@@ -36,52 +44,67 @@ def export_onnx(actor: Actor) -> bytes:
 
 
 class _Model:
-    """The graph of one run of the actor, with the inputs and outputs that Unity looks for."""
+    """The graph of one run of the actor, with the inputs and outputs that Unity looks for.
 
-    def __init__(self, actor: Actor, batch: int) -> None:
-        self.graph = Graph()
+    No two outputs may be the same expression: Sentis 2.1.0 merges them, and then misses one.
+    """
+
+    def __init__(self, actor: Actor, package: Package, batch: int) -> None:
+        self.graph = Graph(for_barracuda=package.is_barracuda)
         self.inputs: list[pb.Port] = []
         self.outputs: list[pb.Port] = []
         self._trace, self._batch = Trace(self.graph), batch
         spec, size = actor.spec, actor.memory_size
-        self._constant("version_number", [_MODEL_VERSION])
+        self._constant("version_number", [package.model_version])
         self._constant("memory_size", [size])
-        observations = [self._input(f"obs_{i}", *s.shape) for i, s in enumerate(spec.sensors)]
-        mask = self._input("action_masks", spec.mask_size) if spec.mask_size else None
-        memory = self._input("recurrent_in", 1, size) if size else None
         with self._trace:
-            memory = None if memory is None else memory.squeeze(1)
+            observations = self._observations(spec.sensors)
+            mask = self._input("action_masks", spec.mask_size) if spec.mask_size else None
+            memory = self._input("recurrent_in", 1, size).squeeze(1) if size else None
             distribution, memory = actor(observations, None, memory)
+            masks = () if mask is None else torch.split(mask, list(spec.discrete_branches), dim=1)
             if spec.continuous_size:
                 self._continuous(distribution)
-            if mask is not None:
-                self._discrete(distribution, torch.split(mask, list(spec.discrete_branches), dim=1))
+            if masks:
+                pairs = zip(distribution.logits, masks, strict=True)
+                self._discrete(distribution, [x * mask + (1 - mask) * MASKED for x, mask in pairs])
             if memory is not None:
                 self._output("recurrent_out", self._trace.name(memory.unsqueeze(1)), [1, size])
 
-    def _continuous(self, distribution: ActionDistribution) -> None:
-        name, mean = self._trace.name, distribution.mean
-        best = drawn = name(distribution.mode())
-        if distribution.kind != "deterministic":
-            source = self.graph.add("RandomNormalLike", name(mean), dtype=pb.FLOAT)
-            noise = self._trace.bind(torch.zeros_like(mean), source)
-            drawn = name(distribution.to_engine(mean + noise * distribution.log_std.exp()))
-        self._output("continuous_actions", drawn, [mean.shape[1]])
-        self._constant("continuous_action_output_shape", [mean.shape[1]])
-        self._output("deterministic_continuous_actions", best, [mean.shape[1]])
+    def _observations(self, sensors: Sequence[SensorSpec]) -> list[Tensor]:
+        return [self._sensor(f"obs_{index}", sensor) for index, sensor in enumerate(sensors)]
 
-    def _discrete(self, distribution: ActionDistribution, masks: tuple[Tensor, ...]) -> None:
-        add, whole = self.graph.add, pb.INT64
-        branches = [
-            self._trace.name(logits * mask + (1 - mask) * MASKED)
-            for logits, mask in zip(distribution.logits, masks, strict=True)
-        ]
-        best = drawn = [add("ArgMax", each, axis=1, keepdims=1) for each in branches]
-        if distribution.kind != "deterministic":
+    def _sensor(self, name: str, sensor: SensorSpec) -> Tensor:
+        values = self._input(name, *sensor.shape)
+        if self.graph.for_barracuda and len(sensor.shape) == 2:
+            # Its importer assumes another order than the one in which the package fills the input.
+            return values.transpose(1, 2).reshape(self._batch, *sensor.shape)
+        return values
+
+    def _continuous(self, distribution: ActionDistribution) -> None:
+        size, best = distribution.mean.shape[1], distribution.mode()
+        self._output("continuous_actions", self._draw(distribution), [size])
+        self._constant("continuous_action_output_shape", [size])
+        self._output("deterministic_continuous_actions", self._trace.name(best), [size])
+
+    def _draw(self, distribution: ActionDistribution) -> str:
+        name, mean = self._trace.name, distribution.mean
+        if distribution.kind == "deterministic":
+            return name(distribution.mode().clamp(-1, 1))  # changes the expression, not the value
+        source = self.graph.add("RandomNormalLike", name(mean), dtype=pb.FLOAT)
+        noise = self._trace.bind(torch.zeros_like(mean), source)
+        return name(distribution.to_engine(mean + noise * distribution.log_std.exp()))
+
+    def _discrete(self, distribution: ActionDistribution, logits: list[Tensor]) -> None:
+        add, whole, branches = self.graph.add, pb.INT64, list(map(self._trace.name, logits))
+        best = [add("ArgMax", each, axis=1, keepdims=1) for each in branches]
+        if distribution.kind == "deterministic":
+            drawn = [add("ArgMax", add("Mul", each, 2), axis=1, keepdims=1) for each in branches]
+        else:
             drawn = [add("Multinomial", each, dtype=whole, sample_size=1) for each in branches]
         for name, choices in ("discrete_actions", drawn), ("deterministic_discrete_actions", best):
             self._output(name, add("Concat", *choices, axis=1), [len(branches)], whole)
-        self._constant("discrete_action_output_shape", [[mask.shape[1] for mask in masks]])
+        self._constant("discrete_action_output_shape", [[each.shape[1] for each in logits]])
 
     def _input(self, name: str, *shape: int) -> Tensor:
         self.inputs.append(port(name, ["batch", *shape]))
@@ -97,3 +120,36 @@ class _Model:
         array = np.array(values, np.float32)
         self.graph.output(name, self.graph.constant(array))
         self.outputs.append(port(name, array.shape))
+
+
+class _ModelOfVersion2(_Model):
+    """For packages 1.x. Vectors come joined, and Unity draws the discrete choices itself."""
+
+    def _observations(self, sensors: Sequence[SensorSpec]) -> list[Tensor]:
+        sizes = [sensor.shape[0] for sensor in sensors if len(sensor.shape) == 1]
+        empty = torch.zeros(self._batch, 0, device="cpu")
+        joined = self._input("vector_observation", sum(sizes)) if sum(sizes) else empty
+        vectors, observations, images = iter(torch.split(joined, sizes or [0], dim=1)), [], 0
+        for index, sensor in enumerate(sensors):
+            name = f"visual_observation_{images}" if sensor.is_image else f"obs_{index}"
+            images += sensor.is_image
+            is_vector = len(sensor.shape) == 1
+            observations.append(next(vectors) if is_vector else self._sensor(name, sensor))
+        return observations
+
+    def _continuous(self, distribution: ActionDistribution) -> None:
+        size = distribution.mean.shape[1]
+        self._actions("continuous", self._draw(distribution), size, bool(distribution.logits))
+
+    def _discrete(self, distribution: ActionDistribution, logits: list[Tensor]) -> None:
+        sharpness = 1e6 if distribution.kind == "deterministic" else 1
+        chances = torch.cat([(each * sharpness).softmax(dim=1) for each in logits], dim=1)
+        source = self._trace.name((chances + 1e-30).log())
+        self._actions("discrete", source, chances.shape[1], bool(distribution.mean.shape[1]))
+
+    def _actions(self, kind: str, source: str, size: int, hybrid: bool) -> None:
+        """Every package reads the oldest names, but those can't hold both kinds at once."""
+        self._output(f"{kind}_actions" if hybrid else "action", source, [size])
+        self._constant(f"{kind}_action_output_shape" if hybrid else "action_output_shape", [size])
+        if not hybrid:
+            self._constant("is_continuous_control", [int(kind == "continuous")])

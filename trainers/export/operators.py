@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from trainers.export import model_pb2 as pb
-from trainers.export.graph import Graph, Value
+from trainers.export.graph import Graph, PackageError, Value
 
 Rule: TypeAlias = Callable[..., str | list[str]]
 Operand: TypeAlias = Value | float
@@ -303,6 +303,10 @@ def _adaptive_pool(g: Graph, out: Value, x: Value, output_size: Any) -> str:
     kernel, rest = np.divmod(x.shape[2:], out.shape[2:])
     if rest.any():
         raise Unsupported("to a size that doesn't divide the image's")
+    if g.for_barracuda and out.shape[2] != out.shape[3]:
+        raise PackageError(g.call, "to a shape that isn't square", g.origin)
+    if g.for_barracuda and out.shape[2] == 1 and kernel[0] != kernel[1]:
+        return g.add("GlobalAveragePool", x)  # which has no window to get wrong
     return g.add("AveragePool", x, **_window(kernel.tolist(), None, 0))
 
 

@@ -6,17 +6,18 @@ import numpy as np
 from onnx import ModelProto, NodeProto, helper
 
 from bridge.errors import InputError, PolicyError
-from bridge.specs import BehaviorSpec
+from bridge.specs import BehaviorSpec, branch_slices
 from bridge.steps import Actions, Array, Policy, Steps, scaled
-from trainers.export.loader_checks import check_model, describe_model
-from trainers.export.model_file import find_all, parse_model
+from trainers.export.loader_checks import check_model, describe_model, sensor_inputs
+from trainers.export.model_file import find_all, has_channels_last, parse_model
 from trainers.export.sessions import open_session
+from trainers.export.suitability import barracuda_inputs
 
-_LEGACY_INPUTS = {"epsilon", "prev_action", "sequence_length"}
+UNFED_INPUTS = {"prev_action", "sequence_length"}  # of a recurrent model from TensorFlow
 
 
 class OnnxPolicy(Policy):
-    """A model of version 3, ours or ML-Agents'. The same seed gives the same actions."""
+    """A model of version 2 or 3, ours or ML-Agents'. The same seed gives the same actions."""
 
     def __init__(
         self,
@@ -26,68 +27,107 @@ class OnnxPolicy(Policy):
         seed: int | np.random.Generator = 0,
     ) -> None:
         self._arguments = model, spec, deterministic, seed
-        facts = describe_model(model)
-        old = _LEGACY_INPUTS & facts["inputs"].keys()
-        if facts["version"] == 2 or old:
-            raise InputError(
-                "The model is in a format from before ML-Agents' Unity package 2.0, which can't "
-                "be played here. Export it again with a newer trainer."
-            )
-        if problems := check_model(model, spec, deterministic=deterministic):
+        facts, proto = describe_model(model), parse_model(model)
+        self._is_old = facts["version"] == 2  # it has no deterministic outputs, and draws no choice
+        mode = "deterministic_" if deterministic and not self._is_old else ""
+        problems = check_model(model, spec, deterministic=bool(mode))
+        unfed = sorted(UNFED_INPUTS & facts["inputs"].keys())
+        if problems := problems + [f"Its input {name} is TensorFlow's." for name in unfed]:
             lines = "".join(f"\n  {problem}" for problem in problems)
             raise InputError(
                 f"The model can't play behavior {spec.name!r}:{lines}\n"
                 "Use a model that was trained on this behavior, or export it again."
             )
-        self.spec = spec
+        self.spec, self._deterministic = spec, deterministic
         self.memory_size = facts["memory_size"]
-        self._inputs = set(facts["inputs"])
-        mode = "deterministic_" if deterministic else ""
-        self._outputs = {  # by field of Actions: its name in the model, its width and its dtype
-            "continuous": (f"{mode}continuous_actions", spec.continuous_size, np.float32),
-            "discrete": (f"{mode}discrete_actions", len(spec.discrete_branches), np.int32),
-            "memory": ("recurrent_out", self.memory_size, np.float32),
+        self._inputs, self._sensors = set(facts["inputs"]), sensor_inputs(spec, facts["version"])
+        self._reordered, self._channels_last = barracuda_inputs(proto), has_channels_last(proto)
+        # ML-Agents wrote the LSTM of version 2, and at first some inputs, for a single agent.
+        fixed_batch = any(shape[:1] == [1] for shape in facts["inputs"].values())
+        self._one_by_one = self._is_old and bool(self.memory_size or fixed_batch)
+        choices = (spec.mask_size, "f") if self._is_old else (len(spec.discrete_branches), "i")
+        outputs = {  # by field of Actions: its name in the model, its width and its dtype
+            "continuous": (f"{mode}continuous_actions", spec.continuous_size, "f"),
+            "discrete": (f"{mode}discrete_actions", *choices),
+            "memory": ("recurrent_out", self.memory_size, "f"),
         }
-        self._outputs = {field: output for field, output in self._outputs.items() if output[1]}
-        self._session = _open_session(_seeded(parse_model(model), seed))
+        self._outputs = {
+            field: (name if name in facts["outputs"] else "action", width, dtype)
+            for field, (name, width, dtype) in outputs.items()
+            if width
+        }
+        self._rng = np.random.default_rng(seed)
+        _fix_noise(proto, self._rng, silent=deterministic and self._is_old)
+        self._session = _open_session(proto)
 
     def act(self, steps: Steps) -> Actions:
         count, outputs = len(steps), self._outputs
         names = [name for name, _, _ in outputs.values()]
         try:
-            results = self._session.run(names, self._feed(steps)) if count else [[]] * len(names)
+            results = self._run(names, steps) if count else [np.empty(0)] * len(names)
             columns: dict[str, Any] = {
                 field: np.asarray(result, dtype).reshape(count, width)
                 for (field, (_, width, dtype)), result in zip(outputs.items(), results, strict=True)
             }
         except Exception as error:  # onnxruntime's errors have no base class of their own
             raise PolicyError(f"The model failed on {count} decisions: {error}") from error
+        if self._is_old and "discrete" in columns:
+            columns["discrete"] = self._choose(columns["discrete"], steps.action_mask)
         return Actions(**columns)
 
+    def _run(self, names: list[str], steps: Steps) -> list[Array]:
+        if self._one_by_one:
+            rows = (steps[row : row + 1] for row in range(len(steps)))
+            results = [self._session.run(names, self._feed(each)) for each in rows]
+            return [np.stack(column) for column in zip(*results, strict=True)]
+        return list(self._session.run(names, self._feed(steps)))
+
+    def _choose(self, log_probs: Array, allowed: Array) -> Array:
+        noise = 0 if self._deterministic else self._rng.gumbel(size=log_probs.shape)
+        scores = np.where(allowed, log_probs + noise, -np.inf)
+        choices = [scores[:, branch].argmax(axis=1) for branch in branch_slices(self.spec)]
+        return np.stack(choices, axis=1).astype(np.int32)
+
     def _feed(self, steps: Steps) -> dict[str, Array]:
-        feed = {f"obs_{index}": scaled(rows) for index, rows in enumerate(steps.observations)}
+        feed = {name: self._sensor(name, steps) for name in self._sensors}
+        if "vector_observation" in self._inputs:
+            feed.setdefault("vector_observation", np.zeros((len(steps), 0), np.float32))
         if "action_masks" in self._inputs:
             feed["action_masks"] = steps.action_mask.astype(np.float32)
+        if "epsilon" in self._inputs:
+            draw = np.zeros if self._deterministic else self._rng.standard_normal
+            feed["epsilon"] = draw((len(steps), self.spec.continuous_size), np.float32)
         if self.memory_size:
             fresh = np.zeros((len(steps), self.memory_size), np.float32)
             feed["recurrent_in"] = (fresh if steps.memory is None else steps.memory)[:, None]
         return feed
+
+    def _sensor(self, name: str, steps: Steps) -> Array:
+        parts = [scaled(steps.observations[index]) for index in self._sensors[name]]
+        rows = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+        if name in self._reordered:  # the reverse of what the graph does first
+            count, entities, features = rows.shape
+            return rows.reshape(count, features, entities).transpose(0, 2, 1)
+        return rows.transpose(0, 2, 3, 1) if self._channels_last and rows.ndim == 4 else rows
 
     def __reduce__(self) -> tuple[Any, ...]:
         *rest, seed = self._arguments  # as a generator, a cluster gives each copy its own
         return type(self), (*rest, np.random.default_rng(seed))
 
 
-def _seeded(proto: ModelProto, seed: int | np.random.Generator) -> ModelProto:
-    rng = np.random.default_rng(seed)
+def _fix_noise(proto: ModelProto, rng: np.random.Generator, silent: bool) -> None:
+    """Seeds the graph's random nodes. If `silent`, its Gaussian noise becomes x - x."""
     for node in find_all(proto, NodeProto):
-        if node.op_type.startswith(("Random", "Multinomial", "Bernoulli")):
+        if silent and node.op_type == "RandomNormalLike":
+            node.op_type = "Sub"
+            node.input.extend(node.input[:1])
+            del node.attribute[:]
+        elif node.op_type.startswith(("Random", "Multinomial", "Bernoulli")):
             kept = [attribute for attribute in node.attribute if attribute.name != "seed"]
             # The attribute is a float32, which holds whole numbers up to 2**24.
             kept.append(helper.make_attribute("seed", float(rng.integers(1, 2**24))))
             del node.attribute[:]
             node.attribute.extend(kept)
-    return proto
 
 
 def _open_session(proto: ModelProto) -> Any:

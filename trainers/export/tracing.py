@@ -56,7 +56,7 @@ class Trace(TorchFunctionMode):
             return func(*args, **kwargs)
         if not call.startswith(_RANDOM) and not self._is_traced([*args, *kwargs.values()]):
             return func(*args, **kwargs)
-        self.graph.origin = _caller()
+        self.graph.origin, self.graph.call = _caller(), call
         try:
             return self._translate(call, func, args, kwargs)
         except Unsupported as reason:
