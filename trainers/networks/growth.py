@@ -1,0 +1,223 @@
+"""Weights for a behavior whose sensors or actions have changed, which act as the old ones did.
+
+A new input starts at zero weight, a new continuous action at 0, and a new choice as a rare one.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from bridge.specs import BehaviorSpec, SensorSpec, branch_slices
+from trainers.networks.actor import Actor
+from trainers.networks.body import Body
+from trainers.networks.encoders import Encoder
+from trainers.networks.layouts import Layout, Part
+from trainers.networks.matching import pair_in_order, pair_sensors, sources
+from trainers.networks.normalizer import Normalizer
+
+NEW_CHOICES = 0.02  # the most probability that a branch's new choices start with, together
+
+
+class Growth:
+    """From the `old` spec of a behavior to its `new` one."""
+
+    def __init__(self, old: BehaviorSpec, new: BehaviorSpec) -> None:
+        self.old, self.new = old, new
+        self.pairs = pair_sensors(old.sensors, new.sensors)
+        self.sensors = {
+            index: Layout(_size(old.sensors[was]), sources(old.sensors[was], new.sensors[index]))
+            for index, was in self.pairs.items()
+        }
+        self.continuous = Layout.appended(old.continuous_size, new.continuous_size)
+        before, now = old.discrete_branches, new.discrete_branches
+        found = pair_in_order(before, now, lambda a, b: (a != b) + (b < a))
+        self.branches = {index: was for was, index in found}
+        sizes, keys = dict(enumerate(before)), [self.branches.get(n, -1) for n in range(len(now))]
+        parts = [(was, Layout.appended(sizes.get(was, 0), now[n])) for n, was in enumerate(keys)]
+        self.choices = Layout.joined(sizes, parts)
+
+    @property
+    def is_needed(self) -> bool:
+        goals = [[each.goal for each in spec.sensors] for spec in (self.old, self.new)]
+        same = all(was == index for index, was in self.pairs.items()) and goals[0] == goals[1]
+        return bool(self.new.differences(self.old)) or not same
+
+    def adapt(self, learner: nn.Module, saved: Mapping[str, Any]) -> dict[str, Any]:
+        """`saved`, with as many tensors as can be in the shapes that the learner has."""
+        weights, state, encodings = dict(saved), learner.state_dict(), {}
+        modules = [(f"{name}.", module) for name, module in learner.named_modules()]
+        for prefix, module in modules:
+            if isinstance(module, Encoder) and module.sensors == self.new.sensors:
+                encodings[module] = self._adapt_encoder(module, Part(weights, state, prefix))
+        for prefix, module in modules:
+            if isinstance(module, Body) and (layouts := encodings.get(module.encoder)):
+                self._adapt_body(module, *layouts, Part(weights, state, prefix))
+            elif isinstance(module, Actor) and module.spec == self.new:
+                self._adapt_heads(Part(weights, state, prefix))
+        starts = [each[0] for each in encodings.values() if each]
+        for name, tensor in weights.items():
+            if name in state and torch.is_tensor(tensor) and not name.startswith("actor."):
+                weights[name] = self._adapt_by_size(tensor, state[name], starts)
+        return weights
+
+    def _adapt_encoder(self, encoder: Encoder, part: Part) -> tuple[Layout, Layout] | None:
+        """Returns the layouts of its output and of the goals in that, unless it is a user's."""
+        old_stages = {was: part.pop(f"sensor_{was}.") for was in range(len(self.old.sensors))}
+        for index, was in self.pairs.items():
+            part.put(f"sensor_{index}.", old_stages[was])
+            self._adapt_stage(encoder.stages.get(index), index, part.at(f"sensor_{index}."))
+        if encoder.custom is not None:
+            return None
+
+        def width(stage: Mapping[str, Any], sensor: SensorSpec) -> int:
+            """Of an image's encoding, by the last bias of its network."""
+            return (
+                len([*stage.values()][-1]) if sensor.is_image and stage else math.prod(sensor.shape)
+            )
+
+        olds, news = (_fixed(spec) for spec in (self.old, self.new))
+        sizes = {was: width(old_stages[was], sensor) for was, sensor in olds.items()}
+        parts = {}
+        for index, sensor in news.items():
+            stage = encoder.stages[index].state_dict() if sensor.is_image else {}
+            now, was = width(stage, sensor), self.pairs.get(index, -1)
+            whole = Layout.appended(now if sizes.get(was) == now else 0, now)
+            is_vector = len(sensor.shape) == 1 and index in self.pairs
+            parts[index] = was, self.sensors[index] if is_vector else whole
+        fixed = Layout.joined(sizes, list(parts.values()))
+        goal_sizes = {was: size for was, size in sizes.items() if olds[was].goal}
+        goals = Layout.joined(goal_sizes, [it for index, it in parts.items() if news[index].goal])
+        pooled = self._adapt_entities(fixed, part.at("entities."))
+        return fixed.then(Layout.appended(pooled, encoder.output_size - len(fixed.places))), goals
+
+    def _adapt_stage(self, stage: nn.Module | None, index: int, part: Part) -> None:
+        layout, sensor = self.sensors[index], self.new.sensors[index]
+        if isinstance(stage, Normalizer) and (state := part.get("_extra_state")) is not None:
+            (mean, squares), count = state[:-1].view(2, -1), state[-1:]
+            moments = layout.apply(mean, 0), layout.apply(squares, 0, count)
+            part.put("", {"_extra_state": torch.cat([*moments, count])})
+            part.lay_out("mean", layout, 0)
+            part.lay_out("scale", layout, 0, fill=1.0)
+        elif sensor.is_image:
+            part.lay_out("0.weight", layout, 1)
+            part.lay_out("1.weight", layout.each(math.prod(sensor.shape[1:])), 1)  # no convolution
+
+    def _adapt_entities(self, fixed: Layout, part: Part) -> int:
+        """Returns the width of their old encoding."""
+        olds, news = (list(_sets(spec)) for spec in (self.old, self.new))
+        for kind in "entity_layers", "context_layers":
+            layers = {was: part.pop(f"{kind}.{n}.") for n, was in enumerate(olds)}
+            for n, index in enumerate(news):
+                part.put(f"{kind}.{n}.", layers.get(self.pairs.get(index, -1), {}))
+        for n, index in enumerate(news):
+            if index in self.pairs:
+                part.lay_out(f"entity_layers.{n}.weight", self.sensors[index], 1)
+        part.lay_out("own_layer.weight", fixed, 1)
+        if olds and not fixed.size:  # the agent's first other sensor mustn't change its entities
+            contexts = [f"context_layers.{n}.weight" for n in range(len(news))]
+            if not part.zero(*contexts):
+                part.zero("own_layer.weight")
+        return len(part.get("attention.output.bias", part.get("out.bias", ())))
+
+    def _adapt_body(self, body: Body, encoded: Layout, goals: Layout, part: Part) -> None:
+        part.lay_out("hidden.layers.0.weight", encoded, 1)
+        if body.goal_layer is None:
+            return
+        plain = len(body.hidden.layers)
+        if part.get("goal_layer.bias") is None and (last := part.pop(f"hidden.layers.{plain}.")):
+            # Whatever the behavior's first goal is, it begins by generating that old layer.
+            generated = last["weight"].T.flatten()
+            part.put("goal_layer.", {"generator.bias": generated, "bias": last["bias"]})
+            part.zero("goal_layer.generator.weight")
+        part.lay_out("goal_layer.hidden.layers.0.weight", goals, 1)
+        for name in () if plain else ("weight", "bias"):
+            part.lay_out(f"goal_layer.generator.{name}", encoded.each(body.goal_layer.shape[1]), 0)
+
+    def _adapt_heads(self, part: Part) -> None:
+        for name in "mean_head.weight", "mean_head.bias":
+            part.lay_out(name, self.continuous, 0)
+        for name in "log_std", "log_std_head.weight", "log_std_head.bias":
+            if (old := part.get(name)) is not None:
+                part.lay_out(name, self.continuous, 0, fill=old.mean(dim=0))
+        if not self.continuous.size:
+            part.zero("mean_head.weight")
+        if not self.choices.size:
+            part.zero("logits_head.weight", "logits_head.bias")
+        part.lay_out("logits_head.weight", self.choices, 0)
+        part.lay_out("logits_head.bias", self.choices, 0)
+        weight, bias = part.get("logits_head.weight"), part.get("logits_head.bias")
+        if weight is None or bias is None or len(bias) != self.new.mask_size:
+            return
+        for branch in branch_slices(self.new):
+            # The mean of the old logits is never above their log-sum-exp, less log n. A new branch
+            # counts as having had its first choice, which by custom does nothing.
+            old = max(sum(place is not None for place in self.choices.places[branch]), 1)
+            kept, new = (
+                slice(branch.start, branch.start + old),
+                slice(branch.start + old, branch.stop),
+            )
+            if added := new.stop - new.start:
+                weight[new] = weight[kept].mean(dim=0)
+                bias[new] = bias[kept].mean() + math.log(NEW_CHOICES * old / added)
+
+    def _adapt_by_size(self, old: Tensor, fresh: Tensor, encodings: Sequence[Layout]) -> Tensor:
+        """For an algorithm's own layer, which may read an encoding and actions, or give actions."""
+        axes = [n for n, (a, b) in enumerate(zip(old.shape, fresh.shape, strict=False)) if a != b]
+        if old.ndim != fresh.ndim or len(axes) != 1:
+            return old
+        before, now = old.shape[axes[0]], fresh.shape[axes[0]]
+        actions = self.continuous.then(self.choices)
+        tails = Layout(0, []), self.continuous, self.choices, actions, actions.then(Layout(1, [0]))
+        layouts = [start.then(tail) for start in encodings for tail in tails]
+        layouts += [Layout.appended(n := max(before - it.size, 0), n).then(it) for it in tails]
+        fitting = (it for it in layouts if (it.size, len(it.places)) == (before, now))
+        return layout.apply(old, axes[0]) if (layout := next(fitting, None)) else old
+
+    def account(self) -> Iterator[str]:
+        """What is kept and what is assumed, a line each."""
+        for index, sensor in enumerate(self.new.sensors):
+            name = f"sensor {index}, {sensor},"
+            if (was := self.pairs.get(index)) is None:
+                crowds = index in _sets(self.new) and _sets(self.old)
+                how = "its entities join the others at once" if crowds else "starts at zero weight"
+                yield f"{name} is new, and {how}"
+            elif (old := self.old.sensors[was]).shape == sensor.shape:
+                yield f"{name} keeps the weights of sensor {was}, {old.name!r}"
+            elif old.is_image and old.shape[1:] != sensor.shape[1:]:
+                yield f"{name} was {list(old.shape)}, so only its convolutions can be kept"
+            else:
+                kept = _ranges(self.sensors[index].places)
+                yield f"{name} was sensor {was}, {list(old.shape)}, which we take to be at {kept}"
+        for was in sorted(set(range(len(self.old.sensors))) - set(self.pairs.values())):
+            yield f"the old sensor {was}, {self.old.sensors[was]}, is gone"
+        if (size := self.old.continuous_size) != self.new.continuous_size:
+            yield f"the {size} old continuous actions are taken to come first; new ones start at 0"
+        for index, size in enumerate(self.new.discrete_branches):
+            if (was := self.branches.get(index)) is None:
+                yield f"branch {index} is new, and starts by nearly always choosing 0"
+            elif (before := self.old.discrete_branches[was]) != size or was != index:
+                yield f"branch {index} keeps the {before} choices of branch {was}; others are rare"
+
+
+def _size(sensor: SensorSpec) -> int:
+    return sensor.shape[len(sensor.shape) == 2]
+
+
+def _sets(spec: BehaviorSpec) -> dict[int, SensorSpec]:
+    used = {index: each for index, each in enumerate(spec.sensors) if math.prod(each.shape)}
+    return {index: it for index, it in used.items() if it.variable_length and len(it.shape) == 2}
+
+
+def _fixed(spec: BehaviorSpec) -> dict[int, SensorSpec]:
+    used = {index: each for index, each in enumerate(spec.sensors) if math.prod(each.shape)}
+    return {index: each for index, each in used.items() if index not in _sets(spec)}
+
+
+def _ranges(places: Sequence[int | None]) -> str:
+    """Where there are old values, such as `0-7, 9-16`."""
+    kept = [place is not None for place in (None, *places, None)]
+    edges = [index for index in range(len(kept) - 1) if kept[index] != kept[index + 1]]
+    return ", ".join(f"{a}-{b - 1}" for a, b in zip(edges[::2], edges[1::2], strict=True))
