@@ -1,7 +1,7 @@
 """Adam, as a module whose whole state is tensors."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from typing import TypeAlias
 
@@ -70,6 +70,16 @@ class Adam(nn.Module):
         self._rate.fill_(rate)
         self._flush()
         self._scheduled = True
+
+    def resume(self, moments: Mapping[Tensor, tuple[Tensor, Tensor]], step: int) -> bool:
+        """Goes on from another Adam's first and second moments, if all its weights have some."""
+        if any(weight not in moments for weight in self._weights):
+            return False
+        for weight, first, second in zip(self._weights, self._first, self._second, strict=True):
+            first.copy_(moments[weight][0])
+            second.copy_(moments[weight][1])
+        self.step.fill_(step)
+        return True
 
     def _flush(self) -> None:
         """The moments of an idle weight decay into denormals, which CPUs are slow at."""

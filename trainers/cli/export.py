@@ -8,6 +8,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("run", metavar="RUN", help="a run's folder or id, a behavior's folder, or a checkpoint")
     add("--output", metavar="PATH", help="an .onnx file, or a folder (default: in the run)")
     add("--best", action="store_true", help="take the best checkpoints, not the latest")
+    add("--against", metavar="PATH", help="a model or doctor's JSON, for the sensors' shapes")
+    add("--unity-package", metavar="VERSION", help="of com.unity.ml-agents (default: the game's)")
     add("--results-dir", metavar="DIR", default="results", help="where run ids are looked up")
     add("--trust-code", action="store_true", help="import the custom network that it names")
 
@@ -15,5 +17,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     from trainers.jobs.export import export
 
-    export(args.run, args.output, args.results_dir, best=args.best, trust_code=args.trust_code)
+    options = {
+        key: getattr(args, key) for key in ("best", "trust_code", "against", "unity_package")
+    }
+    export(args.run, args.output, args.results_dir, **options)
     return 0

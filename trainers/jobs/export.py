@@ -1,41 +1,99 @@
-"""`export`: ONNX from checkpoints, with no engine."""
+"""`export`: ONNX from checkpoints, ours or ML-Agents', with no engine."""
+
+from __future__ import annotations
 
 import logging
+import shutil
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from bridge.errors import InputError
 from bridge.files import atomic_write, safe_name
+from trainers.export.packages import Package
+from trainers.jobs.inspect.inspection import Inspection
+from trainers.jobs.inspect.paths import inspect_path
 from trainers.results.folder import LATEST, find_checkpoints
+from trainers.results.mlagents.runs import numbered_names
+
+if TYPE_CHECKING:
+    from trainers.results.checkpoints import Checkpoint
+    from trainers.results.mlagents.checkpoint import StockCheckpoint
 
 logger = logging.getLogger(__name__)
 
 
-def export(run: str, to: str | None, results_dir: str, *, best: bool, trust_code: bool) -> None:
+def export(
+    run: str,
+    to: str | None,
+    results_dir: str,
+    *,
+    best: bool,
+    trust_code: bool,
+    against: str | None = None,
+    unity_package: str | None = None,
+) -> None:
     """`to` is an .onnx file or a folder. Without it, each model goes where training puts it."""
+    Package.parse(unity_package or "")
     paths = find_checkpoints(run, results_dir, best=best)
+    scene = inspect_path(against, results_dir) if against else None
     output = Path(to).expanduser() if to else None
     single = output is not None and output.suffix.lower() == ".onnx"
 
     # Only now, so that a wrong path fails before torch loads.
     from trainers.export.onnx import export_onnx
-    from trainers.results.checkpoints import Checkpoint
 
-    every = {path: Checkpoint.read(path) for path in paths}
+    every = {path: _read(path, scene, unity_package) for path in paths}
     trained = {path: each for path, each in every.items() if each.kind is not None} or every
     if single and len(trained) > 1:
         raise InputError(f"{run} has {len(trained)} behaviors, so --output must be a folder.")
     for path, checkpoint in trained.items():
-        model = export_onnx(checkpoint.actor(trust_code))
+        package = unity_package or checkpoint.spec.unity_package
+        model = export_onnx(checkpoint.actor(trust_code), package)
         target = _model_path(path, checkpoint.spec.name)
         if output:
             target = output if single else output / target.name
-            try:
-                target.parent.mkdir(parents=True, exist_ok=True)
-            except OSError as error:
-                raise InputError(f"Can't create {target.parent}: {error.strerror}.") from error
+        else:
+            _keep_foreign_model(target)
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"Can't create {target.parent}: {error.strerror}.") from error
         with atomic_write(target) as file:
             file.write(model)
-        logger.info("Wrote %s, from step %s.", target, f"{checkpoint.step:,}")
+        made_for = f", for Unity's package {package}" * bool(package)
+        logger.info("Wrote %s, from step %s%s.", target, f"{checkpoint.step:,}", made_for)
+
+
+def _read(path: Path, scene: Inspection | None, unity_package: str | None) -> Checkpoint:
+    from trainers.results.checkpoints import Checkpoint
+    from trainers.results.mlagents.checkpoint import open_checkpoint
+
+    saved = open_checkpoint(path)
+    checkpoint = saved if isinstance(saved, Checkpoint) else _convert(saved, scene)
+    if scene and (misfits := scene.misfits(scene.pick(checkpoint.spec.name), checkpoint.spec)):
+        raise InputError("\n".join([f"{path} doesn't fit --against, which comes first:", *misfits]))
+    old = not isinstance(saved, Checkpoint) and saved.model_version == 2
+    if old and not unity_package and Package.parse(checkpoint.spec.unity_package).major > 1:
+        logger.warning(
+            "%s is from the time of package 1.x. For that, add --unity-package 1.x.", path
+        )
+    return checkpoint
+
+
+def _convert(theirs: StockCheckpoint, scene: Inspection | None) -> Checkpoint:
+    from trainers.results.mlagents.sensors import UnknownSensors
+
+    try:
+        spec = theirs.spec(scene.specs[scene.pick(theirs.name)] if scene else None)
+    except UnknownSensors as error:
+        silent = f"Neither {theirs.path} nor --against tells" if scene else f"{theirs.path} lacks"
+        raise InputError(
+            f"{silent} {error}. Give --against any .onnx of this behavior, or the file from "
+            "`playbridge doctor --json scene.json`, which has everything."
+        ) from error
+    if misfits := theirs.sensors.wrong_images(spec.sensors):
+        raise InputError("\n".join([f"--against doesn't fit {theirs.path}:", *misfits]))
+    return theirs.converted(spec)
 
 
 def _model_path(checkpoint: Path, behavior: str) -> Path:
@@ -44,3 +102,18 @@ def _model_path(checkpoint: Path, behavior: str) -> Path:
     if checkpoint.name != LATEST:
         return checkpoint.with_name(f"{checkpoint.name.removesuffix('.pt')}.onnx")
     return (home.parent if home.name == name else home) / f"{name}.onnx"
+
+
+def _keep_foreign_model(target: Path) -> None:
+    """One that ML-Agents wrote there can't be made again."""
+    try:
+        with target.open("rb") as file:
+            if b"playbridge" in file.read(20):  # a model begins with its producer
+                return
+        names = numbered_names(target.with_name(f"{target.name}.mlagents"))
+        shutil.copyfile(target, copy := next(each for each in names if not each.exists()))
+    except FileNotFoundError:
+        return
+    except OSError as error:
+        raise InputError(f"Can't keep a copy of {target}: {error.strerror}.") from error
+    logger.info("The model that was there is kept as %s.", copy)

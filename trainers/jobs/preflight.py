@@ -5,7 +5,7 @@ from pathlib import Path
 from bridge.errors import InputError
 from trainers.config import BehaviorSettings, RunConfig
 from trainers.config.imports import import_object
-from trainers.results.folder import earlier_run, initial_checkpoint
+from trainers.results.folder import RunFolder, earlier_run, initial_checkpoint, real_path
 
 
 def check_before_launch(config: RunConfig) -> None:
@@ -24,9 +24,9 @@ def check_before_launch(config: RunConfig) -> None:
         if behavior.policy is None and behavior.network_settings.custom_network:
             import_object(behavior.network_settings.custom_network)
     for path in checkpoints:
-        from trainers.results.checkpoints import Checkpoint
+        from trainers.results.mlagents.checkpoint import open_checkpoint
 
-        Checkpoint.read(path)
+        open_checkpoint(path)
 
 
 def _check_inputs(name: str, behavior: BehaviorSettings, config: RunConfig) -> None:
@@ -46,21 +46,24 @@ def _initial_checkpoints(config: RunConfig) -> list[Path]:
     settings = config.checkpoint_settings
     run = earlier_run(settings)
     learners = {name: it.init_path for name, it in config.behaviors.items() if it.policy is None}
-    sure = {name: it for name, it in learners.items() if it or (run and run.of(name).is_dir())}
+    in_run = [name for name in learners if isinstance(run, RunFolder) and run.find(name).is_dir()]
+    sure = {name: it for name, it in learners.items() if it or name in in_run}
     if (defaults := config.default_settings) is None:
         sure = sure or learners
-    elif defaults.init_path and (run is None or len(Path(defaults.init_path).parts) > 1):
+    elif defaults.init_path and RunFolder(Path(defaults.init_path).expanduser()).behavior_folders():
+        pass  # which of its checkpoints is needed depends on the scene
+    elif not isinstance(run, RunFolder) or len(Path(defaults.init_path or "").parts) > 1:
         sure["default_settings"] = defaults.init_path
 
     paths = {name: initial_checkpoint(settings, name, given) for name, given in sure.items()}
-    forced = Path(settings.results_dir, settings.run_id).expanduser().resolve()
+    forced = real_path(Path(settings.results_dir, settings.run_id))
     for name, path in paths.items():
         if path and not path.is_file():
             raise InputError(
                 f"{name} is to start from {path}, and there is no such file. `init_path` names a "
-                "checkpoint (.pt), and --initialize-from a run."
+                "checkpoint (.pt) or a run's folder."
             )
-        if path and settings.force and path.resolve().parent.parent == forced:
+        if path and settings.force and real_path(path).parent.parent == forced:
             raise InputError(
                 f"--force would erase {path}, the `init_path` of {name}. Choose another --run-id."
             )

@@ -13,6 +13,7 @@ from bridge.errors import InputError
 from trainers.config import RunConfig, load_config
 from trainers.jobs.preflight import check_before_launch
 from trainers.results.folder import RunFolder, claim
+from trainers.results.mlagents.runs import back_up
 from trainers.run.interrupts import catch_interrupts
 
 if TYPE_CHECKING:
@@ -60,6 +61,8 @@ def launch(
     with ExitStack() as stack:
         interrupts = stack.enter_context(catch_interrupts())
         folder = stack.enter_context(claim(config.checkpoint_settings))
+        if config.checkpoint_settings.resume:
+            back_up(folder.path)  # before a player writes its log
         source = _open_source(config, players, folder, seed, stack)
 
         # Only now, so that the players start while torch loads.

@@ -1,20 +1,14 @@
 """Finding and reading a trained policy's file, in our runs and in ML-Agents'."""
 
-import re
 from pathlib import Path
 
 from bridge.errors import InputError
-from bridge.files import refuse_lfs_pointer, safe_name
+from bridge.files import refuse_lfs_pointer
 from bridge.text import format_bytes
-from trainers.results.folder import LATEST, RunFolder
+from trainers.results.folder import RunFolder, is_behavior_folder, latest_checkpoint
+from trainers.results.mlagents.runs import is_stock_run, latest_model
 
 _MAX_BYTES = 2**31  # protobuf's limit
-
-
-def is_stock_run(run: Path) -> bool:
-    """We write a summary when a run ends, and leave a lock if it is killed. ML-Agents doesn't."""
-    logs = RunFolder(run).logs
-    return logs.is_dir() and not (logs / "lock").exists() and not (run / "summary.json").exists()
 
 
 def behaviors_in(run: Path) -> list[str]:
@@ -22,22 +16,11 @@ def behaviors_in(run: Path) -> list[str]:
     return sorted(trained | {model.stem for model in run.glob("*.onnx")})
 
 
-def latest_model(home: Path) -> Path:
-    """That of a behavior's folder, which may not exist. Until a run of ML-Agents ends well, it has
-    only numbered ones."""
-    model = home.with_name(f"{home.name}.onnx")
-    if model.is_file() or not is_stock_run(home.parent):
-        return model
-    steps = {file: re.search(r"-(\d+)$", file.stem) for file in home.glob("*.onnx")}
-    numbered = {int(step[1]): file for file, step in steps.items() if step}
-    return numbered[max(numbered)] if numbered else model
-
-
 def policy_file(folder: Path, behavior: str, best: bool) -> Path:
     """In a run's folder, or a behavior's. The model where there is one: it starts sooner than a
     checkpoint, and names no code."""
-    home = folder.resolve() if (folder / LATEST).is_file() else folder / safe_name(behavior)
-    files = [latest_model(home), home / LATEST]
+    home = folder.resolve() if is_behavior_folder(folder) else RunFolder(folder).find(behavior)
+    files = [latest_model(home), latest_checkpoint(home)]
     if best:
         files = [home / f"{home.name}-best.{suffix}" for suffix in ("onnx", "pt")]
     for file in files:

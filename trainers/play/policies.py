@@ -9,14 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from bridge.errors import InputError
-from bridge.files import refuse_lfs_pointer
 from bridge.specs import BehaviorSpec
 from bridge.steps import Policy
 from trainers.play.heuristic import HeuristicPolicy
 from trainers.play.models import behaviors_in, policy_file, read_model
 from trainers.play.script import Script, compile_file
 from trainers.play.simple import RandomPolicy, ZeroPolicy
-from trainers.results.folder import LATEST
+from trainers.results.folder import is_behavior_folder
 
 logger = logging.getLogger(__name__)
 
@@ -157,7 +156,7 @@ def _find(text: str, results_dir: str) -> Path:
     for path in (Path(text).expanduser(), Path(results_dir, text).expanduser()) if text else ():
         if path.is_file() and path.suffix.lower() in (".onnx", ".pt"):
             return path
-        if path.is_dir() and ((path / LATEST).is_file() or behaviors_in(path)):
+        if path.is_dir() and (is_behavior_folder(path) or behaviors_in(path)):
             return path
     raise InputError(f"There is no policy at '{text}'. {_FORMS}")
 
@@ -165,10 +164,9 @@ def _find(text: str, results_dir: str) -> Path:
 def _check_file(path: Path) -> None:
     """So that a damaged one is refused before anybody has pressed Play."""
     if path.is_file() and path.suffix.lower() == ".pt":
-        from trainers.results.checkpoints import Checkpoint
+        from trainers.results.mlagents.checkpoint import open_checkpoint
 
-        refuse_lfs_pointer(path)
-        Checkpoint.read(path)
+        open_checkpoint(path)
     elif path.is_file():
         read_model(path)
 
@@ -178,9 +176,11 @@ def _from_checkpoint(
 ) -> Policy:
     from trainers.policy.actor_policy import ActorPolicy
     from trainers.results.checkpoints import Checkpoint
+    from trainers.results.mlagents.checkpoint import open_checkpoint
 
-    checkpoint = Checkpoint.read(file)
-    if differences := spec.differences(checkpoint.spec):
+    saved = open_checkpoint(file)
+    if differences := saved.misfits(spec):
         heading = f"{file} can't play {spec.name!r}. The scene vs the checkpoint:"
         raise InputError("\n".join([heading, *differences]))
+    checkpoint = saved if isinstance(saved, Checkpoint) else saved.converted(saved.spec(spec))
     return ActorPolicy(checkpoint.actor(trust_code), seed, deterministic)

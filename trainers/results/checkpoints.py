@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from bridge.errors import InputError
+from bridge.files import refuse_lfs_pointer
 from bridge.specs import BehaviorSpec
 from trainers.config import NetworkSettings
 from trainers.config.trainer_types import TRAINER_TYPES
@@ -51,25 +52,17 @@ class Checkpoint:
 
     @classmethod
     def read(cls, path: Path) -> Checkpoint:
-        try:
-            with zipfile.ZipFile(path) as archive:
-                if damaged := archive.testzip():  # torch itself looks at no checksum
-                    raise zipfile.BadZipFile(damaged)
-            data = torch.load(path, map_location="cpu", weights_only=True)
-        except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
-            raise InputError(f"Can't read the checkpoint {path}: {error.strerror}.") from error
-        except Exception as error:  # torch has no one exception for a bad file
-            if path.suffix != ".pt":
-                raise InputError(f"{path} isn't a checkpoint, which is a .pt file.") from error
-            raise InputError(
-                f"{path} is damaged, or holds more than tensors and plain data. To go back to an "
-                "earlier checkpoint, copy a numbered one over it."
-            ) from error
+        return cls.of(load_file(path), path)
+
+    @classmethod
+    def of(cls, data: Any, path: Path) -> Checkpoint:
+        """From what `load_file` gave."""
         version = data.pop("playbridge_checkpoint", None) if isinstance(data, dict) else None
         if not isinstance(version, int):
+            empty = isinstance(data, dict) and not data
             raise InputError(
-                f"{path} isn't a playbridge checkpoint. Those of ML-Agents can't be continued, "
-                "but `playbridge play` runs and records its .onnx models."
+                f"{path} isn't a playbridge checkpoint, nor one of ML-Agents: it "
+                f"{'is empty' if empty else 'holds no policy'}. Try a numbered one from its folder."
             )
         if version > FORMAT:
             raise InputError(f"{path} has format {version}, not {FORMAT}. Upgrade playbridge.")
@@ -83,6 +76,10 @@ class Checkpoint:
         """Files without that part have a built-in trainer's name to go by."""
         built_in = TRAINER_TYPES.get(self.trainer_type)
         return OFFLINE in self.parts or bool(built_in and built_in.traits.offline)
+
+    def misfits(self, spec: BehaviorSpec) -> list[str]:
+        """What keeps it from playing that behavior, a line each, as `behavior vs checkpoint`."""
+        return spec.differences(self.spec)
 
     def actor_weights(self) -> dict[str, Any]:
         return {k[len("actor.") :]: v for k, v in self.learner.items() if k.startswith("actor.")}
@@ -104,6 +101,26 @@ class Checkpoint:
             raise InputError(f"{heading}\n{listing(misfits, 4)}")
         actor.load_state_dict(weights)
         return actor
+
+
+def load_file(path: Path) -> Any:
+    """What a .pt file holds, if that is only tensors and plain data."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if damaged := archive.testzip():  # torch itself looks at no checksum
+                raise zipfile.BadZipFile(damaged)
+        with path.open("rb") as file:  # by name, torch can't open every path on Windows
+            return torch.load(file, map_location="cpu", weights_only=True)
+    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
+        raise InputError(f"Can't read the checkpoint {path}: {error.strerror}.") from error
+    except Exception as error:  # torch has no one exception for a bad file
+        refuse_lfs_pointer(path)
+        if path.suffix != ".pt":
+            raise InputError(f"{path} isn't a checkpoint, which is a .pt file.") from error
+        raise InputError(
+            f"{path} is damaged, or holds more than tensors and plain data. To go back to an "
+            "earlier checkpoint, copy a numbered one over it."
+        ) from error
 
 
 def _plain(value: Any, place: str) -> Any:

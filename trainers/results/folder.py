@@ -8,12 +8,12 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from filelock import FileLock, Timeout
 
 from bridge.errors import InputError, PlaybridgeError
-from bridge.files import PARTIAL, atomic_write, safe_name
+from bridge.files import PARTIAL, atomic_write, safe_name, with_room
 from trainers.config.sections import CheckpointSettings
 
 logger = logging.getLogger(__name__)
@@ -22,21 +22,27 @@ LATEST = "checkpoint.pt"
 _EVENTS = "events.out.tfevents.*"
 _REPORTS = "summary.json", "run_logs/timers.json", "run_logs/training_status.json"
 _DEFAULT_ID = "ppo"
+_ROOM = 48  # characters for the name of a file, such as an event file's
 
 
 class RunFolder:
     """Laid out as ML-Agents lays it out."""
 
     def __init__(self, path: Path, run_id: str | None = None) -> None:
-        self.path = path
+        self.path = with_room(path, _ROOM)
         self.run_id = run_id or path.name
         self.logs = path / "run_logs"
 
     def of(self, behavior: str) -> Path:
-        return self.path / safe_name(behavior)
+        return _roomy(self.path / safe_name(behavior))
+
+    def find(self, behavior: str) -> Path:
+        """Its folder for reading. ML-Agents names one after the behavior, whatever is in that."""
+        theirs = [home for home in self.behavior_folders() if home.name == behavior]
+        return theirs[0] if theirs and not self.of(behavior).is_dir() else self.of(behavior)
 
     def model(self, behavior: str) -> Path:
-        return self.path / f"{safe_name(behavior)}.onnx"
+        return with_room(self.path / f"{safe_name(behavior)}.onnx", 0)
 
     def best(self, behavior: str) -> Path:
         return _best(self.of(behavior))
@@ -45,7 +51,7 @@ class RunFolder:
         """Those that a trainer made. Links are not followed."""
         return [
             folder
-            for folder in (sorted(self.path.iterdir()) if self.path.is_dir() else ())
+            for folder in (sorted(map(_roomy, self.path.iterdir())) if self.path.is_dir() else ())
             if not folder.is_symlink() and folder.is_dir()
             if (folder / LATEST).exists() or any(folder.glob(_EVENTS)) or _numbered(folder)
         ]
@@ -76,6 +82,8 @@ class RunFolder:
             try:
                 file.unlink(missing_ok=True)
             except OSError as error:
+                if file.match(_EVENTS):  # TensorBoard has it open, and will hide what it holds
+                    continue
                 raise PlaybridgeError(f"--force can't remove {file}: {error.strerror}.") from error
             with suppress(OSError):
                 file.parent.rmdir()  # once it is empty
@@ -104,17 +112,29 @@ def claim(settings: CheckpointSettings) -> Iterator[RunFolder]:
         lock.release()
 
 
-def earlier_run(settings: CheckpointSettings) -> RunFolder | None:
-    """The run that `--initialize-from` names, by its id or its path."""
+def is_behavior_folder(place: Path) -> bool:
+    return latest_checkpoint(place).is_file()
+
+
+def latest_checkpoint(home: Path) -> Path:
+    """That of a behavior's folder, which may not exist. A copied run may lack `LATEST`."""
+    numbered = [] if (home / LATEST).exists() else _numbered(home)
+    return numbered[-1] if numbered else home / LATEST
+
+
+def earlier_run(settings: CheckpointSettings) -> RunFolder | Path | None:
+    """What `--initialize-from` names: a run by its id or its path, or else one checkpoint."""
     if settings.initialize_from is None:
         return None
     places = [Path(settings.results_dir, settings.initialize_from), Path(settings.initialize_from)]
-    for place in places:
-        if (folder := RunFolder(place.expanduser())).behavior_folders():
+    for place in map(Path.expanduser, places):
+        if (folder := RunFolder(place)).behavior_folders():
             return folder
+        if (file := latest_checkpoint(place) if place.is_dir() else place).is_file():
+            return file
     raise InputError(
-        f"--initialize-from: there is no run in {places[0]}. It takes a run's id or folder; "
-        "for a single checkpoint, set the behavior's `init_path`."
+        f"--initialize-from: there is no run in {places[0]}. It takes a run's id or folder, or a "
+        "checkpoint."
     )
 
 
@@ -124,15 +144,19 @@ def initial_checkpoint(
     """Where a new behavior's weights come from. A bare `init_path` is one in the earlier run."""
     run = earlier_run(settings)
     given = Path(init_path).expanduser() if init_path else None
-    if run is None or (given and len(given.parts) > 1):
-        return given
-    if not run.of(behavior).is_dir():
+    if given and given.is_dir():
+        if not (run := RunFolder(given)).behavior_folders():
+            return latest_checkpoint(given)
+        given = None
+    if not isinstance(run, RunFolder) or (given and len(given.parts) > 1):
+        return given or cast(Path | None, run)
+    if not (home := run.find(behavior)).is_dir():
         known = ", ".join(repr(folder.name) for folder in run.behavior_folders())
         raise InputError(
-            f"--initialize-from: {run.path} has {known}, but not {behavior!r}. "
-            "Give that behavior an `init_path`."
+            f"The run to start from, {run.path}, has {known}, but not {behavior!r}. "
+            "Give that behavior a checkpoint as its `init_path`."
         )
-    return run.of(behavior) / (given or LATEST)
+    return home / given if given else latest_checkpoint(home)
 
 
 def find_checkpoints(run: str, results_dir: str = "results", best: bool = False) -> list[Path]:
@@ -141,8 +165,8 @@ def find_checkpoints(run: str, results_dir: str = "results", best: bool = False)
     for place in places:
         if place.is_file():
             return [place]
-        homes = [place] if (place / LATEST).is_file() else RunFolder(place).behavior_folders()
-        paths = [_best(home) if best else home / LATEST for home in homes]
+        homes = [place] if is_behavior_folder(place) else RunFolder(place).behavior_folders()
+        paths = [_best(home) if best else latest_checkpoint(home) for home in homes]
         if found := [path for path in paths if path.is_file()]:
             return found
     raise InputError(f"There is no {'best ' * best}checkpoint in {' or '.join(map(str, places))}.")
@@ -212,17 +236,28 @@ def _check_resume(folder: RunFolder) -> None:
 
 def _check_force(folder: RunFolder, settings: CheckpointSettings) -> None:
     source = earlier_run(settings)
-    if source and source.path.resolve() == folder.path.resolve():
+    read = source.path if isinstance(source, RunFolder) else source and source.parent.parent
+    if read and real_path(read) == real_path(folder.path):
         raise InputError(
             "--force would erase the run that --initialize-from reads. Choose another --run-id."
         )
-    if not folder.path.resolve().is_relative_to(Path(settings.results_dir).expanduser().resolve()):
+    if not real_path(folder.path).is_relative_to(real_path(Path(settings.results_dir))):
         raise InputError(f"--force won't follow the link {folder.path} out of the results folder.")
     if settings.inference and any((home / LATEST).exists() for home in folder.behavior_folders()):
         raise InputError(
             f"--force would erase the run in {folder.path}, and --inference trains no other. "
             "To watch that run play, use --inference --resume."
         )
+
+
+def real_path(path: Path) -> Path:
+    """In one form, for comparing."""
+    return with_room(path.expanduser().resolve())
+
+
+def _roomy(home: Path) -> Path:
+    """The names of a behavior's files repeat that of its folder."""
+    return with_room(home, len(home.name) + _ROOM)
 
 
 def _best(home: Path) -> Path:

@@ -31,10 +31,10 @@ from trainers.results.folder import RunFolder, initial_checkpoint
 from trainers.rewards.cloning import Cloning
 from trainers.run.behavior import Behavior
 from trainers.run.budget import Budget
-from trainers.run.network_notes import note_network
+from trainers.run.network_notes import note_network, refuse_what_the_package_gets_wrong
 from trainers.run.probe import VERSION, Probe, start_normalizers, wants_probe
 from trainers.run.trainer import ThreadedTrainer, Trainer
-from trainers.run.weights import CLONING, load_what_fits
+from trainers.run.weights import CLONING, load_what_fits, read_to_start_from
 from trainers.run.worker import Jobs
 
 logger = logging.getLogger(__name__)
@@ -91,9 +91,11 @@ class Learners:
         """Gives a new behavior the weights that `init_path` or `--initialize-from` names."""
         if (learner := behavior.learner) is None:
             return
+        if not self._config.checkpoint_settings.inference:
+            refuse_what_the_package_gets_wrong(learner.policy.actor)
         if path := self.initial_path(behavior):
-            saved = Checkpoint.read(path)
-            load_what_fits(learner, saved.learner, path)
+            saved = read_to_start_from(path, behavior.spec, behavior.settings)
+            saved.learner = load_what_fits(learner, saved, path)
             if isinstance(learner, Anchored) and saved.learnt_offline:
                 learner.anchor_to(saved.actor_weights())
 
@@ -114,7 +116,7 @@ class Learners:
         """A model that it starts from plays the probe, if it can. Otherwise chance does."""
         behavior.probe = Probe(behavior.spec, behavior.settings)
         if path := self.initial_path(behavior):
-            saved = Checkpoint.read(path)
+            saved = read_to_start_from(path, behavior.spec, behavior.settings)
             if not (behavior.spec.differences(saved.spec) or saved.network.get("custom_network")):
                 policy = ActorPolicy(saved.actor(), self._seed_of(behavior.spec))
                 behavior.policy = self._plain_if_asked(policy)
@@ -122,10 +124,11 @@ class Learners:
 
     def _choose_learner(self, behavior: Behavior, scene: Scene) -> None:
         settings, earlier = behavior.settings, None
+        usual = settings.network_settings.attention_size
+        if path := self.initial_path(behavior):
+            saved = read_to_start_from(path, behavior.spec, settings)
+            earlier = Earlier(saved.network, on_policy=saved.kind == "clipped")
         if settings.auto:
-            if path := self.initial_path(behavior):
-                saved = Checkpoint.read(path)
-                earlier = Earlier(saved.network, on_policy=saved.kind == "clipped")
             choices = choose(scene, settings, earlier, self.budget.share_for(behavior.spec))
             choices.pick("probe_steps", scene.steps)
             behavior.chosen = choices.chosen
@@ -133,6 +136,10 @@ class Learners:
             logger.info("%s", choices.account(scene))
             for hint in choices.hints:
                 behavior.findings.add(hint)
+        elif earlier and (size := earlier.network.get("attention_size", usual)) != usual:
+            # ML-Agents has no such key, so its configs can't say what an early release chose.
+            behavior.chosen = {"network_settings": {"attention_size": size}}
+            settings = with_choices(behavior.name, settings, behavior.chosen)
         self._add_learner(behavior, settings)
 
     def _add_learner(self, behavior: Behavior, settings: BehaviorSettings) -> None:

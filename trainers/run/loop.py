@@ -20,11 +20,13 @@ from trainers.accel.threads import torch_threads
 from trainers.config import RunConfig
 from trainers.results.checkpoints import Checkpoint
 from trainers.results.folder import LATEST, RunFolder
+from trainers.results.mlagents.checkpoint import StockCheckpoint
 from trainers.run import probe
 from trainers.run.behavior import Behavior
 from trainers.run.callbacks import Callback, LessonInfo
 from trainers.run.interrupts import Interrupts
 from trainers.run.learners import Learners
+from trainers.run.moving_in import inherit, lessons_of, take_over
 from trainers.run.saving import Saver
 from trainers.run.source import Source
 
@@ -54,6 +56,7 @@ class Run:
         self.inference = config.checkpoint_settings.inference
         self.notes: dict[str, Any] = {}  # more for summary.json
         self.lessons: dict[str, LessonInfo] = {}  # by parameter, of those that have several
+        self.first_lessons: dict[str, int] = {}  # where ML-Agents left a run that we resume
         self.findings = Findings()  # those that concern no one behavior
         self.seconds: defaultdict[str, float] = defaultdict(float)  # by what they went on
         self.began = self._saved_at = time.monotonic()
@@ -63,6 +66,7 @@ class Run:
         self._saver = Saver(folder)
         self._worker = ThreadPoolExecutor(1, "playbridge-learner")
         self._learners = Learners(config, folder, seed, self._worker)
+        self._inherited: dict[str, StockCheckpoint] = {}  # until the game shows their behaviors
         self._summarized: dict[str, int] = {}  # the step of each behavior's last summary
         self._numbered: dict[str, int] = {}  # and of its last numbered checkpoint
 
@@ -261,7 +265,10 @@ class Run:
 
     def _admit(self, arrival: Arrival) -> None:
         spec, team = arrival
-        if spec.name not in self.behaviors:
+        if spec.name in self._inherited and spec.name not in self.behaviors:
+            self._wait()
+            self._add_resumed(take_over(self._inherited.pop(spec.name), spec, self._learners))
+        elif spec.name not in self.behaviors:
             self._wait()
             behavior = self._learners.build(spec)
             with forwarding(behavior.findings.add):
@@ -295,9 +302,19 @@ class Run:
         self.behaviors[behavior.name] = behavior
         self._summarized[behavior.name] = self._numbered[behavior.name] = behavior.step
 
+    def _add_resumed(self, behavior: Behavior) -> None:
+        self._add(behavior)
+        if behavior.learner and behavior.step >= behavior.settings.max_steps:
+            behavior.finished = "max_steps"
+        logger.info("%s resumes at step %s.", behavior.name, f"{behavior.step:,}")
+
     def _resume(self) -> None:
-        paths = [folder / LATEST for folder in self.folder.behavior_folders()]
+        self._inherited = inherit(self.folder)
+        homes = self.folder.behavior_folders()
+        paths = [home / LATEST for home in homes if home.name not in self._inherited]
         saved = [(Checkpoint.read(path), path) for path in paths if path.exists()]
+        if self._inherited and not saved:
+            self.first_lessons = lessons_of(self._inherited, self.config, self.findings)
         self._learners.budget.divide(checkpoint.spec for checkpoint, _ in saved)
         for checkpoint, path in sorted(saved, key=lambda each: each[0].saved_at):
             name = checkpoint.spec.name
@@ -312,13 +329,10 @@ class Run:
                     "Start a new run with --initialize-from."
                 )
             behavior.restore(checkpoint, path)
-            self._add(behavior)
-            if behavior.learner and behavior.step >= behavior.settings.max_steps:
-                behavior.finished = "max_steps"
+            self._add_resumed(behavior)
             for callback in self._callbacks:
                 if (state := checkpoint.parts.get(callback.state_key)) is not None:
                     callback.restore(behavior, state)
-            logger.info("%s resumes at step %s.", name, f"{behavior.step:,}")
 
     def _parts(self, behavior: Behavior) -> dict[str, Any]:
         states = {each.state_key: each.state(behavior) for each in self._callbacks}

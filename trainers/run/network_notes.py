@@ -3,8 +3,22 @@
 from bridge.findings import Finding, Findings
 from bridge.specs import NO_CHANNELS
 from bridge.text import format_bytes
+from trainers.export.graph import PackageError
+from trainers.export.onnx import export_onnx
+from trainers.export.packages import Package
 from trainers.networks import Actor
 from trainers.networks.layers import HyperLayer
+
+
+def refuse_what_the_package_gets_wrong(actor: Actor) -> None:
+    """Before any time is spent on a model that would misbehave in this very game."""
+    if actor.settings.custom_network and Package.parse(actor.spec.unity_package).is_barracuda:
+        try:
+            export_onnx(actor)
+        except PackageError:
+            raise
+        except Exception:  # the first save warns of it, and the run goes on
+            return
 
 
 def note_network(actor: Actor, findings: Findings) -> None:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from bridge.errors import PlaybridgeError
+from bridge.errors import FileInUseError, PlaybridgeError
 from bridge.files import atomic_write
 from trainers.export.onnx import export_onnx
 from trainers.learner import KeepsFiles
@@ -14,7 +14,10 @@ from trainers.run.behavior import Behavior
 
 
 class Saver:
-    """A checkpoint that can't be written ends the run. A model can be made again, so it doesn't."""
+    """A checkpoint that can't be written ends the run. A model can be made again, so it doesn't.
+
+    Nor does a checkpoint that another program has open, since it can be saved under another name.
+    """
 
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
@@ -23,12 +26,15 @@ class Saver:
         """The latest goes first, and the oldest last, so a death in between loses nothing."""
         home, earlier = self._folder.make(behavior.name), behavior.history
         stem = f"{home.name}-{behavior.step}"
-        numbered = numbered and behavior.learner is not None and behavior.step > 0
+        can_be_numbered = behavior.learner is not None and behavior.step > 0
+        numbered = numbered and can_be_numbered
         checkpoint = behavior.checkpoint(parts)
         if numbered:
             checkpoint.history = _history_with(behavior, home / f"{stem}.onnx")
         data = checkpoint.to_bytes()
-        _write(home / LATEST, data)
+        if not _write_unless_in_use(behavior, home / LATEST, data) and can_be_numbered:
+            numbered, checkpoint.history = True, _history_with(behavior, home / f"{stem}.onnx")
+            data = checkpoint.to_bytes()
         models = [self._folder.model(behavior.name)] if behavior.step else []
         if numbered:
             _write(home / f"{stem}.pt", data)
@@ -45,7 +51,7 @@ class Saver:
     def save_best(self, behavior: Behavior, parts: dict[str, Any]) -> None:
         self._folder.make(behavior.name)
         path = self._folder.best(behavior.name)
-        _write(path, behavior.checkpoint(parts).to_bytes())
+        _write_unless_in_use(behavior, path, behavior.checkpoint(parts).to_bytes())
         self._export(behavior, [path.with_suffix(".onnx")])
 
     def _export(self, behavior: Behavior, paths: list[Path]) -> None:
@@ -53,7 +59,7 @@ class Saver:
         if behavior.learner is None:
             return
         try:
-            model = export_onnx(behavior.learner.policy.actor)
+            model = export_onnx(behavior.learner.policy.actor, behavior.spec.unity_package)
         except Exception as error:  # whatever went wrong, the run is worth more than the model
             _warn(behavior, "can't be exported to ONNX", error)
             return
@@ -81,6 +87,18 @@ def _history_with(behavior: Behavior, model: Path) -> list[dict[str, Any]]:
     history = [each for each in behavior.history if each["steps"] != behavior.step] + [entry]
     keep = behavior.settings.keep_checkpoints
     return history[-keep:] if keep > 0 else history
+
+
+def _write_unless_in_use(behavior: Behavior, path: Path, data: bytes) -> bool:
+    try:
+        _write(path, data)
+    except FileInUseError as error:
+        cure = "Close that program, and the next save mends it."
+        if path.name == LATEST:
+            cure += " Until then each save is a numbered one: to resume, copy the last over it."
+        behavior.findings.warn("file-in-use", str(error), cure, about=path.name)
+        return False
+    return True
 
 
 def _write(path: Path, data: bytes) -> None:

@@ -61,5 +61,5 @@ def _check_files(name: str, settings: BehaviorSettings, results_dir: str) -> Ite
             yield f"The `policy` of {name}: {error}"
     # A bare name is looked up in the run that --initialize-from names.
     path = Path(settings.init_path or "").expanduser()
-    if len(path.parts) > 1 and not path.is_file():
+    if len(path.parts) > 1 and not path.exists():
         yield f"The `init_path` of {name}: there is no file at {path}."

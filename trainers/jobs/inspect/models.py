@@ -1,22 +1,23 @@
 """ONNX models: Unity's loader checks, then one trial decision."""
 
-import re
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from bridge.errors import InputError, PlaybridgeError
 from bridge.sim.scene import agent_list
-from bridge.specs import BehaviorSpec, SensorSpec
+from bridge.specs import BehaviorSpec
 from bridge.text import format_bytes
-from trainers.export.loader_checks import check_model, describe_model
-from trainers.export.runtime import OnnxPolicy
+from trainers.export.loader_checks import check_model, describe_model, misfits
+from trainers.export.model_file import parse_model
+from trainers.export.model_spec import model_spec
+from trainers.export.runtime import UNFED_INPUTS, OnnxPolicy
+from trainers.export.suitability import suitability
 from trainers.jobs.inspect.inspection import Inspection, actions_in_words, row
 from trainers.play.models import read_model
 
 _MOST_TRIAL_NUMBERS = 10_000_000
-_PLAYABLE_INPUT = re.compile(r"obs_\d+|action_masks|recurrent_in")
 
 
 def inspect_model(path: Path, spec: BehaviorSpec | None = None) -> Inspection:
@@ -27,10 +28,12 @@ def inspect_model(path: Path, spec: BehaviorSpec | None = None) -> Inspection:
         found = Inspection("model", facts, problems=check_model(model, spec))
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-    own = _spec(path.stem, facts)
-    if not found.problems and all(map(_PLAYABLE_INPUT.fullmatch, facts["inputs"])) and own.sensors:
+    own = model_spec(path.stem, model)
+    if not found.problems and UNFED_INPUTS.isdisjoint(facts["inputs"]) and own.sensors:
         found.specs[own.name] = own
         found.problems += _try_out(model, own, facts["memory_size"])
+        if facts["version"] == 2:
+            found.checks[own.name] = partial(misfits, model)
     if not found.problems and check_model(model, deterministic=True):
         found.warnings.append(
             f"{path.name} has no deterministic outputs. Leave Deterministic Inference off in Unity."
@@ -44,13 +47,19 @@ def inspect_model(path: Path, spec: BehaviorSpec | None = None) -> Inspection:
         row("operators", ", ".join(facts["operators"])),
         row("loader checks", "failed" if found.problems else "passed"),
     ]
+    _add_packages(path, model, found)
     return found
 
 
-def _spec(name: str, facts: dict[str, Any]) -> BehaviorSpec:
-    shapes = enumerate(facts["observation_shapes"])
-    sensors = tuple(SensorSpec(f"obs_{index}", tuple(shape)) for index, shape in shapes)
-    return BehaviorSpec(name, sensors, facts["continuous_size"], tuple(facts["discrete_branches"]))
+def _add_packages(path: Path, model: bytes, found: Inspection) -> None:
+    objections = suitability(parse_model(model))
+    suited = [name for name, reasons in objections.items() if not reasons]
+    unsuited = {name: reasons for name, reasons in objections.items() if reasons}
+    found.facts |= {"unity_packages": suited, "unsuited_packages": unsuited}
+    found.lines.append(row("suits", f"Unity's packages {', '.join(suited)}" if suited else "none"))
+    found.lines += [row(f"not {name}", "; ".join(reasons)) for name, reasons in unsuited.items()]
+    if not suited:
+        found.warnings.append(f"{path.name} suits none of Unity's packages. Export it again.")
 
 
 def _try_out(model: bytes, spec: BehaviorSpec, memory_size: int) -> list[str]:

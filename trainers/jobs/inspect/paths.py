@@ -12,8 +12,8 @@ from bridge.errors import InputError
 from bridge.files import refuse_lfs_pointer
 from bridge.specs import BehaviorSpec, spec_facts
 from trainers.jobs.inspect.inspection import Inspection, spec_rows
-from trainers.play.models import is_stock_run, latest_model
-from trainers.results.folder import LATEST, RunFolder
+from trainers.results.folder import RunFolder, is_behavior_folder, latest_checkpoint
+from trainers.results.mlagents.runs import is_stock_checkpoint, is_stock_run, latest_model
 from trainers.results.outputs import to_json
 
 _KINDS = "a .yaml config, a .demo, a recording, an .onnx model, a .pt checkpoint or a run"
@@ -38,9 +38,9 @@ def inspect(
 
 
 def inspect_against(path: str, against: str | None, results_dir: str) -> Inspection:
-    found = _inspect_path(path, results_dir)
+    found = inspect_path(path, results_dir)
     if against:
-        for (ours, theirs), lines in _compare(found, _inspect_path(against, results_dir)).items():
+        for (ours, theirs), lines in _compare(found, inspect_path(against, results_dir)).items():
             if lines:
                 heading = f"{ours!r} doesn't fit {theirs!r}. {path} vs {against}:"
                 found.problems.append("\n".join([heading, *lines]))
@@ -49,11 +49,11 @@ def inspect_against(path: str, against: str | None, results_dir: str) -> Inspect
     return found
 
 
-def _inspect_path(text: str, results_dir: str) -> Inspection:
+def inspect_path(text: str, results_dir: str) -> Inspection:
     """Raises InputError if nothing of it can be read."""
     try:
         path = _find(text, results_dir)
-        if (path / LATEST).is_file():
+        if is_behavior_folder(path):
             path = _in_behavior_folder(path)
         refuse_lfs_pointer(path)
         module, _, reader = _reader(path).partition(":")
@@ -80,16 +80,26 @@ def inspect_scene(path: Path) -> Inspection:
 
 def _compare(ours: Inspection, theirs: Inspection) -> dict[tuple[str, str], list[str]]:
     """How each pair of behaviors differs. They pair by name, or else with a side's only one."""
-    for side in (ours, theirs):
-        if not side.specs:
+    ones, others = ([*(side.specs | side.checks)] for side in (ours, theirs))
+    for side, names in (ours, ones), (theirs, others):
+        if not names:
             raise InputError(f"--against needs sensors and actions, and that {side.kind} has none.")
-    pairs = [(name, name) for name in ours.specs if name in theirs.specs]
-    if not pairs and 1 not in (len(ours.specs), len(theirs.specs)):
-        raise InputError(f"No behavior is in both: {list(ours.specs)} vs {list(theirs.specs)}.")
-    pairs = pairs or [(one, other) for one in ours.specs for other in theirs.specs]
-    differences = {(a, b): ours.specs[a].differences(theirs.specs[b]) for a, b in pairs}
+    pairs = [(name, name) for name in ones if name in others]
+    if not pairs and 1 not in (len(ones), len(others)):
+        raise InputError(f"No behavior is in both: {ones} vs {others}.")
+    pairs = pairs or [(one, other) for one in ones for other in others]
+    differences = {(a, b): _misfits(ours, a, theirs, b) for a, b in pairs}
     fitting = {pair: lines for pair, lines in differences.items() if not lines}
     return fitting if fitting and pairs[0][0] != pairs[0][1] else differences
+
+
+def _misfits(ours: Inspection, one: str, theirs: Inspection, other: str) -> list[str]:
+    """The side that knows less of the spec is the one that compares."""
+    if one in ours.specs and other in theirs.checks:
+        return theirs.misfits(other, ours.specs[one])
+    if other not in theirs.specs:
+        raise InputError("Neither side has all of its sensors' shapes. Compare each with a model.")
+    return ours.misfits(one, theirs.specs[other])
 
 
 def _find(text: str, results_dir: str) -> Path:
@@ -100,9 +110,10 @@ def _find(text: str, results_dir: str) -> Path:
 
 
 def _in_behavior_folder(home: Path) -> Path:
-    """Its checkpoint, or its model where the checkpoint is ML-Agents', which we can't read."""
-    model = latest_model(home.resolve())
-    return model if is_stock_run(home.resolve().parent) and model.is_file() else home / LATEST
+    """Its checkpoint. In a run of ML-Agents, its model stands in for one that is unreadable."""
+    model, checkpoint = latest_model(home.resolve()), latest_checkpoint(home)
+    unreadable = is_stock_run(home.resolve().parent) and not is_stock_checkpoint(checkpoint)
+    return model if unreadable and model.is_file() else checkpoint
 
 
 def _reader(path: Path) -> str:
@@ -110,10 +121,10 @@ def _reader(path: Path) -> str:
         if path.suffix.lower() not in _READERS:
             raise InputError(f"The name of {path} doesn't tell what it is. Name {_KINDS}.")
         return _READERS[path.suffix.lower()]
-    if runs := [each.parent.name for each in sorted(path.glob("*/run_logs"))]:
-        raise InputError(f"{path} holds runs. Name one of them: {', '.join(runs[:20])}.")
     if RunFolder(path).behavior_folders():
         return "runs:inspect_run"
+    if runs := [each.parent.name for each in sorted(path.glob("*/run_logs"))]:
+        raise InputError(f"{path} holds runs. Name one of them: {', '.join(runs[:20])}.")
     if not any(file.suffix.lower() in (".demo", ".parquet") for file in path.rglob("*")):
         raise InputError(f"{path} is no run, and holds no recording or demo. Name {_KINDS}.")
     return "data:inspect_data"

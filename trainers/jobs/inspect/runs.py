@@ -1,24 +1,52 @@
 """Runs and their checkpoints. Nothing here writes, so a run may be training meanwhile."""
 
+from __future__ import annotations
+
 import json
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bridge.errors import InputError
-from bridge.specs import spec_facts
+from bridge.specs import BehaviorSpec, spec_facts
 from trainers.jobs.inspect.inspection import Inspection, row, spec_rows
 from trainers.jobs.inspect.models import inspect_model
-from trainers.play.models import is_stock_run, latest_model
-from trainers.results.folder import LATEST, RunFolder
+from trainers.results.folder import LATEST, RunFolder, latest_checkpoint
+from trainers.results.mlagents.runs import is_stock_run, latest_model
+
+if TYPE_CHECKING:
+    from trainers.results.checkpoints import Checkpoint
+    from trainers.results.mlagents.checkpoint import StockCheckpoint
 
 
 def inspect_checkpoint(path: Path) -> Inspection:
+    from trainers.results.checkpoints import Checkpoint
+    from trainers.results.mlagents.checkpoint import open_checkpoint
+
+    saved = open_checkpoint(path)
+    return _describe(saved, path) if isinstance(saved, Checkpoint) else _describe_stock(saved)
+
+
+def _describe_stock(theirs: StockCheckpoint) -> Inspection:
+    from trainers.results.mlagents.sensors import UnknownSensors
+
+    try:
+        found = _describe(theirs.converted(theirs.spec()), theirs.path)
+    except UnknownSensors as error:
+        spec = BehaviorSpec(theirs.name, (), theirs.continuous_size, theirs.branches)
+        found, traces = _describe(theirs.converted(spec), theirs.path), theirs.sensors.traces()
+        found.lines[1:1] = [row(f"sensor {index}", each) for index, each in enumerate(traces)]
+        found.facts |= {"observation_shapes": None, "sensor_names": None}
+        found.specs, found.checks = {}, {theirs.name: theirs.misfits}
+        found.warnings.append(f"{theirs.path} lacks {error}, so `export` needs --against.")
+    found.facts["written_by"] = f"mlagents {theirs.status.release}".strip()
+    found.lines.append(row("written by", found.facts["written_by"]))
+    return found
+
+
+def _describe(saved: Checkpoint, path: Path) -> Inspection:
     import torch
 
-    from trainers.results.checkpoints import Checkpoint
-
-    saved = Checkpoint.read(path)
     spec, reward = saved.spec, saved.metrics.get("mean_reward")
     trainer = saved.trainer_type if saved.kind else None
     facts = {
@@ -29,6 +57,7 @@ def inspect_checkpoint(path: Path) -> Inspection:
         "mean_reward": reward,
         **spec_facts(spec),
         "network_settings": saved.network,
+        "unity_package": spec.unity_package or None,
     }
     found = Inspection("checkpoint", facts, [spec.name, *spec_rows(spec)], {spec.name: spec})
     found.lines += [
@@ -36,6 +65,7 @@ def inspect_checkpoint(path: Path) -> Inspection:
         row("progress", f"{saved.step:,} steps, {saved.updates:,} updates"),
         row("mean reward", "none yet" if reward is None else f"{reward:.4g}"),
     ]
+    found.lines += [row("Unity package", spec.unity_package)] * bool(spec.unity_package)
     if custom := saved.network.get("custom_network"):
         found.lines.append(row("own network", custom))
     for name, weights in saved.learner.items():
@@ -52,20 +82,19 @@ def inspect_run(path: Path) -> Inspection:
         found.facts |= {"status": summary["status"], "seed": summary.get("seed")}
         found.lines.append(row("last status", f"{summary['status']}, seed {summary.get('seed')}"))
     if stock := is_stock_run(path):
-        found.warnings.append("This run is ML-Agents'. Its models can play, but it can't resume.")
+        found.warnings.append("This run is ML-Agents'. `train --resume` first copies its files.")
     for home in RunFolder(path).behavior_folders():
-        _add_behavior(home, found, read_checkpoint=not stock)
+        _add_behavior(home, found, stock)
         _add_health(summary, found)
     return found
 
 
-def _add_behavior(home: Path, run: Inspection, read_checkpoint: bool) -> None:
-    own = Inspection("checkpoint", lines=[home.name])
+def _add_behavior(home: Path, run: Inspection, stock: bool) -> None:
+    own, model = Inspection("checkpoint", lines=[home.name]), latest_model(home)
     try:
-        own = inspect_checkpoint(home / LATEST) if read_checkpoint else own
-    except InputError as error:
-        own.problems.append(str(error))
-    model = latest_model(home)
+        own = inspect_checkpoint(latest_checkpoint(home) if stock else home / LATEST)
+    except InputError as error:  # people share a run of ML-Agents for its model alone
+        (run.warnings if stock and model.is_file() else own.problems).append(str(error))
     kept = sorted((each.name for each in home.glob("*.pt")), key=lambda name: (len(name), name))
     own.facts |= {"checkpoints": kept, "model": str(model) if model.is_file() else None}
     own.lines.append(row("checkpoints", ", ".join(kept) or "none"))
@@ -76,8 +105,12 @@ def _add_behavior(home: Path, run: Inspection, read_checkpoint: bool) -> None:
             if not own.specs and checked.specs:  # without a checkpoint, the model tells the shapes
                 [spec] = checked.specs.values()
                 own.specs = {home.name: spec}
+                for check in checked.checks.values():
+                    own.checks = {home.name: check}
                 own.facts |= spec_facts(spec)
                 own.lines[1:1] = spec_rows(spec)
+            own.facts["unity_packages"] = suited = checked.facts["unity_packages"]
+            own.lines.append(row("suits", f"Unity's packages {', '.join(suited) or 'none'}"))
         except InputError as error:
             problems = [str(error)]
         verdict = "fails" if problems else "passes"
@@ -88,6 +121,8 @@ def _add_behavior(home: Path, run: Inspection, read_checkpoint: bool) -> None:
     run.facts["behaviors"][own.facts.get("behavior", home.name)] = own.facts
     run.lines += own.lines
     run.specs |= own.specs
+    run.checks |= own.checks
+    run.warnings += own.warnings
     run.problems += own.problems
 
 

@@ -43,6 +43,7 @@ class Curriculum(Callback):
                 self._unheard.add(criteria.stat)
 
     def on_start(self, run: Run) -> None:
+        self._enter(run.first_lessons)
         self._announce(run)
 
     def on_harvest(self, run: Run, harvest: Harvest) -> None:
@@ -74,8 +75,11 @@ class Curriculum(Callback):
         return dict(self._numbers) or None
 
     def restore(self, behavior: Behavior, state: Any) -> None:
-        for name in self._numbers.keys() & state.keys():
-            self._numbers[name] = min(state[name], len(self._lessons[name]) - 1)
+        self._enter(state)
+
+    def _enter(self, numbers: dict[str, int]) -> None:
+        for name in self._numbers.keys() & numbers.keys():
+            self._numbers[name] = min(numbers[name], len(self._lessons[name]) - 1)
 
     def _note(self, run: Run, harvest: Harvest) -> None:
         for name, returns in self._returns.items():

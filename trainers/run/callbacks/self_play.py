@@ -38,7 +38,7 @@ class League:
     def __init__(self, behavior: Behavior, settings: SelfPlaySettings, seed: list[int]) -> None:
         assert isinstance(behavior.policy, ActorPolicy)
         self.behavior, self.settings, self.learner = behavior, settings, behavior.policy
-        self.elo = settings.initial_elo
+        self.elo = settings.initial_elo if behavior.elo is None else behavior.elo
         self.pool: deque[Snapshot] = deque(maxlen=settings.window)
         self.saved_at = self.turn_began_at = behavior.step
         self.since_swap = 0  # the opponent's decisions

@@ -1,0 +1,194 @@
+"""ML-Agents' .pt files and models in `export`, `play` and `inspect`."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+
+from bridge.errors import InputError
+from tests.mlagents.kinds import KINDS, RELEASES, ROWS, STEP
+from tests.mlagents.samples import EVERY, answers_in, assert_acts_as_they_did, spec_of, steps_of
+from tests.scenes import SpecScene
+from trainers.export.runtime import OnnxPolicy
+from trainers.play.policies import load_policy
+
+
+def deterministic_outputs(path, kind):
+    """With onnxruntime alone, fed as Sentis feeds it."""
+    observations, mask, memory = KINDS[kind].rows()
+    feed = {f"obs_{index}": rows for index, rows in enumerate(observations)}
+    feed |= {"action_masks": mask.astype("f"), "recurrent_in": memory[:, None]}
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    session = onnxruntime.InferenceSession(Path(path).read_bytes(), options)
+    names = [it.name for it in session.get_outputs() if it.name.startswith(("determ", "recurr"))]
+    results = session.run(names, {it.name: feed[it.name] for it in session.get_inputs()})
+    return dict(zip(names, results, strict=True))
+
+
+@pytest.mark.parametrize(("release", "kind"), EVERY)
+def test_their_model_plays_as_their_network_did(stored, release, kind):
+    run = stored / release / kind
+    policy = load_policy(str(run), spec_of(kind), deterministic=True)
+    assert_acts_as_they_did(policy, kind, answers_in(run), lacks_tanh=release != "0.25.0")
+
+
+@pytest.mark.parametrize(("release", "kind"), EVERY)
+def test_their_checkpoint_plays_as_it_did_and_is_as_unsure(stored, release, kind):
+    run, steps = stored / release / kind, steps_of(kind)
+    played = load_policy(str(run / "A/checkpoint.pt"), spec_of(kind), deterministic=True)
+    actor, answers = played.actor, answers_in(run)
+    assert_acts_as_they_did(played, kind, answers)
+    memory = None if steps.memory is None else torch.tensor(steps.memory)
+    with torch.no_grad():
+        observations = list(map(torch.tensor, steps.observations))
+        policy, _ = actor(observations, torch.tensor(steps.action_mask), memory)
+        if "deviation" in answers:
+            np.testing.assert_allclose(
+                policy.log_std.exp().expand(ROWS, -1), answers["deviation"], 1e-4
+            )
+        if "chances" in answers:
+            chances = torch.cat(policy.log_probs, dim=1).exp()
+            np.testing.assert_allclose(chances, answers["chances"], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("release", "kind"), [each for each in EVERY if each[0] != "0.25.0"]
+)  # which has no deterministic outputs
+def test_our_export_gives_the_actions_of_theirs(command, theirs, release, kind):
+    run = theirs(kind, release, stranded=True)
+    done = command("export theirs --against elsewhere.onnx")
+    assert done.status == 0, done.err
+    ours, expected = (deterministic_outputs(it, kind) for it in (run / "A.onnx", "elsewhere.onnx"))
+    assert ours.keys() == expected.keys()
+    for name, values in expected.items():
+        squash = KINDS[kind].trainer == "sac" and "continuous" in name
+        np.testing.assert_allclose(ours[name], np.tanh(values) if squash else values, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", RELEASES["0.25.0"])
+def test_a_run_of_0_25_exports_for_its_own_package_and_for_the_newest(command, theirs, kind):
+    run = theirs(kind, "0.25.0")
+    Path("scene.json").write_text(
+        json.dumps({"behaviors": {"A": {"spec": spec_of(kind).to_dict()}}})
+    )
+    assert "add --unity-package 1.x" in command("export theirs --against scene.json --output a").err
+    for package, suited in ("1.9.1", "1.x"), ("4.0.0", "4.0"):
+        done = command("export theirs --against scene.json --output a --unity-package", package)
+        assert done.status == 0, done.err
+        policy = OnnxPolicy(Path("a/A.onnx").read_bytes(), spec_of(kind), deterministic=True)
+        assert_acts_as_they_did(policy, kind, answers_in(run))
+        assert suited in command("inspect a/A.onnx --json").data["unity_packages"]
+    for line in "theirs/A.onnx --against scene.json", "scene.json --against theirs", "theirs":
+        done = command("inspect", *line.split())
+        assert done.status == 0, done.err
+
+
+@pytest.mark.parametrize(
+    ("kind", "missing"),
+    [
+        *((kind, None) for kind in ("plain", "normalized", "memory", "goal", "sac", "poca")),
+        ("vectors", "how its 7 values divide"),
+        ("simple", "the size of sensor 0 (image of 3 channels)"),
+        ("entities", "the length of sensor 0 (BufferSensor of 3 features)"),
+        ("goal-alike", "which of its sensors are goals"),
+    ],
+)
+def test_shapes_are_worked_out_only_where_they_are_certain(command, theirs, kind, missing):
+    run = theirs(kind, stranded=True)
+    described, done = command("inspect theirs/A/checkpoint.pt --json"), command("export theirs")
+    assert (described.status, described.data["training_steps"]) == (0, STEP)
+    assert described.data["trainer_type"] == KINDS[kind].trainer
+    if missing:
+        assert done.status == 2 and missing in done.err and "--against" in done.err
+        assert missing in described.data["warnings"][0] and not (run / "A.onnx").exists()
+        assert "fits" in command("inspect theirs --against elsewhere.onnx").out
+    else:
+        policy = OnnxPolicy((run / "A.onnx").read_bytes(), spec_of(kind), deterministic=True)
+        assert_acts_as_they_did(policy, kind, answers_in(run))
+
+
+def test_export_takes_the_shapes_from_their_model_and_keeps_it(command, theirs):
+    run = theirs("everything")
+    model = (run / "A.onnx").read_bytes()
+    assert [command("export theirs").status for _ in range(2)] == [0, 0]
+    assert [each.read_bytes() for each in run.glob("*.mlagents")] == [model]
+    assert (run / "A.onnx").read_bytes() != model
+
+
+@pytest.mark.parametrize("other", ["plain", "nature_cnn", "everything"])
+def test_another_behaviors_model_gives_no_shapes(command, theirs, stored, other):
+    run = theirs("simple", stranded=True)
+    assert command("export theirs --against", stored / "1.1.0" / other / "A.onnx").status == 2
+    assert not (run / "A.onnx").exists()
+
+
+def test_a_stranded_run_plays_from_its_latest_numbered_checkpoint(command, theirs):
+    run = theirs("everything", stranded=True)
+    (run / "A/checkpoint.pt").rename(run / "A/A-1000.pt")
+    (run / "A/A-999.pt").touch()
+    for path in "theirs", "theirs/A":
+        scene = SpecScene(spec_of("everything"), masks=True)
+        assert command("play --steps 20 --policy", path, on=scene).status == 0
+        assert scene.decisions and not scene.forbidden
+
+
+@pytest.mark.parametrize(
+    ("kind", "shape", "said"),
+    [("plain", (6,), r"\[6\] float32 vs .*\[5\]"), ("simple", (3, 40, 40), "of another size")],
+)
+def test_a_checkpoint_doesnt_play_another_behavior(stored, kind, shape, said):
+    spec = spec_of(kind)
+    spec = replace(spec, sensors=(replace(spec.sensors[0], shape=shape), *spec.sensors[1:]))
+    with pytest.raises(InputError, match=said):
+        load_policy(str(stored / "1.1.0" / kind / "A/checkpoint.pt"), spec)
+
+
+def test_a_model_of_version_2_draws_its_choices_by_their_probabilities(stored):
+    run, spec = stored / "0.25.0/vectors", spec_of("vectors")
+    choices = load_policy(str(run), spec).act(steps_of("vectors")[np.zeros(20_000, int)]).discrete
+    counts = [np.bincount(choices[:, n], minlength=size) for n, size in enumerate((2, 3))]
+    np.testing.assert_allclose(
+        np.hstack(counts) / 20_000, answers_in(run)["chances"][0], atol=0.015
+    )
+
+
+def without(path, part):
+    data = torch.load(path, weights_only=True)
+    torch.save({"Policy": {k: v for k, v in data["Policy"].items() if part not in k}}, path)
+
+
+SPOILT = {
+    "empty": (lambda path: path.write_bytes(b""), "is damaged"),
+    "cut": (lambda path: path.write_bytes(path.read_bytes()[:2000]), "is damaged"),
+    "an empty dict": (lambda path: torch.save({}, path), "it is empty"),
+    "another program's": (
+        lambda path: torch.save(torch.nn.Linear(1, 1).state_dict(), path),
+        "no policy",
+    ),
+    "a tensor": (lambda path: torch.save({"Policy": torch.ones(3)}, path), "no policy"),
+    "a module": (lambda path: torch.save({"Policy": torch.nn.ReLU()}, path), "more than tensors"),
+    "no body": (lambda path: without(path, "_body_endoder"), "0.25 to 1.1"),
+    "no actions": (lambda path: without(path, "action_model"), "0.25 to 1.1"),
+}
+
+
+@pytest.mark.parametrize("how", SPOILT)
+def test_a_file_that_is_no_checkpoint_of_theirs_is_refused_everywhere(command, theirs, how):
+    path, (spoil, said) = theirs("plain", stranded=True) / "A/checkpoint.pt", SPOILT[how]
+    spoil(path)
+    before = path.read_bytes()
+    for line in (
+        "export theirs",
+        "inspect theirs",
+        "play --policy theirs",
+        "train --initialize-from theirs",
+        "train --resume --run-id theirs",
+    ):
+        done = command(line, on=SpecScene(spec_of("plain")))
+        assert done.status == 2 and said in done.err and "checkpoint.pt" in done.err, line
+    assert path.read_bytes() == before

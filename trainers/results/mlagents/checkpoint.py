@@ -1,0 +1,187 @@
+"""One of its .pt files, and the same as a checkpoint of ours."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from bridge.errors import InputError
+from bridge.specs import BehaviorSpec
+from trainers.config.network import MemorySettings
+from trainers.results.checkpoints import Checkpoint, load_file
+from trainers.results.folder import LATEST
+from trainers.results.mlagents import weights
+from trainers.results.mlagents.runs import Status, latest_model
+from trainers.results.mlagents.sensors import Sensors, UnknownSensors
+from trainers.results.mlagents.weights import Tensors, under, within
+
+_CRITIC, _Q = "Optimizer:critic", "Optimizer:q_network"
+# By trainer: each Adam, and the modules that it trains, in order.
+_OPTIMIZERS: dict[str, dict[str, tuple[str, ...]]] = {
+    "ppo": {"Optimizer:value_optimizer": ("Policy", _CRITIC)},
+    "poca": {"Optimizer:adam": ("Policy", _CRITIC)},
+    "sac": {
+        "Optimizer:policy_optimizer": ("Policy",),
+        "Optimizer:value_optimizer": (_Q, "Optimizer:value_network"),
+    },
+}
+_MISSHAPEN = (LookupError, ValueError, TypeError, AttributeError, RuntimeError, ArithmeticError)
+
+
+def open_checkpoint(path: Path) -> "Checkpoint | StockCheckpoint":
+    data = load_file(path)
+    policy = data.get("Policy") if isinstance(data, dict) else None
+    theirs = isinstance(policy, dict) and policy
+    return StockCheckpoint(path, data) if theirs else Checkpoint.of(data, path)
+
+
+class StockCheckpoint:
+    """It lacks a spec, so it becomes a `Checkpoint` only once something says what the sensors are.
+
+    The network's settings are read from the weights, since the run's config may be gone.
+    """
+
+    def __init__(self, path: Path, data: Any) -> None:
+        self.path, self._data = path, data
+        self._home = path.resolve().parent
+        numbered = re.fullmatch(r"(.+)-\d+", path.stem)
+        stem = numbered[1] if numbered else path.stem
+        self.name = self._home.name if path.name == LATEST else stem
+        self.status = Status.read(self._home.parent)
+        with self._understanding():
+            self._read_policy(data["Policy"])
+            self.step = int(next(iter(data.get("global_step", {"none": 0}).values())))
+            groups = "network_body.self_attn.fc_q.weight" in data.get(_CRITIC, ())
+        squashed = _Q in data or "log_std_head.bias" in self.actor_weights
+        self.trainer_type = "sac" if squashed else "poca" if groups else "ppo"
+
+    def _read_policy(self, policy: Tensors) -> None:
+        self.actor_weights = weights.actor(policy)
+        self.continuous_size = len(self.actor_weights.get("mean_head.bias", ()))
+        self.branches = tuple(len(each["bias"]) for each in weights.branches(policy).values())
+        if not self.continuous_size and not self.branches:
+            raise ValueError("it has no actions")
+        self.model_version = int(policy.get("version_number", 3))
+        # A plain vector has no tensors. It shows only in the list of modules that torch attaches.
+        modules = getattr(policy, "_metadata", ())
+        found = [
+            re.fullmatch(r"network_body\.(?:\w+\.)?processors\.(\d{1,3})", it) for it in modules
+        ]
+        count = max((int(each[1]) + 1 for each in found if each), default=None)
+        processors = weights.numbered(policy, "network_body.observation_encoder.processors")
+        processors = processors or weights.numbered(policy, "network_body.processors")
+        self.sensors = Sensors(processors, count, under(self.actor_weights, "body"))
+        self.network = self.sensors.network
+        if (state := self.actor_weights.get("body.recurrence.lstm.weight_hh_l0")) is not None:
+            memory = MemorySettings(memory_size=2 * state.shape[1])
+            self.network = self.network.model_copy(update={"memory": memory})
+
+    @property
+    def unity_package(self) -> str:
+        """One that goes with its release of mlagents, if that is known to be before Sentis."""
+        return "2.0" if self.model_version == 2 or self.status.release.startswith("0.") else ""
+
+    def spec(self, like: BehaviorSpec | None = None) -> BehaviorSpec:
+        """That which it was trained on, as far as `like`, or else a model of its run, can tell.
+
+        Raises UnknownSensors if that leaves any of it open.
+        """
+        like = like or self._spec_of_its_model()
+        sensors = self.sensors.resolve(like.sensors if like else ())
+        package = (like and like.unity_package) or self.unity_package
+        return BehaviorSpec(self.name, sensors, self.continuous_size, self.branches, package)
+
+    def misfits(self, spec: BehaviorSpec) -> list[str]:
+        """What keeps it from playing that behavior, a line each, as `behavior vs checkpoint`."""
+        try:
+            own = self.spec(spec)
+        except UnknownSensors:
+            theirs = ", ".join(map(str, self.sensors.traces()))
+            return [f"sensors: {', '.join(map(str, spec.sensors))} vs {theirs}"]
+        return spec.differences(own) or self.sensors.wrong_images(own.sensors)
+
+    def converted(self, spec: BehaviorSpec, signals: Sequence[str] = ("extrinsic",)) -> Checkpoint:
+        """For a `spec` that it gave, and a critic of those reward `signals`."""
+        network = self.network
+        if (
+            any(each.goal for each in spec.sensors)
+            and "body.goal_layer.bias" not in self.actor_weights
+        ):
+            network = network.model_copy(update={"goal_conditioning_type": "none"})
+        with self._understanding():
+            states = (self._data.get(key, {}) for key in _OPTIMIZERS[self.trainer_type])
+            steps = [int(it["step"]) for each in states for it in each.get("state", {}).values()]
+            learner = self._learner(self._data, signals)
+        return Checkpoint(
+            spec=spec,
+            trainer_type=self.trainer_type,
+            network=network.model_dump(mode="json"),
+            kind="squashed" if self.trainer_type == "sac" else "clipped",
+            saved_at=0.0,
+            step=self.step,
+            updates=max(steps, default=0),
+            learner=learner,
+            random={},
+            metrics={},
+            history=[],
+        )
+
+    def moments(self, signals: Sequence[str]) -> dict[str, tuple[Tensor, Tensor]]:
+        """Adam's first and second, by the names of our weights."""
+        first: dict[str, Tensors] = {}
+        second: dict[str, Tensors] = {}
+        with suppress(*_MISSHAPEN):  # a file can be good for all but this
+            for optimizer, keys in _OPTIMIZERS[self.trainer_type].items():
+                modules = {key: self._data[key] for key in keys}
+                if _has_value_head(modules.get("Policy", {})):
+                    del modules[_CRITIC]  # which is the policy again
+                found = weights.moments(self._data[optimizer], modules)
+                for whole, part in zip((first, second), found, strict=False):
+                    whole |= part
+            ones, twos = (self._learner(each, signals) for each in (first, second))
+            return {name: (ones[name], twos[name]) for name in ones}
+        return {}
+
+    def _learner(self, modules: Mapping[str, Tensors], signals: Sequence[str]) -> Tensors:
+        policy, critic = modules["Policy"], modules.get(_CRITIC, {})
+        ours = within("actor", weights.actor(policy))
+        if _Q in modules:
+            critics = weights.q_networks(modules[_Q], signals)
+            return ours | within("critics", critics) | within("target.network", critics)
+        if _has_value_head(policy):
+            return ours | within("value_head", weights.value_head(policy, signals))
+        if self.trainer_type == "ppo" and critic:
+            return ours | within("critic", weights.critic(critic, signals))
+        if critic and not self.network.memory:  # POCA's remembers the group, and ours the agent
+            group = weights.group_critic(critic, signals, self.continuous_size)
+            return ours | within("group_critic", group)
+        return ours
+
+    def _spec_of_its_model(self) -> BehaviorSpec | None:
+        from trainers.export.loader_checks import misfits  # which a run of ours needn't wait for
+        from trainers.export.model_spec import model_spec
+
+        for path in self.path.with_suffix(".onnx"), latest_model(self._home.parent / self.name):
+            with suppress(InputError, OSError, TypeError):  # there is none, or its export broke off
+                like = model_spec(self.name, model := path.read_bytes())
+                own = self.spec(like)
+                if not misfits(model, own) and not self.sensors.wrong_images(own.sensors):
+                    return like
+        return None
+
+    @contextmanager
+    def _understanding(self) -> Iterator[None]:
+        try:
+            yield
+        except (*_MISSHAPEN, AssertionError) as error:
+            raise InputError(
+                f"{self.path} has a `Policy`, but not one of a network that mlagents 0.25 to 1.1 "
+                "builds. If a plugin or a changed copy of it wrote this, use its .onnx model."
+            ) from error
+
+
+def _has_value_head(policy: Mapping[str, Tensor]) -> bool:
+    return bool(under(policy, "value_heads"))
