@@ -9,6 +9,13 @@ from hypothesis import HealthCheck, settings
 for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(name, "1")
 
+if sys.platform == "win32":
+    import _winapi
+    import ctypes
+
+    if hasattr(ctypes.windll.ntdll, "wine_get_version"):
+        vars(_winapi).pop("CopyFile2", None)  # Wine 8 crashes in it, and shutil can do without
+
 settings.register_profile(
     "seeded",
     derandomize=True,
