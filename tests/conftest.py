@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,13 @@ from hypothesis import HealthCheck, settings
 # Tests run side by side, with players beside them: more threads would only fight.
 for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(name, "1")
+
+if sys.platform == "win32":
+    import _winapi
+    import ctypes
+
+    if hasattr(ctypes.windll.ntdll, "wine_get_version"):
+        vars(_winapi).pop("CopyFile2", None)  # Wine 8 crashes in it, and shutil can do without
 
 settings.register_profile(
     "seeded",
@@ -27,6 +35,8 @@ def folder_from(variable):
 @pytest.fixture(scope="session")
 def unity_builds():
     """Players that run Unity's real client, as `<Scene>.x86_64`."""
+    if sys.platform == "win32":
+        pytest.skip("those players are Linux programs")
     return folder_from("PLAYBRIDGE_UNITY_BUILDS")
 
 
