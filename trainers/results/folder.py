@@ -83,7 +83,7 @@ class RunFolder:
             try:
                 file.unlink(missing_ok=True)
             except OSError as error:
-                if file.match(_EVENTS):  # TensorBoard has it open, and will hide what it holds
+                if file.match(EVENTS):  # TensorBoard has it open, and will hide what it holds
                     continue
                 raise PlaybridgeError(f"--force can't remove {file}: {error.strerror}.") from error
             with suppress(OSError):
