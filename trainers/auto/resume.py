@@ -31,7 +31,7 @@ def resumed_settings(
             f"{name!r} was trained by {trainer}. Resuming runs that code, so name it in the "
             "config's `trainer_type`."
         )
-    kept = _without_code(chosen) | {"trainer_type": trainer}
+    kept: dict[str, Any] = _without_code(chosen) | {"trainer_type": trainer}
     extrinsic = settings.reward_signals.get("extrinsic")
     adapts = kept.get("hyperparameters", {}).get("adaptive_gamma")
     if adapts and extrinsic and "gamma" in extrinsic.model_fields_set:

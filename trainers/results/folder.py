@@ -139,6 +139,12 @@ def earlier_run(settings: CheckpointSettings) -> RunFolder | Path | None:
     )
 
 
+def earlier_path(settings: CheckpointSettings) -> Path | None:
+    """The folder or the file of `earlier_run`."""
+    earlier = earlier_run(settings)
+    return earlier.path if isinstance(earlier, RunFolder) else earlier
+
+
 def initial_checkpoint(
     settings: CheckpointSettings, behavior: str, init_path: str | None
 ) -> Path | None:

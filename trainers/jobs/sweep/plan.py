@@ -13,7 +13,7 @@ from trainers.config.load import load_quietly
 from trainers.jobs.preflight import check_before_launch
 from trainers.jobs.sweep.space import Space, Value, read_spaces, usual_spaces
 from trainers.jobs.sweep.study import Attempt, Trial
-from trainers.results.folder import earlier_run
+from trainers.results.folder import earlier_path
 
 Source = Path | str | Mapping[str, Any] | RunConfig | None
 
@@ -55,7 +55,8 @@ class Plan:
         if env and not own_players and config.ray_settings.address in (None, "local"):
             find_program(env)
         check_before_launch(config)
-        if (run := earlier_run(place)) and run.path.resolve().is_relative_to(self.folder.resolve()):
+        earlier = earlier_path(place)
+        if earlier and earlier.resolve().is_relative_to(self.folder.resolve()):
             raise InputError(
                 "The sweep would erase what --initialize-from reads. Choose another --run-id."
             )
@@ -94,8 +95,8 @@ class Plan:
             config = load_quietly(self._used_by(trial), {"seed": attempt.seed}, trust_code=True)
         data, place = self._as_users(config), self.config.checkpoint_settings
         data["checkpoint_settings"]["run_id"] = f"{place.run_id}/{attempt.name}"
-        if earlier := earlier_run(config.checkpoint_settings):
-            data["checkpoint_settings"]["initialize_from"] = str(earlier.path.absolute())
+        if earlier := earlier_path(config.checkpoint_settings):
+            data["checkpoint_settings"]["initialize_from"] = str(earlier.absolute())
         if port := data["env_settings"]["base_port"]:
             data["env_settings"]["base_port"] = port + slot * config.env_settings.num_envs
         data["memory_budget"] = self.config.memory_budget
