@@ -78,7 +78,7 @@ def test_an_algorithm_imports_only_public_names(file):
 
 # The line of each file that an edit goes in front of.
 PLACES = {
-    "ppo": "        self.optimizer.minimize(loss)",
+    "ppo": "        self.optimizer.minimize(loss * ",
     "sac": "        # No weight gets a gradient",
     "td3": "        self.actor_optimizer.minimize(",
 }

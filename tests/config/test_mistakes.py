@@ -29,7 +29,8 @@ behaviors:
         "run.yaml:7: `hidden_units` is '0': it should be at least 1.",
         "run.yaml:8: `vis_encode_type` is 'cnn': "
         "it should be simple, nature_cnn, resnet, match3 or fully_connected.",
-        "run.yaml:10: `tau` isn't a key here. It belongs to `trainer_type` sac, td3, ddpg, maddpg.",
+        "run.yaml:10: `tau` isn't a key here. It belongs to `trainer_type` sac, xqc, td3, ddpg, "
+        "maddpg.",
         "run.yaml:12: `gail` needs `demo_path`.",
         "run.yaml:13: `gamma` is '1.5': it should be at most 1.",
     ]
@@ -74,7 +75,7 @@ def in_parameter(text):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (in_behavior("trainer_type: a2c"), "it should be ppo, poca, sac"),
+        (in_behavior("trainer_type: a2c"), "it should be auto, ppo, poca, sac"),
         (in_behavior("trainer_type: ddpg, network_settings: {memory: {}}"), "work with ddpg"),
         (in_behavior("trainer_type: poca, hyperparameters: {shared_critic: yes}"), "with poca"),
         (in_behavior("trainer_type: bc, self_play: {}"), "`self_play` needs a running game"),

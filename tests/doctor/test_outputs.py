@@ -57,7 +57,7 @@ def test_the_first_config_trains(command, options, shape, trainer):
     settings = load_config("c.yaml").behaviors["Patient"]
     assert (settings.trainer_type, bool(settings.self_play)) == (trainer, "teams" in options)
     players = LocalPlayers([SpecScene(spec, 16, **options)])
-    result = train("c.yaml", players=players, max_steps=1100 if trainer == "xqc" else 2400, seed=1)
+    result = train("c.yaml", players=players, max_steps=2400, seed=1)
     assert result.behaviors["Patient"]["updates"] > 0
 
 

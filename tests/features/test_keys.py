@@ -70,6 +70,8 @@ CASES = {  # what a run starts from, and the changes to try on it, one at a time
             "even_checkpoints": True,
             "threaded": True,
             "init_path": "START",
+            "auto": True,
+            "probe_steps": 20,
         },
     ),
     "ppo": ({}, ANY_TRAINER | {"hyperparameters": ON_POLICY | {"shared_critic": True}}),
@@ -90,8 +92,8 @@ CASES = {  # what a run starts from, and the changes to try on it, one at a time
             }
         },
     ),
-    "visual": ({}, {"network_settings": {"vis_encode_type": "match3"}}),
-    "entities": ({}, {"network_settings": {"attention_size": 8}}),
+    "visual": ({}, {"network_settings": {"vis_encode_type": "match3", "layer_norm": True}}),
+    "entities": ({}, {"network_settings": {"attention_size": 8, "entity_encode_type": "pooling"}}),
     "memory": (
         {"network_settings": {"memory": {"sequence_length": 4, "memory_size": 8}}},
         {"network_settings": {"memory": {"sequence_length": 2, "memory_size": 4}}},
@@ -132,7 +134,7 @@ CASES = {  # what a run starts from, and the changes to try on it, one at a time
 # Keys that ML-Agents lacks, and that have tests of their own.
 UNTRIED = {"early_stop", "policy", "custom_network", "buffer_on_disk", "n_step"}
 UNTRIED |= {"prioritized_replay", "priority_alpha", "priority_beta"}
-UNTRIED |= {"anchor_strength", "anchor_updates", "clip_outliers"}
+UNTRIED |= {"anchor_strength", "anchor_updates", "clip_outliers", "game_speed"}
 
 
 def leaves(tree, path=()):

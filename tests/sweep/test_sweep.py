@@ -145,3 +145,10 @@ def test_trials_run_side_by_side_and_outlive_each_other_but_not_the_sweep(tmp_pa
     wait_until(lambda: not any(it.is_running() and it.status() != "zombie" for it in running))
     trials = read_json(state / "sweep.json")["trials"]
     assert sorted(each["first"]["state"] for each in trials) == ["failed", "running", "running"]
+
+
+def test_a_file_that_train_takes_with_a_warning_is_swept_with_that_one(sweep, tmp_path, caplog):
+    config = small(max_steps=600, network_settings={"hiden_units": 8})
+    (file := tmp_path / "typed.yaml").write_text(yaml.safe_dump(config), encoding="utf-8")
+    result = sweep({RATE: "1e-3,5e-3"}, config=file, trials=1, retests=0)
+    assert result.status == "finished" and caplog.text.count("hiden_units") == 1

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
@@ -54,7 +55,7 @@ def load_config(
     No code is run, unless `trust_code` lets it import your own learners to check their settings.
     """
     if isinstance(source, str | PathLike):
-        data, origins = _read(source)
+        data, origins = read_file(source)
     else:
         data, origins = _plain(source or {"default_settings": {}}), Origins(None, {})
     if (
@@ -81,15 +82,22 @@ def load_quietly(
     trust_code: bool = False,
 ) -> RunConfig:
     """For a config whose warnings have been given already."""
+    with no_warnings():
+        return load_config(source, overrides, trust_code=trust_code)
+
+
+@contextmanager
+def no_warnings() -> Iterator[None]:
     before = logging.root.manager.disable
     logging.disable(max(before, logging.WARNING))
     try:
-        return load_config(source, overrides, trust_code=trust_code)
+        yield
     finally:
         logging.disable(before)
 
 
-def _read(path: Path | str) -> tuple[dict[str, Any], Origins]:
+def read_file(path: Path | str) -> tuple[dict[str, Any], Origins]:
+    """Its data, with the slips that ML-Agents passes over mended."""
     document = read_document(Path(path))
     if is_old_format(document.data):
         logger.warning(

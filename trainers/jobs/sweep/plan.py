@@ -8,8 +8,8 @@ from bridge.errors import InputError
 from bridge.link.builds import find_program
 from trainers.config import RunConfig, load_config
 from trainers.config.assignments import look_up, places, read_pairs
-from trainers.config.document import read_document, write_document
-from trainers.config.load import load_quietly
+from trainers.config.document import write_document
+from trainers.config.load import load_quietly, no_warnings, read_file
 from trainers.jobs.preflight import check_before_launch
 from trainers.jobs.sweep.space import Space, Value, read_spaces, usual_spaces
 from trainers.jobs.sweep.study import Attempt, Trial
@@ -42,9 +42,8 @@ class Plan:
         self._flags = {**flags, "run_id": flags.get("run_id") or "sweep"}
         self._flags |= dict.fromkeys(("resume", "load", "force"), False)
         self.config = config = load_config(source, self._flags, trust_code=True)
-        self._source = (
-            read_document(Path(source)).data if isinstance(source, str | Path) else source
-        )
+        with no_warnings():
+            self._source = read_file(source)[0] if isinstance(source, str | Path) else source
         place, env = config.checkpoint_settings, config.env_settings.env_path
         self.folder = Path(place.results_dir, place.run_id).expanduser()
         self.shares_players = own_players or env is None
