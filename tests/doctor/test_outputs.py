@@ -1,5 +1,6 @@
 import base64
 import io
+import json
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -80,11 +81,16 @@ def test_every_kind_of_finding_is_documented():
     )
 
 
+def rounded(report):
+    """The clock decides which episodes are summed together, and so the last digits."""
+    return json.loads(json.dumps(report), parse_float=lambda text: f"{float(text):.9g}")
+
+
 def test_the_function_returns_what_the_command_writes(command, monkeypatch):
     written = command(f"{BRIEF} --policy zero --json -", on=Sick(sets(0, 0))).data
     monkeypatch.setattr(pool, "PlayerPool", lambda *_: LocalPlayers([Sick(sets(0, 0))], seed=1))
     assert written["findings"]
-    assert doctor(policy="zero", steps=400, seconds=600, seed=1) == written
+    assert rounded(doctor(policy="zero", steps=400, seconds=600, seed=1)) == rounded(written)
 
 
 @pytest.mark.parametrize("arguments", [{"seconds": 0}, {"steps": 0}, {"sede": 1}])
