@@ -243,6 +243,7 @@ def test_a_crowd_on_actors_learns_on_time_and_its_findings_reach_its_behavior(ru
 
 @pytest.mark.parametrize("network", [{}, {"memory": {"memory_size": 8}}])
 def test_auto_changes_over_from_its_probe_while_the_actors_play_on(run, network):
-    settings = {"network_settings": {"hidden_units": 8, **network}, "max_steps": 1600}
+    settings = {"network_settings": {"hidden_units": 8, **network}, "max_steps": 4000}
+    settings["game_speed"] = 9000
     summary, _ = run(lambda: SpecScene(SPEC), {"default_settings": settings}, auto=True)
     assert summary["behaviors"]["Crowd"]["updates"] > 0

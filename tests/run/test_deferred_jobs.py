@@ -12,7 +12,7 @@ import torch
 from bridge.errors import PlaybridgeError
 from tests.run.helpers import Hooks, latest, same
 from tests.run.test_trouble import all_saved_are_finite, warnings
-from tests.training import small
+from tests.training import read_json, small
 from trainers.algorithms import ppo
 from trainers.learning.returns import gae
 from trainers.networks.actor import Actor
@@ -126,7 +126,8 @@ def test_a_nan_in_a_job_is_rolled_back_and_never_saved(
     else:
         with pytest.raises(PlaybridgeError, match="5 updates of 'Identity' in a row"):
             run(config, torch_threads=2, callbacks=keeping(learners))
-    assert len(warnings(caplog)) == min(len(spoilt), 5)
+    entry = read_json(tmp_path / "run/summary.json")["behaviors"]["Identity"]
+    assert (entry["rollbacks"], len(warnings(caplog))) == (min(len(spoilt), 5), 1)
     assert all_saved_are_finite(tmp_path / "run")
 
 
@@ -135,8 +136,9 @@ def test_an_update_that_spoils_both_networks_is_rolled_back_once(run, large, mon
     monkeypatch.setattr(
         ppo, "gae", lambda *given: gae(*given) * [1, math.nan][2 <= next(calls) <= 5]
     )
-    assert run(small(max_steps=5000), torch_threads=2).status == "finished"
-    assert len(warnings(caplog)) == 4
+    result = run(small(max_steps=5000), torch_threads=2)
+    assert result.status == "finished"
+    assert (result.behaviors["Identity"]["rollbacks"], len(warnings(caplog))) == (4, 1)
 
 
 @pytest.mark.parametrize(
