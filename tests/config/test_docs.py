@@ -24,7 +24,8 @@ def code_in(*pages):
 
 def sections(base=Settings):
     for section in base.__subclasses__():
-        yield section
+        if section.__module__.startswith("trainers."):  # other tests define learners' settings
+            yield section
         yield from sections(section)
 
 
