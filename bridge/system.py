@@ -22,15 +22,26 @@ def memory_limit() -> int:
 
 def available_cores() -> int:
     """How many cores this process can keep busy, given its affinity and its container's quota."""
-    cores = os.cpu_count() or 1
-    with suppress(AttributeError):  # macOS has no affinity
-        cores = len(psutil.Process().cpu_affinity() or ()) or cores
+    cores = len(_affinity()) or os.cpu_count() or 1
     quotas = [tuple(each.split()) for each in _cgroup_values("cpu.max")]
     old_style = (_cgroup_values(f"cpu.cfs_{name}_us", "cpu") for name in ("quota", "period"))
     for quota, period in [*quotas, *zip(*old_style, strict=False)]:
         if quota.isdigit():
             cores = min(cores, math.ceil(int(quota) / int(period)))
     return cores
+
+
+def unclaimed_seconds() -> float:
+    """A running total: the time that our cores have been idle, or at work for this process."""
+    ours, cores = _affinity(), enumerate(psutil.cpu_times(percpu=True))
+    idle = (it.idle + getattr(it, "iowait", 0) for core, it in cores if core in ours or not ours)
+    return float(sum(idle)) + time.process_time()
+
+
+def _affinity() -> list[int]:
+    with suppress(AttributeError):  # macOS has none
+        return psutil.Process().cpu_affinity() or []
+    return []
 
 
 def is_amd_processor() -> bool:

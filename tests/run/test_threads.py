@@ -3,17 +3,20 @@
 import threading
 import time
 from concurrent.futures import Future
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
-from bridge import PlaybridgeError
+from bridge import PlaybridgeError, system
 from bridge.sim.local import LocalPlayers
 from bridge.sim.scene import agent_list
 from tests.scenes import Identity
 from tests.training import small, train_on
 from trainers import Adam, Callback, train
+from trainers.accel import taped, threads
+from trainers.accel.threads import FreeCores, ThreadPlan, Threads, share_of
 from trainers.algorithms.ppo import PPO
 
 SAC = {
@@ -183,6 +186,7 @@ def test_only_a_large_network_learns_on_every_core(
 
     seen, before = {False: None}, torch.get_num_threads()
     monkeypatch.setattr("trainers.accel.threads.available_cores", lambda: 3)
+    monkeypatch.setattr(FreeCores, "add", lambda *_: None)
     monkeypatch.setattr(Adam, "minimize", note)
     network = {"hidden_units": units, "num_layers": 2}
     config = small(
@@ -194,3 +198,52 @@ def test_only_a_large_network_learns_on_every_core(
         assert (seen[True], seen[False], torch.get_num_threads()) == (actor, critic, 4)
     finally:
         torch.set_num_threads(before)
+
+
+class Machine:
+    """A clock, and as many free cores as the test says."""
+
+    now = unclaimed = 0.0
+
+    def monotonic(self):
+        return self.now
+
+    def step(self, free):
+        self.now, self.unclaimed = self.now + 0.5, self.unclaimed + 0.5 * free
+        return taped(torch.get_num_threads, calls=1)()
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    monkeypatch.setattr(threads, "time", machine := Machine())
+    monkeypatch.setattr(threads, "unclaimed_seconds", lambda: machine.unclaimed)
+    return machine
+
+
+def test_threads_follow_the_free_cores_within_an_update_and_say_so_once(machine, caplog):
+    caplog.set_level("INFO")
+    plan, before = ThreadPlan(4, free=FreeCores(4)), torch.get_num_threads()
+    with share_of(plan, 4):
+        counts = [machine.step(free) for free in (3.7, 2.3, 2.7, 0.5, 3.0, 16)]
+    assert (counts, torch.get_num_threads()) == ([4, 2, 2, 1, 3, 4], before)
+    assert caplog.text.count("--torch-threads") == 1
+
+
+def test_an_update_and_its_job_divide_the_free_cores(machine):
+    with share_of(ThreadPlan(8, 4, free=FreeCores(8)), 8) as share:
+        share.resize(4)
+        assert [machine.step(8), machine.step(4)] == [4, 2]
+
+
+def test_a_chosen_number_of_threads_stands_on_a_busy_machine(machine):
+    plan = Threads(3).plan(large=True, threaded=False, jobs=False, outlasting=False)
+    with share_of(plan, plan.learning):
+        assert machine.step(1) == 3
+
+
+def test_a_core_is_unclaimed_while_it_is_idle_or_works_for_us(monkeypatch):
+    cores = [SimpleNamespace(idle=idle, iowait=1) for idle in (10, 200, 3000)]
+    monkeypatch.setattr(system.psutil, "cpu_times", lambda percpu: cores)
+    monkeypatch.setattr(system, "_affinity", lambda: [0, 2])
+    monkeypatch.setattr(system, "time", SimpleNamespace(process_time=lambda: 0.5))
+    assert system.unclaimed_seconds() == 3012.5

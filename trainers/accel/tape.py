@@ -20,6 +20,7 @@ from trainers.accel.program import Program, assemble, leaves
 from trainers.accel.python_state import PythonState
 from trainers.accel.recorder import Bystander, Recorder, detached, is_random
 from trainers.accel.scope import taping
+from trainers.accel.threads import current_share
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +38,9 @@ def taped(step: Step, calls: int | None = None) -> Step:
     A tape doesn't run the step's Python. So a step that uses a Python value that changes, or has
     an `if` on a tensor, is simply called. To keep the speed, pass what changes as a tensor.
     """
-    return step if calls is not None and calls < _WORTH_TAPING else cast(Step, Taped(step))
+    tape, seldom = Taped(step), calls is not None and calls < _WORTH_TAPING
+    tape.refusal = "it is called too seldom" if seldom else None
+    return cast(Step, tape)
 
 
 class _Tape(NamedTuple):
@@ -60,6 +63,8 @@ class Taped:
         self._playings = self._recordings = self._hooks = 0
 
     def __call__(self, *arguments: Any) -> Any:
+        if share := current_share.get():
+            share.follow()
         if self.refusal or (findings := taping.get()) is None:
             return self._step(*arguments)
         tensors: list[Any]
