@@ -154,6 +154,17 @@ def test_a_trained_model_plays_the_probe_and_keeps_its_weights(tmp_path, stop_at
     assert same(*(each.learners["Identity"].actor.state_dict() for each in (old, new)))
 
 
+def test_a_kill_in_the_probe_does_not_lose_the_model_that_it_starts_from(tmp_path):
+    old = train_on(Identity(0, (3,)), small(max_steps=600), tmp_path, run_id="old")
+    path, left_by_a_kill = tmp_path / "ppo" / "Identity" / LATEST, []
+    stop = StopWhen(lambda _: path.exists() and not left_by_a_kill.append(path.read_bytes()))
+    auto(Identity(0, (3,)), tmp_path, {"max_steps": 1000}, initialize_from="old", callbacks=[stop])
+    path.write_bytes(left_by_a_kill[0])
+    assert Checkpoint.read(path).kind is None
+    new = auto(Identity(0, (3,)), tmp_path, {"max_steps": 200}, resume=True)
+    assert same(*(each.learners["Identity"].actor.state_dict() for each in (old, new)))
+
+
 def test_each_behavior_gets_its_own_choices(tmp_path):
     crowd = BehaviorSpec("Crowd", SPEC.sensors, 2)
     players = LocalPlayers([SpecScene(SPEC, 60), SpecScene(crowd, 120)], 1)

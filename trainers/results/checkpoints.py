@@ -22,7 +22,7 @@ from trainers.networks.distributions import Kind
 
 FORMAT = 1
 # The `parts` that are no callback's.
-ANCHOR, CHOICES, OFFLINE = "Anchor", "AutoChoices", "LearntOffline"
+ANCHOR, CHOICES, OFFLINE, START = "Anchor", "AutoChoices", "LearntOffline", "StartsFrom"
 _LEAVES = type(None), bool, int, float, str
 
 

@@ -14,12 +14,12 @@ from bridge.specs import BehaviorSpec
 from bridge.steps import Policy
 from trainers.config import BehaviorSettings
 from trainers.learner import Anchored, KeepsFiles, Learner
-from trainers.results.checkpoints import ANCHOR, CHOICES, OFFLINE, Checkpoint
+from trainers.results.checkpoints import ANCHOR, CHOICES, OFFLINE, START, Checkpoint
 from trainers.results.metrics import Metrics
 from trainers.run.accounts import StepAccounts
 from trainers.run.probe import Probe, can_learn_from_probe, without_probe
 from trainers.run.trainer import Trainer
-from trainers.run.weights import load_exactly
+from trainers.run.weights import Start, load_exactly
 from trainers.run.worker import Results
 
 
@@ -46,6 +46,7 @@ class Behavior:
         self.history: list[dict[str, Any]] = []
         self.elo: float | None = None  # its rating, once it has had an opponent in self-play
         self.probe: Probe | None = None  # while it plays to see the scene, with no learner yet
+        self.start: Start | None = None  # until there is a learner to take those weights
         self.chosen: dict[str, Any] | None = None  # the settings that `auto` gave it
         self._trainer: Trainer | None = None
 
@@ -126,6 +127,8 @@ class Behavior:
             parts = parts | {OFFLINE: True}
         if self.chosen is not None:
             parts = parts | {CHOICES: self.chosen}
+        if self.start:
+            parts = parts | {START: str(self.start.path.absolute())}
         learner = self.learner
         return Checkpoint(
             spec=self.spec,

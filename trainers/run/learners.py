@@ -2,7 +2,6 @@
 
 import logging
 import zlib
-from concurrent.futures import Executor
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -13,7 +12,7 @@ from torch import nn
 
 from bridge.errors import InputError
 from bridge.experience.table import Experience
-from bridge.findings import Findings
+from bridge.findings import Findings, forwarding
 from bridge.specs import BehaviorSpec
 from bridge.steps import Policy
 from trainers.accel.scope import accelerated
@@ -27,7 +26,7 @@ from trainers.learner import Anchored, Context, Learner
 from trainers.play.policies import load_policy
 from trainers.play.simple import RandomPolicy
 from trainers.policy import ActorPolicy
-from trainers.results.checkpoints import CHOICES, Checkpoint
+from trainers.results.checkpoints import CHOICES, START, Checkpoint
 from trainers.results.folder import RunFolder, initial_checkpoint
 from trainers.rewards.cloning import Cloning
 from trainers.run.behavior import Behavior
@@ -35,8 +34,8 @@ from trainers.run.budget import Budget
 from trainers.run.network_notes import note_network, refuse_what_the_package_gets_wrong
 from trainers.run.probe import VERSION, Probe, start_normalizers, wants_probe
 from trainers.run.trainer import ThreadedTrainer, Trainer
-from trainers.run.weights import CLONING, load_what_fits, read_to_start_from
-from trainers.run.worker import Jobs
+from trainers.run.weights import CLONING, Start, load_what_fits, read_to_start_from
+from trainers.run.worker import Jobs, Worker
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +43,7 @@ logger = logging.getLogger(__name__)
 class Learners:
     """Builds a run's behaviors."""
 
-    def __init__(self, config: RunConfig, folder: RunFolder, seed: int, worker: Executor) -> None:
+    def __init__(self, config: RunConfig, folder: RunFolder, seed: int, worker: Worker) -> None:
         self._config, self._folder, self._seed, self._worker = config, folder, seed, worker
         self._device = choose_device(config.torch_settings.device)
         self._plain = config.torch_settings.plain_torch
@@ -69,16 +68,15 @@ class Learners:
 
         plays = not (self._config.checkpoint_settings.inference or self._config.data_settings.data)
         behavior = Behavior(spec, settings, RandomPolicy(spec, seed), findings)
-        if wants_probe(settings) and plays and not trained:
-            self._begin_probe(behavior)
-        elif saved and trained and (CHOICES in saved.parts or settings.auto):
-            behavior.chosen = saved.parts.get(CHOICES, {"trainer_type": saved.trainer_type})
-            settings = resumed_settings(
-                spec.name, settings, saved.trainer_type, behavior.chosen, findings
-            )
-            self._add_learner(behavior, settings)
-        else:
-            self._choose_learner(behavior, Scene(spec))
+        if saved and trained:
+            self._resume(behavior, saved)
+            return behavior
+        with forwarding(findings.add):
+            behavior.start = self._start_of(behavior, saved)
+            if wants_probe(settings) and plays:
+                self._begin_probe(behavior)
+            else:
+                self._begin_learning(behavior, Scene(spec))
         return behavior
 
     def end_probe(self, behavior: Behavior) -> Experience | None:
@@ -86,27 +84,29 @@ class Learners:
         assert behavior.probe
         scene = behavior.probe.scene
         behavior.probe.note_if_cut(behavior.findings)
-        self._choose_learner(behavior, scene)
-        self.initialize(behavior)
+        self._begin_learning(behavior, scene)
         if behavior.learner and (table := scene.experience):
             start_normalizers(behavior.learner, table)
         return scene.experience
 
-    def initialize(self, behavior: Behavior) -> None:
-        """Gives a new behavior the weights that `init_path` or `--initialize-from` names."""
-        if (learner := behavior.learner) is None:
-            return
-        if not self._config.checkpoint_settings.inference:
-            refuse_what_the_package_gets_wrong(learner.policy.actor)
-        if path := self.initial_path(behavior):
-            saved = read_to_start_from(path, behavior.spec, behavior.settings)
-            saved.learner = load_what_fits(learner, saved, path)
-            if isinstance(learner, Anchored) and saved.learnt_offline:
-                learner.anchor_to(saved.actor_weights())
+    def _resume(self, behavior: Behavior, saved: Checkpoint) -> None:
+        settings = behavior.settings
+        if CHOICES in saved.parts or settings.auto:
+            behavior.chosen = saved.parts.get(CHOICES, {"trainer_type": saved.trainer_type})
+            settings = resumed_settings(
+                behavior.name, settings, saved.trainer_type, behavior.chosen, behavior.findings
+            )
+        self._add_learner(behavior, settings)
 
-    def initial_path(self, behavior: Behavior) -> Path | None:
-        settings = self._config.checkpoint_settings
-        return initial_checkpoint(settings, behavior.name, behavior.settings.init_path)
+    def _start_of(self, behavior: Behavior, saved: Checkpoint | None) -> Start | None:
+        """What `init_path` or `--initialize-from` names, or named before a kill in the probe."""
+        settings = behavior.settings
+        if saved and START in saved.parts:
+            path: Path | None = Path(saved.parts[START])
+        else:
+            run = self._config.checkpoint_settings
+            path = initial_checkpoint(run, behavior.name, settings.init_path)
+        return Start(path, read_to_start_from(path, behavior.spec, settings)) if path else None
 
     def _seed_of(self, spec: BehaviorSpec) -> int:
         """By name, so that it doesn't matter which behavior the game shows first."""
@@ -120,18 +120,30 @@ class Learners:
     def _begin_probe(self, behavior: Behavior) -> None:
         """A model that it starts from plays the probe, if it can. Otherwise chance does."""
         behavior.probe = Probe(behavior.spec, behavior.settings)
-        if path := self.initial_path(behavior):
-            saved = read_to_start_from(path, behavior.spec, behavior.settings)
+        if behavior.start:
+            saved = behavior.start.checkpoint
             if not (behavior.spec.differences(saved.spec) or saved.network.get("custom_network")):
                 policy = ActorPolicy(saved.actor(), self._seed_of(behavior.spec))
                 behavior.policy = self._plain_if_asked(policy)
         behavior.policy.version = VERSION
 
-    def _choose_learner(self, behavior: Behavior, scene: Scene) -> None:
+    def _begin_learning(self, behavior: Behavior, scene: Scene) -> None:
+        """Builds a new behavior's learner, with the weights that it starts from."""
+        learner = self._add_learner(behavior, self._settle(behavior, scene))
+        if not self._config.checkpoint_settings.inference:
+            refuse_what_the_package_gets_wrong(learner.policy.actor)
+        if behavior.start:
+            (path, saved), behavior.start = behavior.start, None
+            saved.learner = load_what_fits(learner, saved, path)
+            if isinstance(learner, Anchored) and saved.learnt_offline:
+                learner.anchor_to(saved.actor_weights())
+
+    def _settle(self, behavior: Behavior, scene: Scene) -> BehaviorSettings:
+        """Its settings, with all that is left to us chosen."""
         settings, earlier = behavior.settings, None
         usual = settings.network_settings.attention_size
-        if path := self.initial_path(behavior):
-            saved = read_to_start_from(path, behavior.spec, settings)
+        if behavior.start:
+            saved = behavior.start.checkpoint
             earlier = Earlier(saved.network, on_policy=saved.kind == "clipped")
         if settings.auto:
             choices = choose(scene, settings, earlier, self.budget.share_for(behavior.spec))
@@ -145,13 +157,14 @@ class Learners:
             # ML-Agents has no such key, so its configs can't say what an early release chose.
             behavior.chosen = {"network_settings": {"attention_size": size}}
             settings = with_choices(behavior.name, settings, behavior.chosen)
-        self._add_learner(behavior, settings)
+        return settings
 
-    def _add_learner(self, behavior: Behavior, settings: BehaviorSettings) -> None:
+    def _add_learner(self, behavior: Behavior, settings: BehaviorSettings) -> Learner:
         spec = behavior.spec
         trainer = self._trainer(spec, settings, self._seed_of(spec), behavior.findings)
         self._plain_if_asked(trainer.policy)
         behavior.set_trainer(settings, trainer)
+        return trainer.learner
 
     def _trainer(
         self, spec: BehaviorSpec, settings: BehaviorSettings, seed: int, findings: Findings
@@ -180,20 +193,17 @@ class Learners:
         if config.checkpoint_settings.inference and actor.kind == "deterministic":
             learner.policy.deterministic = True  # its noise is for exploring, and no part of it
 
-        in_worker = any(each.threaded for each in config.every_behavior)
         large = actor.is_large(dict(settings.hyperparameters).get("batch_size", 1))
         threads = self.threads.plan(
             large=large,
             threaded=settings.threaded,
-            jobs=actor.is_traceable and not in_worker and not self._plain,
+            jobs=actor.is_traceable and not settings.threaded and not self._plain,
             outlasting=learner.policy.critic is None,  # or acting needs the critic
         )
         accel = nullcontext if self._plain else partial(accelerated, actor, findings, large)
-        if not in_worker:
-            return Trainer(spec.name, learner, jobs, threads, accel, cloning, findings)
-        trainer = ThreadedTrainer(spec.name, learner, jobs, threads, accel, cloning, findings)
-        trainer.ahead = settings.threaded
-        return trainer
+        kind = ThreadedTrainer if settings.threaded else Trainer
+        on_policy = settings.trainer.traits.on_policy
+        return kind(spec.name, learner, jobs, threads, accel, cloning, findings, on_policy)
 
 
 def choose_device(name: str | None) -> torch.device:

@@ -4,7 +4,6 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -29,6 +28,7 @@ from trainers.run.learners import Learners
 from trainers.run.moving_in import inherit, lessons_of, take_over
 from trainers.run.saving import Saver
 from trainers.run.source import Source
+from trainers.run.worker import Worker
 
 logger = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ class Run:
         self._callbacks = callbacks
         self._interrupts = interrupts
         self._saver = Saver(folder)
-        self._worker = ThreadPoolExecutor(1, "playbridge-learner")
+        self._worker = Worker()
         self._learners = Learners(config, folder, seed, self._worker)
         self._inherited: dict[str, StockCheckpoint] = {}  # until the game shows their behaviors
         self._summarized: dict[str, int] = {}  # the step of each behavior's last summary
@@ -271,8 +271,6 @@ class Run:
         elif spec.name not in self.behaviors:
             self._wait()
             behavior = self._learners.build(spec)
-            with forwarding(behavior.findings.add):
-                self._learners.initialize(behavior)
             if self.config.checkpoint_settings.force and not self.behaviors:
                 self.folder.clear()  # only now is it certain that there will be a new run
             self._add(behavior)
@@ -355,8 +353,8 @@ class Run:
             for behavior in self.behaviors.values():
                 if behavior.probe:
                     behavior.accounts.set_aside(behavior.step)
-                    if self._learners.initial_path(behavior):
-                        self._end_probe(behavior)  # or a resumed run would lack those weights
+                    if behavior.start:
+                        self._end_probe(behavior)  # so that the run holds those weights itself
                 behavior.catch_up()
             with forwarding(self._hear):
                 harvest = self.source.finish()

@@ -4,13 +4,13 @@ import copy
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
+from functools import partial
 
 import numpy as np
-import torch
 
 from bridge.experience.table import Experience
 from bridge.findings import Findings
-from trainers.accel.threads import ThreadPlan, torch_threads
+from trainers.accel.threads import Share, ThreadPlan, share_of
 from trainers.learner import Job, Learner
 from trainers.rewards.cloning import Cloning
 from trainers.run.guard import Guard
@@ -32,10 +32,11 @@ class Trainer:
         accel: Callable[[], AbstractContextManager[None]],
         cloning: Cloning | None,
         findings: Findings | None = None,
+        on_policy: bool = False,
     ) -> None:
         self.learner, self.policy = learner, learner.policy
         self._name, self._jobs, self._threads = name, jobs, threads
-        self._accel, self._cloning = accel, cloning
+        self._accel, self._cloning, self._on_policy = accel, cloning, on_policy
         self._findings = findings or Findings(name)
         self._guard: Guard | None = None
         self._seconds = 0.0  # that the last update took
@@ -49,7 +50,9 @@ class Trainer:
 
     def learn(self, experience: Experience, step: int) -> Results:
         """Returns the metrics of whatever learning has just ended."""
-        due = self._jobs.busy and self.learner.demand() <= len(experience)
+        due = self.learner.demand() <= len(experience)
+        if due or not self._on_policy:  # until then, such a learner only gathers
+            self._jobs.wait_for_rounds()
         return [*(self.wait() if due else ()), self._update(experience, step)]
 
     def wait(self) -> Results:
@@ -72,10 +75,11 @@ class Trainer:
         learner, jobs, threads = self.learner, self._jobs, self._threads
         self._guard = self._guard or Guard(self._name, learner, self._findings)
         before, began, later = learner.updates, time.perf_counter(), list[Job]()
-        if threads.job and not jobs.busy:
-            jobs.on_defer = later.append if threads.beside_game else self._start_beside_update
         try:
-            with torch_threads(threads.learning), self._accel():
+            with share_of(threads, threads.learning) as share, self._accel():
+                if threads.job and not jobs.busy:
+                    beside_update = partial(self._start_beside_update, share)
+                    jobs.on_defer = later.append if threads.beside_game else beside_update
                 metrics = dict(learner.learn(experience, step))
                 if self._cloning and (made := learner.updates - before):
                     metrics |= self._cloning.follow(learner.policy, made, step)
@@ -93,13 +97,13 @@ class Trainer:
             jobs.protect(learner)
         return metrics
 
-    def _start_beside_update(self, job: Job) -> None:
+    def _start_beside_update(self, share: Share, job: Job) -> None:
         self._start(job)
-        torch.set_num_threads(self._threads.job)  # the other half, until the update ends
+        share.resize(self._threads.job)  # the other half, until the update ends
 
     def _start(self, job: Job) -> None:
         def work() -> Results:
-            with torch_threads(self._threads.job), self._accel():
+            with share_of(self._threads, self._threads.job), self._accel():
                 return [job()]
 
         self._jobs.start(work)
@@ -115,18 +119,12 @@ class ThreadedTrainer(Trainer):
     A round is as much experience as the learner demands. The copy gets its new weights when the
     next round is full, however early they were ready. So it lags by one round exactly, two rounds
     at most are in memory, and a seed still repeats a run.
-
-    Unless it is `ahead`, the game waits for each round. That is for the other learners of a
-    threaded run: all draw from torch's one generator, so they have to take turns in the worker.
     """
-
-    ahead = False
 
     def begin(self) -> None:
         self.policy = copy.deepcopy(self.learner.policy)
         self.policy.rng = self.learner.policy.rng  # the one that checkpoints keep
-        self.lag = 0 if self.ahead else None
-        self._updates = self.learner.updates
+        self.lag, self._updates = 0, self.learner.updates
         self._round: list[tuple[Experience, int]] = []
         self._demand = self._room = self.learner.demand()  # in transitions, and in lone rows
 
@@ -138,9 +136,7 @@ class ThreadedTrainer(Trainer):
         lengths = np.diff(experience.segment_bounds()) - 1
         self._demand -= int(lengths.sum())
         self._room -= int(np.count_nonzero(lengths == 0))  # of agents that vanish at once
-        if self._demand > 0 and self._room > 0:
-            return []
-        return self._next_round() if self.ahead else self.catch_up()
+        return [] if self._demand > 0 and self._room > 0 else self._next_round()
 
     def wait(self) -> Results:
         """The policy doesn't change, and the metrics come with the weights."""
@@ -158,9 +154,9 @@ class ThreadedTrainer(Trainer):
         if self.policy.version != learner.policy.version:
             self.policy.load_weights(learner.policy.weights())
             self.policy.version = learner.policy.version
-        if self.ahead and learner.updates > self._updates:
+        if learner.updates > self._updates:
             self.lag, self._updates = learner.updates - self._updates, learner.updates
         self._demand = self._room = learner.demand()
         if parts:
-            self._jobs.start(lambda: [self._update(*each) for each in parts])
+            self._jobs.start_round(lambda: [self._update(*each) for each in parts])
         return results

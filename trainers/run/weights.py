@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import nn
 
@@ -21,6 +21,13 @@ from trainers.results.mlagents.sensors import UnknownSensors
 logger = logging.getLogger(__name__)
 
 CLONING = "cloning"  # the module that `behavioral_cloning` adds to a learner
+
+
+class Start(NamedTuple):
+    """Where a new behavior's weights come from."""
+
+    path: Path
+    checkpoint: Checkpoint
 
 
 def load_exactly(learner: Learner, saved: Mapping[str, Any], source: Path) -> None:

@@ -1,7 +1,7 @@
 """The one way to learn beside the game: as a job in the run's worker thread."""
 
 from collections.abc import Callable, Mapping
-from concurrent.futures import Executor, Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeAlias
 
 from torch import nn
@@ -12,13 +12,18 @@ from trainers.learner import Job, Learner
 Results: TypeAlias = list[Mapping[str, float]]
 
 
+class Worker(ThreadPoolExecutor):
+    """A run has one, so the order in which learners draw from torch's generator is fixed."""
+
+    def __init__(self) -> None:
+        super().__init__(1, "playbridge-learner")
+        self.last_round: Future[Results] | None = None  # of any `threaded` learner
+
+
 class Jobs:
-    """One learner's jobs, one at a time: a whole round of `threaded`, or what it deferred.
+    """One learner's jobs, one at a time: a whole round of `threaded`, or what it deferred."""
 
-    A run has one worker, so the order in which learners draw from torch's generator is fixed.
-    """
-
-    def __init__(self, worker: Executor | None = None) -> None:
+    def __init__(self, worker: Worker | None = None) -> None:
         self.on_defer: Callable[[Job], None] | None = None  # set while the loop takes such jobs
         self._worker = worker
         self._running: Future[Results] | None = None
@@ -40,6 +45,16 @@ class Jobs:
     def start(self, work: Callable[[], Results]) -> None:
         assert self._worker and not self._running
         self._running = self._worker.submit(work)
+
+    def start_round(self, work: Callable[[], Results]) -> None:
+        assert self._worker
+        self.start(work)
+        self._worker.last_round = self._running
+
+    def wait_for_rounds(self) -> None:
+        """A round draws random numbers, so a learner that isn't threaded takes its turn after."""
+        if self._worker and self._worker.last_round:
+            self._worker.last_round.exception()
 
     def protect(self, learner: Learner) -> None:
         """Until the job is taken, whoever asks for the learner's state waits for it."""
