@@ -91,6 +91,26 @@ def test_a_slower_game_gets_more_updates_for_each_step():
     assert periods[2] / periods[1] == pytest.approx(10, rel=0.1)
 
 
+def test_many_updates_for_each_step_get_a_target_network():
+    scene, speeds = seen(SpecScene(SPEC)), (20, 2000)
+    assert [chosen(scene, game_speed=it).hyperparameters.tau for it in speeds] == [0.02, 1]
+
+
+@pytest.mark.parametrize("trainer", ["sac", "td3", "maddpg"])
+def test_every_trainer_with_replay_gets_the_same_rule_for_updates(trainer):
+    scene = seen(SpecScene(SPEC))
+    ours, xqc = chosen(scene, trainer_type=trainer), chosen(scene)
+    for key in ("steps_per_update", "buffer_size", "buffer_init_steps", "save_replay_buffer"):
+        assert getattr(ours.hyperparameters, key) == getattr(xqc.hyperparameters, key)
+    assert ours.threaded and ours.hyperparameters.steps_per_update > 1
+
+
+@pytest.mark.parametrize(("gamma", "n_step"), [(0.9, 1), (0.99, 3), (1.0, 5)])
+def test_a_written_gamma_gets_an_n_step_to_suit_it(gamma, n_step):
+    result = chosen(seen(SpecScene(SPEC)), reward_signals={"extrinsic": {"gamma": gamma}})
+    assert result.hyperparameters.n_step == n_step
+
+
 def test_ppo_gets_settings_from_the_episodes_the_crowd_and_the_rewards():
     keys = {"network_settings": {"memory": {}}}
     short = chosen(seen(SpecScene(SPEC, episode_length=5)), **keys)

@@ -87,6 +87,7 @@ CASES = {  # what a run starts from, and the changes to try on it, one at a time
                 "steps_per_update": 30,
                 "reward_signal_steps_per_update": 30,
                 "tau": 0.5,
+                "recency_bias": 3,
                 "init_entcoef": 0.1,
                 "save_replay_buffer": True,
             }

@@ -115,3 +115,13 @@ def test_a_camera_whose_compression_was_switched_keeps_its_brightness(then, now,
     experience.observations[0][:] = sent
     replay.add(experience)
     assert replay.ring.columns["obs_0"] == pytest.approx(kept)
+
+
+@pytest.mark.parametrize(("bias", "share"), [(1, 0.25), (2, 0.5)])
+@pytest.mark.parametrize("written", [400, 1000])
+def test_a_recency_bias_prefers_the_newest_quarter_and_reaches_every_row(bias, share, written):
+    replay = Storage(SPEC, 400, recency_bias=bias)
+    replay.add(segments(range(written)))
+    ages = written - 1 - replay.ring.columns["obs_0"][replay.sequences(20_000, 1).slots[:, 0], 0]
+    assert np.mean(ages <= 100) == pytest.approx(share, abs=0.04)
+    assert set(ages) == set(range(1, 400))

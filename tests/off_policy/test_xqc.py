@@ -53,9 +53,11 @@ def test_it_learns_hybrid_actions_with_masks_in_any_units(tmp_path, scale, offse
     assert scene.forbidden == 0
 
 
-@pytest.mark.parametrize(("interrupted", "value"), [(False, 1), (True, 2)])
-def test_a_timeout_keeps_bootstrapping(tmp_path, interrupted, value):
-    settings = config(1000, tau=0.1, steps_per_update=1, learning_rate=0.01)
+@pytest.mark.parametrize(
+    ("interrupted", "tau", "value"), [(False, 1, 1), (True, 1, 2), (True, 0.1, 2)]
+)
+def test_a_timeout_keeps_bootstrapping(tmp_path, interrupted, tau, value):
+    settings = config(1000, tau=tau, steps_per_update=1, learning_rate=0.01)
     settings["default_settings"]["reward_signals"] = {"extrinsic": {"gamma": 0.5}}
     scene = SpecScene(SPEC, episode_length=1, interrupted=interrupted)
     learner = train_on(scene, settings, tmp_path).learners["A"]
@@ -98,6 +100,16 @@ def test_the_horizon_follows_the_episodes_the_experience_and_the_gaps_between_re
     assert horizon(30_000, 1000, actions=20) < horizon(60_000, 1000, actions=20) < 50
     assert horizon(12_000, 1000, rewarded_every=80, actions=20) == pytest.approx(80, rel=0.01)
     assert horizon(600, 30, actions=20, end=Ending.TERMINAL) == pytest.approx(60, rel=0.01)
+
+
+@pytest.mark.parametrize(("later", "scale"), [(0, 1), (0.5, 1), (1e-3, 4e-3)])
+def test_the_scale_falls_once_rewards_are_far_smaller_for_good(later, scale):
+    statistics = statistics_after(60_000, episode=1000)
+    before, step = statistics.largest[0], np.arange(10_001)
+    table = Experience.from_columns(SPEC, {"obs_0": step[:, None]}, chain(step < 10_000))
+    for _ in range(12):
+        statistics.add(table, np.full((len(step), 1), later, np.float32))
+    assert statistics.largest[0] == pytest.approx(scale * before, rel=0.02)
 
 
 def test_pooling_ignores_the_order_of_entities_and_their_padding():

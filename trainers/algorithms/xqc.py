@@ -2,14 +2,15 @@
 
 A critic has batch norm and weights of unit length, and predicts the distribution Z of the scaled
 return over fixed bins (Bellemare et al. 2017). For every `steps_per_update` steps, on a batch:
-    lower the cross-entropy from r + gamma Z_target(s', a' ~ π) to Z(s, a)
+    lower the cross-entropy from r + gamma Z(s', a' ~ π) to Z(s, a)
 and every `policy_delay` times:
     raise E[Q(s, a ~ π)] + alpha H(π), for continuous actions
     move π towards softmax(Q / alpha), for each discrete branch
     move each alpha so that its entropy meets its target
 
 Ours are the discrete actions, a gamma that comes from the data, and a target with no entropy term.
-The critics train the actor's encoder, so an image is encoded once (Yarats et al. 2021).
+With a `tau` of 1 there is no target network, as in CrossQ (Bhatt et al. 2024). The critics train
+the actor's encoder, so an image is encoded once (Yarats et al. 2021).
 """
 
 import math
@@ -40,7 +41,7 @@ from trainers.optim import Adam
 from trainers.policy import WarmUpPolicy
 
 BINS, LIMIT = 51, 5.0  # of the scaled return, from -LIMIT to LIMIT
-USUAL = 3.3  # what the largest return that we expect is scaled to
+USUAL = 2.5  # what the largest return that we expect is scaled to
 FIRST_ALPHA = 0.01
 ACTOR_RATE = 0.4  # of the critics': a faster actor settles on their first mistakes
 DISCRETE_WEIGHT = 0.1  # of the branches' loss, beside that of the continuous actions
@@ -63,11 +64,8 @@ class Critic(nn.Module):
 
     def forward(self, encoded: Tensor, continuous: Tensor) -> Tensor:
         """Logits [B, signals, 1 + choices, BINS]. An action's are the first plus its choices'."""
-        return torch.unflatten(self.head(self.features(encoded, continuous)), 1, self.shape)
-
-    def features(self, encoded: Tensor, continuous: Tensor) -> Tensor:
-        features: Tensor = self.layers(torch.cat([encoded, continuous], dim=1))
-        return features
+        features = self.layers(torch.cat([encoded, continuous], dim=1))
+        return torch.unflatten(self.head(features), 1, self.shape)
 
     @torch.no_grad()
     def normalize_weights(self) -> None:
@@ -102,7 +100,7 @@ class XQC(nn.Module):
         self.register_buffer("scale", torch.ones(count), persistent=False)  # of each signal
         self.register_buffer("entropy_share", torch.zeros(()), persistent=False)
         self.to(context.device)
-        self.target = Target(self.critics)
+        self.target = Target(self.critics) if hyper.tau < 1 else None
 
         shared, rate = dict.fromkeys(encoder.parameters()), hyper.learning_rate
         own = [each for each in self.actor.parameters() if each not in shared]
@@ -151,7 +149,8 @@ class XQC(nn.Module):
                 policy_losses = self.actor_step(encoded, batch.rows.action_mask)
         for critic in self.critics:
             cast(Critic, critic).normalize_weights()
-        self.target.blend(1 - (1 - hyper.tau) ** sample.count)
+        if self.target:
+            self.target.blend(1 - (1 - hyper.tau) ** sample.count)
         sample.reprioritize(errors)
         self.policy.version += 1
         return {
@@ -165,21 +164,22 @@ class XQC(nn.Module):
         """Gives the encoding, each row's loss [critics, B, signals], and the mean targets."""
         rows, outcome, weight = batch
         encoded = self.actor.body.encoder(rows.observations)
+        logits = chosen(self.logits(self.critics.train(), encoded, rows.continuous), rows.choices)
         with torch.no_grad():
             # Both sides of the equation go by this batch's statistics, so their noise cancels.
-            for critic in self.target.network.train():
-                cast(Critic, critic).features(encoded, rows.continuous)
+            if self.target:
+                self.logits(self.target.network.train(), encoded, rows.continuous)
             target = shifted(self.next_distribution(next_rows), self.bins, *outcome.unbind(dim=1))
-        logits = chosen(self.logits(self.critics.train(), encoded, rows.continuous), rows.choices)
         cross_entropy = -(target * logits.log_softmax(dim=-1)).sum(dim=-1)
         self.critic_optimizer.minimize((weight * cross_entropy).sum())
         return encoded.detach(), cross_entropy.detach(), target.mean(dim=0) @ self.bins
 
     def next_distribution(self, rows: Rows) -> Tensor:
-        """Z_target(s', a' ~ π), as probabilities [B, signals, BINS]."""
+        """Z(s', a' ~ π), as probabilities [B, signals, BINS]."""
         encoded = self.actor.body.encoder(rows.observations)
         action, _, choices = self.draw(self.pi(encoded, rows.action_mask))
-        logits = self.logits(self.target.network.eval(), encoded, action)
+        critics = self.target.network if self.target else self.critics
+        logits = self.logits(critics.eval(), encoded, action)
         one, other = chosen(logits, choices).softmax(dim=-1).unbind()
         if not self.spec.continuous_size:
             return (one + other) / 2

@@ -11,16 +11,23 @@ from bridge.text import printable
 from trainers.auto.cost import update_seconds
 from trainers.auto.memory_check import past_matters
 from trainers.auto.scene import LEAST_STEPS, Scene
-from trainers.config import BehaviorSettings, NetworkSettings, load_config
+from trainers.config import (
+    BehaviorSettings,
+    NetworkSettings,
+    ReplaySettings,
+    XQCSettings,
+    load_config,
+)
 from trainers.config.auto import NO_MEMORY, ONLY_PPO, ONLY_XQC
 from trainers.config.merging import merge
+from trainers.config.off_policy import n_step_for
 from trainers.config.trainer_types import AUTO, trainer_type
 
 Value = TypeVar("Value")
 
 AGENT_SPEED, LEAST_SPEED = 100, 500  # decisions a second that we assume: of an agent, of a game
 CROWD_SPEED = 10_000  # from which steps are cheaper than learning much from each
-LEAST_LEARNING = 120.0  # seconds that even a short run gets, at one update a step or fewer
+LEAST_LEARNING = 80.0  # seconds that even a short run gets, at up to an update for two steps
 MOST_UPDATES = 8  # for a step
 MOST_PERIOD = 64  # steps for an update, beyond which replay wouldn't show each step even once
 MOST_REPLAY_BYTES = 800_000_000
@@ -98,12 +105,10 @@ def choose(
     choices.pick("summary_freq", int(np.clip(_round(steps / 20), 1000, 50_000)))
     choices.pick("checkpoint_interval", int(np.clip(_round(steps / 5), 10_000, 500_000)))
     _network(scene, settings, choices)
+    if issubclass(trainer_type(trainer, trust_code=True).settings, ReplaySettings):
+        _replay(scene, choices, speed, min(MOST_REPLAY_BYTES, (memory_budget or 2**62) // 2))
     if trainer == "xqc":
-        taught = earlier or settings.behavioral_cloning
-        at_random = int(min(_round(100 * scene.episode_length), steps // 12, 10_000))
-        choices.pick("hyperparameters.random_steps", 0 if taught else at_random)
-        choices.pick("hyperparameters.buffer_init_steps", min(steps // 10, LEAST_STEPS))
-        _xqc(scene, settings, choices, speed, min(MOST_REPLAY_BYTES, (memory_budget or 2**62) // 2))
+        _xqc(scene, settings, choices, taught=bool(earlier or settings.behavioral_cloning))
     else:
         _rewards(scene, settings, choices)
     if trainer in ("ppo", "poca"):
@@ -198,14 +203,14 @@ def _network(scene: Scene, settings: BehaviorSettings, choices: Choices) -> None
         choices.pick(f"network_settings.{key}", value)
 
 
-def _xqc(
-    scene: Scene, settings: BehaviorSettings, choices: Choices, speed: float, replay_bytes: int
-) -> None:
+def _replay(scene: Scene, choices: Choices, speed: float, replay_bytes: int) -> None:
+    """For any trainer with replay. An update of the others costs about as much as one of XQC."""
     spec, pick = scene.spec, choices.pick
+    steps = pick("max_steps", 0)
     shape = pick("network_settings.hidden_units", 0), pick("network_settings.num_layers", 0)
     heavy = update_seconds(spec, *shape, batch=128) > 0.02
     seconds = update_seconds(spec, *shape, pick("hyperparameters.batch_size", 64 if heavy else 128))
-    short_run = min(LEAST_LEARNING / (max(pick("max_steps", 0), 1) * seconds), 1.0)
+    short_run = min(LEAST_LEARNING / (max(steps, 1) * seconds), 0.5)
     updates = min(max(1 / (speed * seconds), short_run), MOST_UPDATES)
     period = pick("hyperparameters.steps_per_update", _round(1 / updates, digits=2))
     said = f"An update for every {period:g} steps"
@@ -214,17 +219,27 @@ def _xqc(
         said += ", since the run is short" if updates == short_run else f", {plan}"
     choices.reasons.append(f"{said}.")
 
-    row_bytes = sum(each.nbytes for each in spec.sensors) + 4 * spec.continuous_size + 100
-    pick("hyperparameters.buffer_size", int(np.clip(_round(replay_bytes / row_bytes), 100, 1e6)))
+    row_bytes = sum(each.nbytes for each in spec.sensors) + 4 * spec.continuous_size + 100  # about
+    rows = _round(replay_bytes / row_bytes)
+    pick("hyperparameters.buffer_size", int(np.clip(rows, 100, 1e6)))
+    pick("hyperparameters.buffer_init_steps", min(steps // 10, LEAST_STEPS))
     pick("hyperparameters.save_replay_buffer", True)
+    pick("threaded", True)
+
+
+def _xqc(scene: Scene, settings: BehaviorSettings, choices: Choices, taught: bool) -> None:
+    pick = choices.pick
+    at_random = int(min(_round(100 * scene.episode_length), pick("max_steps", 0) // 12, 10_000))
+    pick("hyperparameters.random_steps", 0 if taught else at_random)
+    if pick("hyperparameters.steps_per_update", 0) < 1:  # values would run ahead of the data
+        pick("hyperparameters.tau", 0.02)
     extrinsic = settings.reward_signals.get("extrinsic")
     given = extrinsic is None or "gamma" in extrinsic.model_fields_set
     if pick("hyperparameters.adaptive_gamma", not given):
-        said = "Gamma follows the episodes, and rises with experience"
-        if extrinsic:  # further, if a mistake can cost all the rewards to come
-            most = pick("reward_signals.extrinsic.gamma", 0.995 if scene.terminals else 0.99)
-            said += f" up to {most:g}"
-        choices.reasons.append(f"{said}.")
+        most = f" up to {extrinsic.gamma:g}" if extrinsic else ""
+        choices.reasons.append(f"Gamma follows the episodes, and rises with experience{most}.")
+    elif extrinsic:
+        pick("hyperparameters.n_step", n_step_for(extrinsic.gamma, XQCSettings().n_step))
 
 
 def _rewards(scene: Scene, settings: BehaviorSettings, choices: Choices) -> None:

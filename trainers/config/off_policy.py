@@ -1,5 +1,6 @@
 """Hyperparameters of the trainers that learn from replay."""
 
+import math
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -14,9 +15,17 @@ from trainers.config.base import (
     Schedule,
 )
 
+Recency = Annotated[float, Field(ge=1, le=10)]
+MOST_BACKUPS = 40  # that it should take a reward to travel the horizon
+
+
+def n_step_for(gamma: float, most: int) -> int:
+    """The rewards to sum before bootstrapping. Each adds the noise of one more old action."""
+    return min(math.ceil(1 / max(1 - gamma, 1e-6) / MOST_BACKUPS), most)
+
 
 class ReplaySettings(Hyperparameters):
-    """What SAC, TD3, DDPG and MADDPG share."""
+    """What XQC, SAC, TD3, DDPG and MADDPG share."""
 
     batch_size: Count = 128
     buffer_size: Count = 50_000  # the memory budget may cut it
@@ -28,6 +37,7 @@ class ReplaySettings(Hyperparameters):
     save_replay_buffer: bool = False
     buffer_on_disk: bool = False  # what doesn't fit the budget goes to disk instead of being cut
     n_step: Annotated[int, Field(ge=1, le=100)] = 1  # rewards summed before bootstrapping
+    recency_bias: Recency = 1.0  # 1 samples uniformly; more prefers newer rows
     prioritized_replay: bool = False
     priority_alpha: Fraction = 0.6  # 0 samples uniformly
     priority_beta: Fraction = 0.4  # of the correction for bias; it reaches 1 at `max_steps`
@@ -45,7 +55,8 @@ class XQCSettings(ReplaySettings):
     buffer_init_steps: Natural = 1000
     random_steps: Natural = 5000  # played at random, while it already learns
     steps_per_update: Positive = 2.0
-    tau: Fraction = 0.02
+    tau: Fraction = 1.0  # which needs no target network
+    recency_bias: Recency = 2.5
     n_step: Annotated[int, Field(ge=1, le=100)] = 5
     policy_delay: Count = 2  # critic updates per actor update
     target_deviation: Positive = 0.15  # of continuous actions, which run from -1 to 1

@@ -9,13 +9,15 @@ from torch import Tensor, nn
 from bridge.experience.table import Ending, Experience
 from bridge.specs import BehaviorSpec
 from bridge.steps import Array
+from trainers.config.off_policy import n_step_for
 from trainers.rewards import RewardSignals
 
 WINDOW = 2000  # steps, over which the recent past fades
+PEAK_HALF_LIFE = 10_000  # steps
+MOST_SLACK = 4  # by which `largest` may exceed the fading peak: a new scale upsets a critic
 LEAST_HORIZON = 10
 EPISODES_AHEAD = 2
 STEPS_PER_HORIZON = 100  # for each action, to look one decision further
-MOST_BACKUPS = 40  # that it should take a reward to travel the horizon
 
 
 class ReturnStatistics(nn.Module):
@@ -32,8 +34,8 @@ class ReturnStatistics(nn.Module):
         self._actions = spec.continuous_size + len(spec.discrete_branches)
         self._given, self._endless = signals.gammas.copy(), signals.endless
         self._adapts = np.array([adaptive and name == "extrinsic" for name in signals.names])
-        # By signal. The first two rows go by all steps, and the others fade.
-        self._state = np.zeros((7, len(signals.names)))
+        # By signal. The rows are named in `add`. From the fourth on, they fade over the window.
+        self._state = np.zeros((8, len(signals.names)))
 
     @property
     def steps(self) -> int:
@@ -42,17 +44,17 @@ class ReturnStatistics(nn.Module):
 
     @property
     def largest(self) -> Array:
-        """[signals]: about the largest size that a return has had, and never 0."""
+        """[signals]: about the largest size that a return has had of late, and never 0."""
         size: Array = np.maximum(self._state[1], 1e-20)
         return size
 
     def add(self, table: Experience, reward: Array) -> None:
         """`reward` is `RewardSignals.by_row`'s."""
-        total, largest, steps, episodes, terminals, rewarded, sizes = self._state
+        total, largest, peak, steps, episodes, terminals, rewarded, sizes = self._state
         size = np.abs(reward[table.transitions], dtype=np.float64)
         if not len(size) or not np.isfinite(size).all():
             return
-        self._state[2:] *= math.exp(-len(size) / WINDOW)
+        self._state[3:] *= math.exp(-len(size) / WINDOW)
         total += len(size)
         steps += len(size)
         episodes += table.done.sum()
@@ -61,10 +63,12 @@ class ReturnStatistics(nn.Module):
         sizes += size.sum(axis=0)
         goes_on = self.gammas() * (1 - np.minimum(terminals / steps, 1))
         usual = sizes / steps / np.maximum(1 - goes_on, 1e-3)
-        largest[:] = np.max([largest, size.max(axis=0), usual], axis=0)
+        peak *= np.where(size.any(axis=0), 0.5 ** (len(size) / PEAK_HALF_LIFE), 1)
+        peak[:] = np.max([peak, size.max(axis=0), usual], axis=0)
+        largest.clip(peak, MOST_SLACK * peak, out=largest)
 
     def gammas(self) -> Array:
-        total, _, steps, episodes, terminals, rewarded, _ = self._state
+        total, _, _, steps, episodes, terminals, rewarded, _ = self._state
         steps, episodes, rewarded = (each + 1e-9 for each in (steps, episodes, rewarded))
         most = EPISODES_AHEAD * steps / episodes
         needed = np.maximum(steps / rewarded, most * terminals / episodes)
@@ -74,11 +78,7 @@ class ReturnStatistics(nn.Module):
         return np.where(self._adapts, found, self._given)
 
     def n_step(self, most: int) -> int:
-        """The rewards to sum before bootstrapping. Each adds the noise of one more old action."""
-        if not self._adapts.any():
-            return most
-        horizon = 1 / max(1 - float(self.gammas().max()), 1e-6)
-        return min(math.ceil(horizon / MOST_BACKUPS), most)
+        return n_step_for(float(self.gammas().max()), most) if self._adapts.any() else most
 
     def get_extra_state(self) -> Tensor:
         return torch.from_numpy(self._state.copy())

@@ -43,6 +43,7 @@ class ReplayBuffer(Storage):
             memory_size=memory_size,
             max_mates=max_mates,
             stride=self._length,
+            recency_bias=hyper.recency_bias,
             priority_alpha=hyper.priority_alpha if hyper.prioritized_replay else None,
             on_disk=plan.on_disk,
             folder=context.folder,

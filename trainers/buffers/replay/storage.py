@@ -60,6 +60,7 @@ class Storage:
         memory_size: int = 0,
         max_mates: int = 0,
         stride: int = 1,
+        recency_bias: float = 1.0,
         priority_alpha: float | None = None,
         on_disk: bool = False,
         folder: Path | None = None,
@@ -72,7 +73,7 @@ class Storage:
         self.priorities = None if priority_alpha is None else Priorities(capacity, priority_alpha)
         self.transitions = 0  # taken so far, including those that have been overwritten
         self.rng = np.random.default_rng(seed)
-        self.memory_size, self._stride = memory_size, stride
+        self.memory_size, self._stride, self._recency_bias = memory_size, stride, recency_bias
 
     def store(self, rows: Experience) -> Array:
         """Keeps the rows that are new, with no outcome yet. Returns a link to each row."""
@@ -111,7 +112,7 @@ class Storage:
         if self.priorities:
             drawn = self.priorities.draw(count, beta, self.rng)
         else:
-            drawn = self._draw_uniformly(count)
+            drawn = self._draw_by_age(count)
         if drawn is None:
             return None
         ring, (here, weights) = self.ring, drawn
@@ -124,15 +125,25 @@ class Storage:
             steps += goes_on
         return Sequences(np.stack(path, axis=1), steps, weights)
 
-    def _draw_uniformly(self, count: int) -> tuple[Array, Array] | None:
+    def _draw_by_age(self, count: int) -> tuple[Array, Array] | None:
         extent = max(1, min(self.ring.written, self.ring.capacity))
-        starts = self._starts_among(self.rng.integers(extent, size=4 * count * self._stride))
+        starts = self._starts_among(self._random_slots(4 * count * self._stride, extent))
         if len(starts) < count:  # they are too rare to hit by chance
             everywhere = self._starts_among(np.arange(extent))
             if not len(everywhere):
                 return None
             starts = self.rng.choice(everywhere, count)
         return starts[:count], np.ones(count)
+
+    def _random_slots(self, count: int, extent: int) -> Array:
+        """Uniform draws would show the first rows of a run many times, and the last hardly at all
+        (Wang and Ross 2019). With a bias b, an age is u^b of the oldest, which gives even the
+        oldest rows 1 / b of their uniform share."""
+        if self._recency_bias == 1:
+            return self.rng.integers(extent, size=count)
+        ages = (extent * self.rng.random(count) ** self._recency_bias).astype(np.int64)
+        slots: Array = (self.ring.written - 1 - ages) % self.ring.capacity
+        return slots
 
     def _starts_among(self, slots: Array) -> Array:
         columns = self.ring.columns
