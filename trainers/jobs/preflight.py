@@ -5,7 +5,7 @@ from pathlib import Path
 from bridge.errors import InputError
 from trainers.config import BehaviorSettings, RunConfig
 from trainers.config.imports import import_object
-from trainers.results.folder import RunFolder, earlier_run, initial_checkpoint, real_path
+from trainers.results.folder import RunFolder, earlier_path, initial_checkpoint, real_path
 
 
 def check_before_launch(config: RunConfig) -> None:
@@ -44,15 +44,16 @@ def _check_inputs(name: str, behavior: BehaviorSettings, config: RunConfig) -> N
 def _initial_checkpoints(config: RunConfig) -> list[Path]:
     """A config may list more behaviors than its scene has, so the earlier run may lack some."""
     settings = config.checkpoint_settings
-    run = earlier_run(settings)
+    earlier = earlier_path(settings)
+    run = RunFolder(earlier) if earlier and earlier.is_dir() else None
     learners = {name: it.init_path for name, it in config.behaviors.items() if it.policy is None}
-    in_run = [name for name in learners if isinstance(run, RunFolder) and run.find(name).is_dir()]
+    in_run = [name for name in learners if run and run.find(name).is_dir()]
     sure = {name: it for name, it in learners.items() if it or name in in_run}
     if (defaults := config.default_settings) is None:
         sure = sure or learners
     elif defaults.init_path and RunFolder(Path(defaults.init_path).expanduser()).behavior_folders():
         pass  # which of its checkpoints is needed depends on the scene
-    elif not isinstance(run, RunFolder) or len(Path(defaults.init_path or "").parts) > 1:
+    elif not run or len(Path(defaults.init_path or "").parts) > 1:
         sure["default_settings"] = defaults.init_path
 
     paths = {name: initial_checkpoint(settings, name, given) for name, given in sure.items()}

@@ -8,7 +8,7 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -123,40 +123,38 @@ def latest_checkpoint(home: Path) -> Path:
     return numbered[-1] if numbered else home / LATEST
 
 
-def earlier_run(settings: CheckpointSettings) -> RunFolder | Path | None:
-    """What `--initialize-from` names: a run by its id or its path, or else one checkpoint."""
+def earlier_path(settings: CheckpointSettings) -> Path | None:
+    """What `--initialize-from` names: a run's folder, by its id or path, or else one checkpoint."""
     if settings.initialize_from is None:
         return None
     places = [Path(settings.results_dir, settings.initialize_from), Path(settings.initialize_from)]
-    for place in map(Path.expanduser, places):
-        if (folder := RunFolder(place)).behavior_folders():
-            return folder
-        if (file := latest_checkpoint(place) if place.is_dir() else place).is_file():
-            return file
+    for place in places:
+        if (found := _run_or_checkpoint(place.expanduser())).exists():
+            return found
     raise InputError(
         f"--initialize-from: there is no run in {places[0]}. It takes a run's id or folder, or a "
         "checkpoint."
     )
 
 
-def earlier_path(settings: CheckpointSettings) -> Path | None:
-    """The folder or the file of `earlier_run`."""
-    earlier = earlier_run(settings)
-    return earlier.path if isinstance(earlier, RunFolder) else earlier
+def _run_or_checkpoint(place: Path) -> Path:
+    """A behavior's folder stands for its latest checkpoint."""
+    if (run := RunFolder(place)).behavior_folders():
+        return run.path
+    return latest_checkpoint(place) if place.is_dir() else place
 
 
 def initial_checkpoint(
     settings: CheckpointSettings, behavior: str, init_path: str | None
 ) -> Path | None:
     """Where a new behavior's weights come from. A bare `init_path` is one in the earlier run."""
-    run = earlier_run(settings)
+    earlier = earlier_path(settings)
     given = Path(init_path).expanduser() if init_path else None
     if given and given.is_dir():
-        if not (run := RunFolder(given)).behavior_folders():
-            return latest_checkpoint(given)
-        given = None
-    if not isinstance(run, RunFolder) or (given and len(given.parts) > 1):
-        return given or cast(Path | None, run)
+        earlier, given = _run_or_checkpoint(given), None
+    if not (earlier and earlier.is_dir()) or (given and len(given.parts) > 1):
+        return given or earlier
+    run = RunFolder(earlier)
     if not (home := run.find(behavior)).is_dir():
         known = ", ".join(repr(folder.name) for folder in run.behavior_folders())
         raise InputError(
@@ -249,9 +247,8 @@ def _check_resume(folder: RunFolder) -> None:
 
 
 def _check_force(folder: RunFolder, settings: CheckpointSettings) -> None:
-    source = earlier_run(settings)
-    read = source.path if isinstance(source, RunFolder) else source and source.parent.parent
-    if read and real_path(read) == real_path(folder.path):
+    read = earlier_path(settings)
+    if read and real_path(read if read.is_dir() else read.parent.parent) == real_path(folder.path):
         raise InputError(
             "--force would erase the run that --initialize-from reads. Choose another --run-id."
         )
