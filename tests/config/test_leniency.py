@@ -3,9 +3,8 @@
 import pytest
 
 from bridge.errors import InputError
+from tests.config.texts import in_behavior, in_lesson, in_parameter
 from trainers.config import load_config
-
-BEHAVIOR = "behaviors:\n  A:\n    trainer_type: ppo\n    {}\n"
 
 
 @pytest.mark.parametrize(
@@ -16,7 +15,6 @@ BEHAVIOR = "behaviors:\n  A:\n    trainer_type: ppo\n    {}\n"
         ("network_settings: {use_recurrent: true}", "", "a `memory` section"),
         ("network_settings: {memory_size: 8}", "", "under `network_settings: memory`"),
         ("network_settings: {memory: {size: 8}}", "network_settings: {memory: {}}", "is ignored"),
-        ("network_settings: {memory: None}", "network_settings: {memory: {}}", "write `null`"),
         ("network_settings: {normalize: }", "", "so it is false"),
         ("threaded: fasle", "threaded: true", "takes it for true"),
         ("threaded: 'false'", "", "is false here"),
@@ -26,6 +24,8 @@ BEHAVIOR = "behaviors:\n  A:\n    trainer_type: ppo\n    {}\n"
         ("max_steps: 0x20", "max_steps: 32", "is 32"),
         ("max_steps: 010", "max_steps: 10", "takes it for 8"),
         ("time_horizon: 0", "time_horizon: 1", "counts as 1"),
+        ("checkpoint_interval: -1", "", "so it is 500000"),
+        ("summary_freq: -1", "", "so it is 50000."),
         ("self_play: {swap_steps: 0}", "self_play: {swap_steps: 1}", "counts as 1"),
         (
             "reward_signals: {rnd: {network_settings: {learning_rate: 1}}}",
@@ -40,11 +40,32 @@ BEHAVIOR = "behaviors:\n  A:\n    trainer_type: ppo\n    {}\n"
     ],
 )
 def test_a_slip_has_ml_agents_meaning_and_one_warning(load, caplog, written, meant, warning):
-    expected = load(BEHAVIOR.format(meant))
+    expected = load(in_behavior(meant))
     assert not caplog.records
-    assert load(BEHAVIOR.format(written)) == expected
+    assert load(in_behavior(written)) == expected
     (said,) = caplog.messages
-    assert said.startswith("run.yaml:4: `") and warning in said
+    assert said.startswith("run.yaml:3: `") and warning in said
+
+
+@pytest.mark.parametrize(
+    ("text", "written", "meant"),
+    [
+        ("engine_settings: {time_scale: X}", "0", "1"),
+        ("env_settings: {restarts_rate_limit_period_s: X}", "-1", "1e-30"),
+        ("checkpoint_settings: {run_id: X}", "", "ppo"),
+        ("checkpoint_settings: {results_dir: X}", "null", "results"),
+        (in_lesson("{behavior: Ball, threshold: X}"), ".inf", "3.4e38"),
+        (in_parameter("X"), "-.inf", "-3.4e38"),
+    ],
+)
+def test_a_value_that_it_trains_with_is_taken_with_a_warning(load, caplog, text, written, meant):
+    assert load(text.replace("X", written)) == load(text.replace("X", meant))
+    assert len(caplog.messages) == 1
+
+
+def test_a_game_without_a_window_may_be_given_no_size(load):
+    engine = load("engine_settings: {width: 0, height: -1}").player_settings(seed=0).engine
+    assert (engine.width, engine.height) == (0, -1)
 
 
 def test_the_other_sections_that_it_doesnt_check(load, caplog):

@@ -3,6 +3,7 @@
 import pytest
 
 from bridge.errors import InputError
+from tests.config.texts import in_behavior, in_lesson, in_parameter
 from trainers.config import load_config
 
 
@@ -59,19 +60,6 @@ def test_a_report_is_short_and_cant_steer_the_terminal(refusal):
     assert len(message.splitlines()) == 9 and len(message) < 3000 and "\x1b" not in message
 
 
-def in_behavior(text):
-    return f"behaviors:\n  A:\n    {{{text}}}"
-
-
-def in_lesson(criteria):
-    lessons = f"[{{value: 1, completion_criteria: {criteria}}}, {{value: 2}}]"
-    return f"behaviors: {{Ball: }}\nenvironment_parameters:\n  p: {{curriculum: {lessons}}}"
-
-
-def in_parameter(text):
-    return f"debug: no\nenvironment_parameters:\n  p: {text}"
-
-
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -86,6 +74,9 @@ def in_parameter(text):
         (in_behavior("network_settings: {memory: {sequence_length: 2048}}"), "`batch_size`, 1024"),
         (in_behavior("network_settings: {custom_network: net.py}"), "file.py:Name"),
         (in_behavior("even_checkpoints: true, keep_checkpoints: 0"), "at least 1"),
+        (in_behavior("self_play: false"), "write `null`"),
+        (in_behavior("network_settings: {memory: None}"), "write `null`"),
+        (in_behavior("network_settings: {memory: 64}"), "should be a section"),
         (in_behavior("reward_signals: {}"), "at least one of"),
         (in_behavior("reward_signals: {curiousity: }"), "Did you mean `curiosity`?"),
         (in_behavior("clip_outliers: maybe"), "true or false"),
@@ -122,6 +113,7 @@ def test_a_run_id_cant_leave_the_results(run_id):
         (in_behavior("reward_signals: {rnd: {encoding_size: 8}}"), {}, "is obsolete"),
         (in_behavior("reward_signals: {rnd: {network_settings: {memory: {}}}}"), {}, "no memory"),
         (in_behavior("hyperparameters: {buffer_size: 8}"), {}, "larger than `buffer_size`"),
+        (in_behavior("hyperparameters: {beta: -0.01}"), {}, "run.yaml:3: `beta` is below 0"),
         (in_behavior("early_stop: {min_delta: 1}"), {}, "run.yaml:3: `early_stop` has no effect"),
         (
             in_parameter("{curriculum: [{value: 1, completion_criteria: {behavior: A}}]}"),

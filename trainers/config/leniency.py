@@ -9,12 +9,12 @@ from contextlib import suppress
 from typing import Any
 
 from trainers.config.base import Settings, is_true
-from trainers.config.behavior import BehavioralCloningSettings, SelfPlaySettings
+from trainers.config.behavior import BehavioralCloningSettings, BehaviorSettings, SelfPlaySettings
 from trainers.config.document import Keys, Remark, Unquoted
 from trainers.config.mistakes import advise
 from trainers.config.network import MemorySettings, NetworkSettings
 from trainers.config.parameters import CompletionCriteriaSettings, SamplerSettings
-from trainers.config.sections import TorchSettings
+from trainers.config.sections import CheckpointSettings, TorchSettings
 
 _LOOSE: dict[object, type[Settings]] = {  # the sections whose unknown keys it ignores
     "network_settings": NetworkSettings,
@@ -35,15 +35,17 @@ _COUNTS = re.compile(
     "|sequence_length|team_change|samples_per_update|min_lesson_length|seed|width|height|base_port"
     "|quality_level|(target|capture)_frame_rate|max_lifetime_restarts|restarts_rate_limit_n"
 )
-_MOST_COUNT = 9e18
+_MOST_COUNT, _MOST_FLOAT = 9e18, 3.4e38
 _RANGES = {  # beyond these, ML-Agents does what it does at their ends
     **dict.fromkeys(("time_horizon", "buffer_size"), (1, _MOST_COUNT)),
     **dict.fromkeys(("save_steps", "swap_steps", "team_change"), (1, _MOST_COUNT)),
     **dict.fromkeys(("num_layers", "buffer_init_steps", "min_lesson_length"), (0, _MOST_COUNT)),
     **dict.fromkeys(("steps", "samples_per_update"), (0, _MOST_COUNT)),
     "play_against_latest_model_ratio": (0, 1),
+    "restarts_rate_limit_period_s": (1e-30, _MOST_FLOAT),
 }
-_ABOVE_ZERO = "init_entcoef", "epsilon", "restarts_rate_limit_period_s"  # here, but not there
+_ABOVE_ZERO = "init_entcoef", "epsilon"  # here, but not there
+_INFINITY = re.compile(r"[-+]?\.?inf(inity)?", re.IGNORECASE)
 _YAML_TRUE = re.compile("true|True|TRUE|yes|Yes|YES|on|On|ON")
 _YAML_FALSE = re.compile("false|False|FALSE|no|No|NO|off|Off|OFF|0")
 _OUR_FALSE = "false", "f", "no", "n", "off", "0"
@@ -83,13 +85,13 @@ def _reading(keys: Keys, key: str, value: Any, data: dict[str, Any]) -> tuple[An
     """What to take for `value`, and the words for that. None if it needs none."""
     if "hyperparameters" in keys and ":" in _trainer_type(keys, data):
         return None  # a user's learner has keys of its own
-    if keys == ("environment_parameters",) or key == "value":
-        return _truth_as_number(value)
+    if keys == ("environment_parameters",) or key in ("value", "threshold"):
+        return _truth_as_number(value) or _as_finite(value)
+    if key in ("run_id", "results_dir") and value is None:
+        usual = CheckpointSettings.model_fields[key].default
+        return usual, f"has no value, so it is `{usual}`, where ML-Agents would write `None`"
     if key == "keep_checkpoints":
         return _truth_as_number(value) or _as_number(key, value)
-    if key in _LOOSE and isinstance(value, str | list) and ":" not in value:
-        hint = "To turn it off, write `null`." if key in ("memory", "self_play") else ""
-        return {}, f"isn't a section, so it counts as one with every default. {hint}"
     if key == "env_args" and isinstance(value, str):
         return None, "is ignored: ML-Agents passes it letter by letter. Write a list, as in [a, b]"
     if key == "name" and "curriculum" in keys and not isinstance(value, str):
@@ -116,6 +118,13 @@ def _truth_as_number(value: Any) -> tuple[int, str] | None:
     return None
 
 
+def _as_finite(value: Any) -> tuple[float, str] | None:
+    if not (isinstance(value, str) and _INFINITY.fullmatch(value)):
+        return None
+    meant = -_MOST_FLOAT if value.startswith("-") else _MOST_FLOAT
+    return meant, f"counts as {meant:g}"
+
+
 def _as_switch(key: str, value: Any) -> tuple[Any, str] | None:
     """ML-Agents takes any text for true, even "false" in quotes."""
     if value is None:
@@ -140,16 +149,19 @@ def _as_number(key: str, value: Any) -> tuple[Any, str] | None:
             return int(value, 0), f"is {int(value, 0)}"
     with suppress(ValueError, OverflowError):  # validation has the words for what is no number
         number = meant = float(value)
+        if key in ("summary_freq", "checkpoint_interval") and number <= -1:
+            usual = BehaviorSettings.model_fields[key].default
+            return usual, f"is below 0, so it is {usual}. ML-Agents would act at every trajectory"
         if _COUNTS.fullmatch(key):
             meant = int(min(int(number), _MOST_COUNT))
         if key in _RANGES:
             meant = min(max(meant, _RANGES[key][0]), _RANGES[key][1])
         if key in _ABOVE_ZERO and number == 0:
             meant = 1e-30
+        if key == "time_scale" and number <= 0:
+            meant = 1  # the least that Unity takes
         grouped = _COUNTS.fullmatch(key) and re.fullmatch(r"\d{1,3}\.000", value)
         if abs(meant - number) > 0 or grouped:
-            return (
-                meant,
-                f"is '{value[:30]}', which counts as {meant:g}, to the same effect as in ML-Agents",
-            )
+            words = f"which counts as {meant:g}, to the same effect as in ML-Agents"
+            return meant, f"is '{value[:30]}', {words}"
     return None

@@ -17,6 +17,7 @@ from trainers.config.leniency import mend
 from trainers.config.merging import merge
 from trainers.config.mistakes import Origins
 from trainers.config.old_format import convert, is_old_format
+from trainers.config.on_policy import PPOSettings
 from trainers.config.run import RunConfig
 
 logger = logging.getLogger(__name__)
@@ -195,6 +196,8 @@ def _doubts(config: RunConfig) -> Iterator[Remark]:
         if behavior.game_speed and not behavior.auto:
             yield (*home, "game_speed"), "has no effect without --auto"
         sizes = behavior.hyperparameters
+        if isinstance(sizes, PPOSettings) and sizes.beta < 0:
+            yield (*home, "hyperparameters", "beta"), "is below 0, which punishes exploring"
         if (
             behavior.trainer.traits.on_policy
             and not behavior.auto

@@ -130,6 +130,8 @@ def _words(error: ErrorDetails, value: Any) -> str:
         return f"is a {'list' if isinstance(value, list) else 'section'}: it {words}"
     if kind in ("model_type", "dict_type") and ":" in str(value):
         words += ", and a space after each colon"
+    elif kind == "model_type" and str(value).lower() in ("none", "false", "off", "no"):
+        words += ". For no such section, write `null`"
     return f"is '{_short(str(value))}': it {words}"
 
 

@@ -17,7 +17,7 @@ from trainers.config.base import (
 
 
 class PPOSettings(Hyperparameters):
-    beta: NonNegative = 0.005
+    beta: float = 0.005
     epsilon: Positive = 0.2
     lambd: Fraction = 0.95
     num_epoch: Count = 3

@@ -49,8 +49,8 @@ class EnvSettings(Settings):
 
 
 class EngineSettings(Settings):
-    width: Count32 = 84
-    height: Count32 = 84
+    width: Limit = 84
+    height: Limit = 84
     quality_level: Limit = 5
     time_scale: Annotated[float, Field(gt=0, le=3.4e38)] = 20.0
     target_frame_rate: Limit = -1
