@@ -1,6 +1,7 @@
 """ML-Agents' .pt files and models in `export`, `play` and `inspect`."""
 
 import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from tests.mlagents.kinds import KINDS, RELEASES, ROWS, STEP
 from tests.mlagents.samples import EVERY, answers_in, assert_acts_as_they_did, spec_of, steps_of
 from tests.scenes import SpecScene
 from trainers.export.runtime import OnnxPolicy
-from trainers.play.policies import load_policy
+from trainers.play.policies import PolicySource, load_policy
 
 
 def deterministic_outputs(path, kind):
@@ -135,6 +136,34 @@ def test_a_stranded_run_plays_from_its_latest_numbered_checkpoint(command, their
         scene = SpecScene(spec_of("everything"), masks=True)
         assert command("play --steps 20 --policy", path, on=scene).status == 0
         assert scene.decisions and not scene.forbidden
+
+
+@pytest.mark.parametrize("flaw", [None, "killed", "export failed", "cut short", "Git LFS pointer"])
+def test_their_checkpoint_plays_if_the_model_is_older_or_broken(theirs, stored, caplog, flaw):
+    run = theirs("plain")
+    model, older = run / "A.onnx", (stored / "0.25.0/plain/A.onnx").read_bytes()
+    shutil.copy(run / "A/checkpoint.pt", run / f"A/A-{STEP}.pt")
+    (run / "A/A-500.onnx").write_bytes(older)
+    if flaw != "export failed":
+        shutil.copy(model, run / f"A/A-{STEP}.onnx")
+    broken = {"cut short": older[:100], "Git LFS pointer": b"version https://git-lfs.github.com"}
+    if flaw:
+        model.write_bytes(broken.get(flaw, older))
+    source, said = PolicySource(str(run)), flaw if flaw in broken else "an earlier step"
+    for _ in "two", "teams":
+        policy = source.policy(spec_of("plain"), deterministic=True)
+        assert_acts_as_they_did(policy, "plain", answers_in(run))
+    assert isinstance(policy, OnnxPolicy) == (flaw is None)
+    assert [said in each for each in caplog.messages] == [True] * bool(flaw)
+
+
+def test_inspect_warns_of_an_older_model_until_it_is_exported(command, theirs):
+    run = theirs("plain")
+    shutil.copy(run / "A.onnx", run / "A/A-500.onnx")
+    shutil.copy(run / "A/checkpoint.pt", run / f"A/A-{STEP}.pt")
+    assert "an earlier step" in str(command("inspect theirs --json").data["warnings"])
+    assert command("export theirs").status == 0
+    assert "an earlier step" not in str(command("inspect theirs --json").data["warnings"])
 
 
 @pytest.mark.parametrize(

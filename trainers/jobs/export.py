@@ -13,7 +13,7 @@ from trainers.export.packages import Package
 from trainers.jobs.inspect.inspection import Inspection
 from trainers.jobs.inspect.paths import inspect_path
 from trainers.results.folder import LATEST, find_checkpoints
-from trainers.results.mlagents.runs import numbered_names
+from trainers.results.mlagents.runs import is_our_model, numbered_names
 
 if TYPE_CHECKING:
     from trainers.results.checkpoints import Checkpoint
@@ -107,9 +107,8 @@ def _model_path(checkpoint: Path, behavior: str) -> Path:
 def _keep_foreign_model(target: Path) -> None:
     """One that ML-Agents wrote there can't be made again."""
     try:
-        with target.open("rb") as file:
-            if b"playbridge" in file.read(20):  # a model begins with its producer
-                return
+        if is_our_model(target):
+            return
         names = numbered_names(target.with_name(f"{target.name}.mlagents"))
         shutil.copyfile(target, copy := next(each for each in names if not each.exists()))
     except FileNotFoundError:

@@ -1,12 +1,20 @@
 """Finding and reading a trained policy's file, in our runs and in ML-Agents'."""
 
+import logging
 from pathlib import Path
 
 from bridge.errors import InputError
 from bridge.files import refuse_lfs_pointer
 from bridge.text import format_bytes
 from trainers.results.folder import RunFolder, is_behavior_folder, latest_checkpoint
-from trainers.results.mlagents.runs import is_stock_run, latest_model
+from trainers.results.mlagents.runs import (
+    has_outdated_model,
+    is_stock_checkpoint,
+    is_stock_run,
+    latest_model,
+)
+
+logger = logging.getLogger(__name__)
 
 _MAX_BYTES = 2**31  # protobuf's limit
 
@@ -23,6 +31,9 @@ def policy_file(folder: Path, behavior: str, best: bool) -> Path:
     files = [latest_model(home), latest_checkpoint(home)]
     if best:
         files = [home / f"{home.name}-best.{suffix}" for suffix in ("onnx", "pt")]
+    elif is_stock_checkpoint(files[1]) and (flaw := _flaw(files[0], home)):
+        logger.warning("%s plays in place of the run's model. %s", files[1], flaw)
+        return files[1]
     for file in files:
         if file.is_file():
             return file
@@ -34,6 +45,16 @@ def policy_file(folder: Path, behavior: str, best: bool) -> Path:
         f"The scene has the behavior {behavior!r}, but {folder} has a policy for "
         f"{', '.join(map(repr, behaviors_in(folder)))}. Name one of its .onnx files instead."
     )
+
+
+def _flaw(model: Path, home: Path) -> str:
+    """What is wrong with the model in a run of ML-Agents, if it has one."""
+    try:
+        if model.is_file():
+            read_model(model)
+    except InputError as error:
+        return str(error)
+    return f"{model} is from an earlier step." if has_outdated_model(home) else ""
 
 
 def read_model(path: Path) -> bytes:

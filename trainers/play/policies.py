@@ -60,6 +60,7 @@ class PolicySource:
     ) -> None:
         self.text, self._best, self._trust_code = text, best, trust_code
         self._script = self.path = None
+        self._files: dict[str, Path] = {}  # by behavior
         if heuristic := _as_heuristic(text):
             self._script = Script(*heuristic)
         elif text not in _SIMPLE:
@@ -71,9 +72,9 @@ class PolicySource:
             return HeuristicPolicy(self._script, spec)
         if self.path is None:
             return RandomPolicy(spec, seed) if self.text == "random" else ZeroPolicy(spec)
-        file = self.path
-        if file.is_dir():
-            file = policy_file(file, spec.name, self._best)
+        if self.path.is_dir() and spec.name not in self._files:
+            self._files[spec.name] = policy_file(self.path, spec.name, self._best)
+        file = self._files.get(spec.name, self.path)
         if file.suffix.lower() == ".pt":
             return _from_checkpoint(file, spec, deterministic, seed, self._trust_code)
 

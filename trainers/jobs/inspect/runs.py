@@ -12,7 +12,7 @@ from bridge.specs import BehaviorSpec, spec_facts
 from trainers.jobs.inspect.inspection import Inspection, row, spec_rows
 from trainers.jobs.inspect.models import inspect_model
 from trainers.results.folder import LATEST, RunFolder, latest_checkpoint
-from trainers.results.mlagents.runs import is_stock_run, latest_model
+from trainers.results.mlagents.runs import has_outdated_model, is_stock_run, latest_model
 
 if TYPE_CHECKING:
     from trainers.results.checkpoints import Checkpoint
@@ -116,6 +116,8 @@ def _add_behavior(home: Path, run: Inspection, stock: bool) -> None:
         verdict = "fails" if problems else "passes"
         own.lines.append(row("model", f"{model.name} {verdict} the loader checks"))
         own.problems += problems
+        if stock and has_outdated_model(home):
+            run.warnings.append(f"{model} is from an earlier step. `playbridge export` renews it.")
     elif own.facts.get("trainer_type") and own.facts["training_steps"]:
         run.warnings.append(f"{model} is missing. `playbridge export` writes it.")
     run.facts["behaviors"][own.facts.get("behavior", home.name)] = own.facts

@@ -79,9 +79,27 @@ def latest_model(home: Path) -> Path:
     model = home.with_name(f"{home.name}.onnx")
     if model.is_file() or not is_stock_run(home.parent):
         return model
-    steps = {file: re.search(r"-(\d+)$", file.stem) for file in home.glob("*.onnx")}
+    return _newest(home, ".onnx") or model
+
+
+def is_our_model(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b"playbridge" in file.read(20)  # a model begins with its producer
+
+
+def has_outdated_model(home: Path) -> bool:
+    """Whether a behavior's checkpoint has learnt on since ML-Agents wrote its model: a later
+    sitting was killed, or its export failed."""
+    model, newest = latest_model(home), _newest(home, ".pt")
+    if not (newest and _newest(home, ".onnx") and model.is_file()) or is_our_model(model):
+        return False
+    return is_stock_checkpoint(newest) and not _same(model, newest.with_suffix(".onnx"))
+
+
+def _newest(home: Path, suffix: str) -> Path | None:
+    steps = {file: re.search(r"-(\d+)$", file.stem) for file in home.glob(f"*{suffix}")}
     numbered = {int(step[1]): file for file, step in steps.items() if step}
-    return numbered[max(numbered)] if numbered else model
+    return numbered[max(numbered)] if numbered else None
 
 
 def back_up(run: Path) -> dict[str, Path]:
