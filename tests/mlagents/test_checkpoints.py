@@ -77,7 +77,6 @@ def test_a_run_of_0_25_exports_for_its_own_package_and_for_the_newest(command, t
     Path("scene.json").write_text(
         json.dumps({"behaviors": {"A": {"spec": spec_of(kind).to_dict()}}})
     )
-    assert "add --unity-package 1.x" in command("export theirs --against scene.json --output a").err
     for package, suited in ("1.9.1", "1.x"), ("4.0.0", "4.0"):
         done = command("export theirs --against scene.json --output a --unity-package", package)
         assert done.status == 0, done.err
@@ -87,6 +86,13 @@ def test_a_run_of_0_25_exports_for_its_own_package_and_for_the_newest(command, t
     for line in "theirs/A.onnx --against scene.json", "scene.json --against theirs", "theirs":
         done = command("inspect", *line.split())
         assert done.status == 0, done.err
+
+
+def test_a_run_of_0_25_is_told_of_its_package_and_inspect_claims_no_reward(command, theirs):
+    theirs("plain", "0.25.0")
+    assert "add --unity-package 1.x" in command("export theirs").err
+    said = command("inspect theirs").out
+    assert f"{STEP:,} steps" in said and "mean reward" not in said
 
 
 @pytest.mark.parametrize(
@@ -119,6 +125,15 @@ def test_export_takes_the_shapes_from_their_model_and_keeps_it(command, theirs):
     assert [command("export theirs").status for _ in range(2)] == [0, 0]
     assert [each.read_bytes() for each in run.glob("*.mlagents")] == [model]
     assert (run / "A.onnx").read_bytes() != model
+
+
+def test_a_numbered_model_gives_the_shapes_if_the_last_export_broke_off(command, theirs):
+    run = theirs("simple")
+    (run / "A.onnx").rename(run / "A/A-500.onnx")
+    (run / "A.onnx").touch()
+    assert command("export theirs").status == 0
+    policy = OnnxPolicy((run / "A.onnx").read_bytes(), spec_of("simple"), deterministic=True)
+    assert_acts_as_they_did(policy, "simple", answers_in(run))
 
 
 @pytest.mark.parametrize("other", ["plain", "nature_cnn", "everything"])

@@ -101,22 +101,24 @@ def test_a_resumed_run_has_their_step_actor_critic_and_optimizer(go, theirs, rel
 
 
 @pytest.mark.parametrize(
-    ("kind", "lost"),
+    ("kind", "steps", "lost"),
     [
-        ("poca-memory", ["the critic", "critic optimizer"]),
-        ("sac-image", ["critics", "coefficient"]),
+        ("poca-memory", 100, ["the critic", "critic optimizer"]),
+        ("sac-image", 24, ["critics", "coefficient"]),
     ],
 )
-def test_what_has_no_place_here_is_named_and_the_run_goes_on(go, theirs, kind, lost):
+def test_what_has_no_place_here_is_named_and_the_run_goes_on(go, theirs, kind, steps, lost):
     theirs(kind)
-    result = go(kind, STEP + 100, resume=True)
+    result = go(kind, STEP + steps, resume=True)
     assert all(each in notes(result) for each in lost)
     assert result.behaviors["A"]["updates"] > 1
 
 
-@pytest.mark.parametrize(("release", "elo"), [("1.1.0", 1345.5), ("0.25.0", 1200)])
-def test_lessons_and_elo_go_on_and_none_of_their_files_is_lost(go, theirs, release, elo):
-    run = theirs("entities", release)
+@pytest.mark.parametrize(
+    ("release", "kind", "elo"), [("1.1.0", "plain", 1345.5), ("0.25.0", "entities", 1200)]
+)
+def test_lessons_and_elo_go_on_and_none_of_their_files_is_lost(go, theirs, release, kind, elo):
+    run = theirs(kind, release)
     for name in "configuration.yaml", "run_logs/timers.json", f"A/A-{STEP}.pt", f"A/A-{STEP}.onnx":
         (run / name).write_text(name)
     before, heights = contents(run), []
@@ -130,8 +132,8 @@ def test_lessons_and_elo_go_on_and_none_of_their_files_is_lost(go, theirs, relea
 
     def sitting(steps=0, **flags):
         more = {"environment_parameters": {"height": {"curriculum": lessons}}}
-        scene, behavior = Watching(spec_of("entities"), teams=2), {"self_play": {}}
-        return go("entities", steps, scene, more, behavior, resume=True, **flags).behaviors["A"]
+        scene, behavior = Watching(spec_of(kind), teams=2), {"self_play": {}}
+        return go(kind, steps, scene, more, behavior, resume=True, **flags).behaviors["A"]
 
     sitting(inference=True)  # which replaces the status, and no checkpoint
     assert sitting()["elo"] == elo

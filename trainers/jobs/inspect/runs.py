@@ -63,8 +63,9 @@ def _describe(saved: Checkpoint, path: Path) -> Inspection:
     found.lines += [
         row("trainer", trainer or "none: it played a given policy"),
         row("progress", f"{saved.step:,} steps, {saved.updates:,} updates"),
-        row("mean reward", "none yet" if reward is None else f"{reward:.4g}"),
     ]
+    if saved.metrics:  # ML-Agents' checkpoints have none
+        found.lines.append(row("mean reward", "none yet" if reward is None else f"{reward:.4g}"))
     found.lines += [row("Unity package", spec.unity_package)] * bool(spec.unity_package)
     if custom := saved.network.get("custom_network"):
         found.lines.append(row("own network", custom))

@@ -164,7 +164,8 @@ class StockCheckpoint:
         from trainers.export.loader_checks import misfits  # which a run of ours needn't wait for
         from trainers.export.model_spec import model_spec
 
-        for path in self.path.with_suffix(".onnx"), latest_model(self._home.parent / self.name):
+        home = self._home.parent / self.name
+        for path in self.path.with_suffix(".onnx"), latest_model(home), *home.glob("*-*.onnx"):
             with suppress(InputError, OSError, TypeError):  # there is none, or its export broke off
                 like = model_spec(self.name, model := path.read_bytes())
                 own = self.spec(like)
