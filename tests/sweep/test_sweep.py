@@ -130,9 +130,14 @@ def test_trials_run_side_by_side_and_outlive_each_other_but_not_the_sweep(tmp_pa
     flags = "--env", "builtin:balance", "--vary", f"{RATE}=0,1e-3", "--trials", 3, "--jobs", 2
     sweep, state = start(tmp_path, "sweep", "small.yaml", *flags), tmp_path / "results/sweep"
 
+    def is_worker(process):
+        try:
+            return "trainers.jobs.sweep.worker" in process.cmdline()
+        except (OSError, psutil.Error):  # on Windows, one that is still starting has none
+            return False
+
     def workers():
-        children = psutil.Process(sweep.pid).children()
-        return [each for each in children if "trainers.jobs.sweep.worker" in each.cmdline()]
+        return list(filter(is_worker, psutil.Process(sweep.pid).children()))
 
     try:
         wait_until(lambda: len(workers()) == 2)
