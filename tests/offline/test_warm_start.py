@@ -57,6 +57,16 @@ def test_a_clone_copes_with_the_rare_states_where_episodes_begin(balance):
 
 
 @pytest.mark.xdist_group("balance_clone")
+def test_a_clones_critic_does_not_favor_the_states_that_it_never_saw(balance):
+    """PPO would steer for them. No state is worth more than 0.1 for ever, which is 10."""
+    states = torch.zeros(5, 8)
+    states[:, 3] = 0.25
+    states[1:, [2, 4]] = torch.tensor([[-2.0, 0], [2, 0], [0, -2], [0, 2]])
+    with torch.no_grad():
+        assert balance[1].critic([states]).ravel().tolist() == pytest.approx([10] * 5, abs=0.2)
+
+
+@pytest.mark.xdist_group("balance_clone")
 @pytest.mark.parametrize("anchored", [True, False])
 def test_ppos_first_updates_wreck_a_clone_unless_it_is_anchored(balance, anchored):
     class Watch(Callback):
@@ -69,7 +79,7 @@ def test_ppos_first_updates_wreck_a_clone_unless_it_is_anchored(balance, anchore
     config["default_settings"] |= {"max_steps": 40_000, "summary_freq": 8000}
     flags = {"initialize_from": "clone", "run_id": f"tuned-{anchored}", "callbacks": [Watch()]}
     scores = []
-    train_on(Balance(), config, balance[0], **flags)
+    train_on(Balance(), config, balance[0], seed=2, **flags)
     assert (min(scores) >= 95) == anchored, scores
 
 

@@ -46,6 +46,7 @@ class MARWIL(nn.Module):
         # script, leaving PPO no noise to explore with, and would copy the noise of poor play.
         self.actor.log_std.requires_grad_(False).fill_(math.log(RAW_SCALE * hyper.action_std))
         self.critic = Critic(spec, network, 1)
+        nn.init.zeros_(self.critic.head.weight)  # see `level_critic`
         self.register_buffer("mean_square_advantage", torch.zeros(()))
         self.to(context.device)
         self.optimizer = Adam(self.parameters(), hyper.learning_rate)
@@ -86,10 +87,24 @@ class MARWIL(nn.Module):
         losses = []
         while self.samples_due >= hyper.batch_size and len(self.buffer):
             self.updates += 1
-            losses.append(self.update(self.buffer.sample(hyper.batch_size, self.rng)))
+            batch = self.buffer.sample(hyper.batch_size, self.rng)
+            if self.updates == 1 and not self.critic.head.weight.any():  # or it was loaded
+                self.level_critic(batch)
+            losses.append(self.update(batch))
             self.samples_due -= hyper.batch_size
         self.policy.version += 1
         return mean_losses(losses) | {"Policy/Learning Rate": rate} if losses else {}
+
+    @torch.no_grad()
+    def level_critic(self, batch: Windows) -> None:
+        """Starts it at the one value that fits the data best, V = gain + discount · V.
+
+        A critic that climbs there from 0 does so by growing its weights. It then values the states
+        that good play avoids highest of all, and PPO later steers for them.
+        """
+        gain, discount, _ = self.buffer.returns(batch.slots[batch.counted])
+        if (ended := 1 - discount.mean()) > NEGLIGIBLE:
+            self.critic.head.bias.fill_(float(gain.mean() / ended))
 
     def update(self, batch: Windows) -> Losses:
         """One gradient step."""
