@@ -8,6 +8,7 @@ REWARDS = {  # each with a mean of 0
     "normal": lambda rng, n: rng.normal(size=n),
     "wins and losses": lambda rng, n: (rng.random(n) < 0.5) - 0.5,
     "rare failures": lambda rng, n: 0.1 - (rng.random(n) < 0.1),
+    "short tail": lambda rng, n: rng.exponential(size=n) - 1,
     "long tail": lambda rng, n: rng.lognormal(size=n) - np.exp(0.5),
 }
 
@@ -16,12 +17,12 @@ def coverage(estimates):
     return np.mean([each.interval[0] <= 0 <= each.interval[1] for each in estimates])
 
 
-@pytest.mark.parametrize(("count", "least"), [(30, 0.9), (100, 0.93)])
+@pytest.mark.parametrize("count", [30, 100])
 @pytest.mark.parametrize("kind", REWARDS)
-def test_the_interval_holds_the_true_mean_95_times_in_100(kind, count, least):
+def test_the_interval_holds_the_true_mean_95_times_in_100(kind, count):
     rng = np.random.default_rng(0)
     samples = (REWARDS[kind](rng, count).tolist() for _ in range(2000))
-    assert least <= coverage(estimate(each, range(count)) for each in samples) <= 0.975
+    assert 0.94 <= coverage(estimate(each, range(count)) for each in samples) <= 0.975
 
 
 def test_group_mates_count_as_one_sample():

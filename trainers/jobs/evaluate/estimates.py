@@ -9,6 +9,8 @@ import numpy as np
 
 from trainers.play.scores import t_975
 
+_UNSEEN_TAIL = 50
+
 
 class Estimate(NamedTuple):
     """The interval reaches so far `below` and `above` the mean: for ever, from a single game."""
@@ -30,7 +32,8 @@ def estimate(values: Sequence[float], games: Sequence[Hashable]) -> Estimate:
     """The values of one game aren't independent, so each game counts as one sample.
 
     Student's interval misses too often when rewards are lopsided, as with rare failures. So the
-    side of the long tail is stretched, by Johnson's correction of t for skewness.
+    side of the long tail is stretched, by Johnson's correction of t for skewness. A small sample
+    has mostly missed the end of its tail, so that is raised, by a factor found by simulation.
     """
     mean = math.fsum(values) / len(values)
     by_game: defaultdict[Hashable, float] = defaultdict(float)
@@ -41,8 +44,11 @@ def estimate(values: Sequence[float], games: Sequence[Hashable]) -> Estimate:
         return Estimate(mean, math.inf, math.inf)
     squares = float(errors @ errors)
     error, t = math.sqrt(squares * count / (count - 1)) / len(values), t_975(count - 1)
-    skew = float((errors**3).sum()) / squares**1.5 if squares > 1e-100 else 0.0
-    stretch = skew * (2 * t**2 + 1) / 6
+    units = errors / (math.sqrt(squares) or 1)
+    skew = float((units**3).sum())  # of the mean
+    # Pearson's bound makes this 0 if there are only two values, which hide no tail.
+    variety = min(max(count * (float((units**4).sum()) - skew**2) - 1, 0), 1)
+    stretch = skew * (2 * t**2 + 1) / 6 * (1 + _UNSEEN_TAIL * variety / count)
     return Estimate(mean, max(t, t - stretch) * error, max(t, t + stretch) * error)
 
 
