@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from trainers.results.health import MOST_PERIODS, Facts, History, Period, judge
+from trainers.results.health import MOST_PERIODS, Facts, Failures, History, Period, judge
 
 # Entities on Unity's client, where an update ran away. A period has about 1,000 episodes.
 FALLEN = [-0.22, 0.18, 0.63, 0.75, 0.96, 1.08, 1.18, 1.25, 1.25, 1.26, 1.01, 0.93, 0.93, 1.02, 1.07]
@@ -96,6 +96,33 @@ def test_low_entropy_and_stuck_actions_are_warnings_only_if_the_reward_is_flat()
         found = verdict(history_of(scores, **signs))
         assert found["entropy-gone"] == found["stuck-actions"] == level
     assert verdict(history_of([0, 1, 1, 1], entropy_gone_at=3000)) == {}
+
+
+def failures_of(ages):
+    """Of 64 agents over four episodes of 1,000 decisions. `ages(exchange)` are those that fail."""
+    failures = Failures()
+    for exchange in range(1, 4001):
+        failed, timeouts = np.array(ages(exchange), int), int(exchange % 16 == 0)
+        returns = np.append(failed / 10, [100.0] * timeouts)
+        failures.add(64 * exchange, returns, np.append(failed, [1000] * timeouts), timeouts)
+    return failures
+
+
+@pytest.mark.parametrize(
+    ("ages", "fell"),
+    [
+        (lambda at: [at % 500 + 300] * (at > 3940 and at % 3 == 0), True),
+        (lambda at: [at % 500 + 300] * (at % 3 == 0), False),  # as they always did
+        (lambda at: [at % 50] * (at > 3940), False),  # at the start, which the returns show
+        (lambda at: [600] * 40 * (at == 4000), False),  # one arena's agents
+        (lambda at: [at % 500 + 300] * (at > 3000 and at % 50 == 0), False),
+    ],
+)
+def test_long_episodes_that_fail_at_the_end_are_a_fall_before_the_returns_show_it(ages, fell):
+    history, failures = history_of([20, 80, 81], deviation=30), failures_of(ages)
+    assert verdict(history, failures=failures) == ({"collapsed": "warning"} if fell else {})
+    assert verdict(history, failures=failures, ended=False) == {}
+    assert verdict(history_of([20, 500, 500]), failures=failures) == {}  # a timeout is no success
 
 
 def test_a_run_stopped_at_once_gets_only_notes():

@@ -5,11 +5,13 @@ several standard errors, and a fair share of what the behavior has gained.
 """
 
 import math
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from bridge.findings import Finding, Level
+from bridge.steps import Array
 
 MOST_PERIODS = 128
 FEW_EPISODES = 16  # fewer give no usable mean
@@ -47,6 +49,40 @@ class History:
             self.periods[:half] = [pooled(self.periods[i : i + 2]) for i in range(0, half, 2)]
 
 
+class Failures:
+    """The pace at which long episodes fail, in a task that is to last until Max Step.
+
+    Such an episode had earned most of its return by then, so the mean reward shows a fall only
+    about an episode later, when the run may be over. Time is counted in decisions.
+    """
+
+    def __init__(self) -> None:
+        self.length, self.score = 0, 0.0  # of the latest episodes that reached Max Step
+        self._timeouts = self._count = self._since = self._now = 0
+        self._recent: deque[int] = deque(maxlen=FEW_EPISODES + 1)  # the soonest that each failed
+
+    def add(self, now: int, returns: Array, lengths: Array, timeouts: int) -> None:
+        before, self._now = self._now, now
+        if timeouts and len(lengths) and lengths.max() >= self.length:
+            self.length, self.score = int(lengths.max()), float(returns[lengths.argmax()])
+        self._timeouts += timeouts
+        if self._timeouts < FEW_EPISODES:
+            self._since = now
+            return
+        failed = (lengths > self.length / 4) & (returns < self.score - 0.1 * abs(self.score))
+        count = len(set(lengths[failed].tolist()))  # those of one arena may fail as one
+        self._count += count
+        self._recent.extend([before] * count)
+
+    def lifetime(self) -> float | None:
+        """What an episode lasts at the latest pace, if that is new and halves it."""
+        if len(self._recent) <= FEW_EPISODES:
+            return None
+        lately = (self._now - self._recent[0]) / FEW_EPISODES
+        earlier = (self._recent[0] - self._since) / (self._count - FEW_EPISODES)
+        return lately if lately < min(self.length / 2, earlier / 5) else None
+
+
 class Facts(NamedTuple):
     """Where the behavior stands now."""
 
@@ -60,6 +96,7 @@ class Facts(NamedTuple):
     offline: bool = False
     wants_reward: bool = True  # and doesn't imitate instead
     best_model: str | None = None
+    failures: Failures | None = None
 
 
 def pooled(periods: Sequence[Period]) -> Period:
@@ -132,7 +169,7 @@ def judge(history: History, facts: Facts) -> list[Finding]:
         curve = Curve(history, facts.agents)
         flat = is_flat(history, facts.agents) and facts.wants_reward and (ripe or facts.ended)
         found += _flatness(history, curve, facts, flat)
-        found += list(_fall(curve, facts)) or _last_gain(curve, facts)
+        found += [*_fall(curve, facts)] or [*_late_fall(curve, facts)] or _last_gain(curve, facts)
         found += _policy(history, facts, "warning" if flat else "note")
     return found
 
@@ -174,6 +211,23 @@ def _fall(curve: Curve, facts: Facts) -> Iterator[Finding]:
         f"at step {last.step:,}, so the last model is worse than the best.",
         f"{use}To keep it from falling, lower learning_rate.",
     )
+
+
+def _late_fall(curve: Curve, facts: Facts) -> Iterator[Finding]:
+    failures = facts.failures
+    if not (facts.ended and curve.points and failures and (lifetime := failures.lifetime())):
+        return
+    best = max(curve.points, key=lambda each: each.score)
+    if not curve.rated and failures.score > best.score - 0.1 * curve.span(best):
+        yield Finding(
+            "warning",
+            "collapsed",
+            "Its episodes began to fail as it ended, too late for the mean reward to show it. At "
+            f"that pace they last about {lifetime:,.0f} decisions, where they had lasted "
+            f"{failures.length:,}.",
+            "Add --resume with a higher max_steps, so that it learns from those failures, or "
+            "choose an earlier model with `playbridge evaluate --all-checkpoints`.",
+        )
 
 
 def _flatness(history: History, curve: Curve, facts: Facts, flat: bool) -> Iterator[Finding]:

@@ -8,10 +8,20 @@ from typing import Any
 import numpy as np
 
 from bridge.collector import Harvest
+from bridge.experience.table import Ending
 from bridge.findings import LEVELS, Finding, Level
 from bridge.steps import Array
 from bridge.text import printable
-from trainers.results.health import FEW_EPISODES, Facts, History, Period, is_flat, judge, pooled
+from trainers.results.health import (
+    FEW_EPISODES,
+    Facts,
+    Failures,
+    History,
+    Period,
+    is_flat,
+    judge,
+    pooled,
+)
 from trainers.results.metrics import GROUP_REWARD, REWARD, Summary
 from trainers.run.behavior import Behavior
 from trainers.run.callbacks import Callback
@@ -28,6 +38,7 @@ class _Watch:
     lessons: dict[str, int]
     leftover: int = 0  # episodes that may have begun in the last lesson
     unfinished: list[Period] = field(default_factory=list)  # a resumed run completes this period
+    failures: Failures = field(default_factory=Failures)
     actions: int = 0  # in this period
     near_limit: Array | int = 0  # of those, by dimension
 
@@ -73,8 +84,10 @@ class Health(Callback):
                 watch.near_limit += (np.abs(actions) > _NEAR_LIMIT).sum(axis=0)
             if tally := harvest.tallies.get(name):
                 history.rewarded |= bool(tally.reward_sum)
-                if tally.ended and _is_opening(history, behavior):
-                    returns = (tally.episodes.reward + tally.episodes.group_reward).astype(float)
+                episodes, timeouts = tally.episodes, tally.endings[Ending.INTERRUPTED]
+                returns = (episodes.reward + episodes.group_reward).astype(float)
+                watch.failures.add(behavior.metrics.steps, returns, episodes.length, timeouts)
+                if _is_opening(history, behavior):
                     _open_with(history, returns[np.isfinite(returns)])
 
     def on_summary(self, run: Run, behavior: Behavior, summary: Summary) -> None:
@@ -122,6 +135,7 @@ class Health(Callback):
             offline=bool(run.config.data_settings.data),
             wants_reward="extrinsic" in signals and "gail" not in signals,
             best_model=models[0] if models else None,
+            failures=watch.failures,
         )
         history = replace(watch.history, periods=watch.history.periods + watch.unfinished)
         self._verdicts[behavior.name] = judge(history, facts)
@@ -195,6 +209,7 @@ def _begin_afresh(watch: _Watch, behavior: Behavior) -> None:
     history, agents = watch.history, behavior.metrics.peak_live_agents
     history.warm = not is_flat(history, agents)
     history.opening, history.periods, watch.leftover = None, [], agents
+    watch.failures = Failures()
 
 
 def _note_score(
