@@ -1,9 +1,10 @@
 """The one way to say that something was dropped, cut, ignored, or looks wrong."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import islice
 from typing import Literal, NamedTuple, TypeAlias
 
 logger = logging.getLogger(__name__)
@@ -45,11 +46,11 @@ def forwarding(listener: Listener | None) -> Iterator[None]:
 
 
 class Findings:
-    """Logs each finding the first time that it comes up, and keeps it."""
+    """Logs each finding the first time that it comes up, and keeps it and those already `said`."""
 
-    def __init__(self, behavior: str | None = None) -> None:
+    def __init__(self, behavior: str | None = None, said: Iterable[Finding] = ()) -> None:
         self._behavior = behavior
-        self._found: dict[tuple[str, str], Finding] = {}
+        self._found = {(each.kind, each.what): each for each in islice(said, MOST_FINDINGS // 2)}
 
     def warn(self, kind: str, what: str, cure: str = "", *, about: str = "") -> None:
         """`about` tells apart findings of one kind that each need saying, such as two sensors'."""

@@ -1,5 +1,8 @@
 """Words for people: sizes, and names from the game made safe to show."""
 
+import re
+import shlex
+import sys
 import unicodedata
 from collections.abc import Sequence
 
@@ -14,6 +17,14 @@ def printable(text: str, *, keep: str = "") -> str:
         ascii(char)[1:-1] if unicodedata.category(char) in _UNSAFE and char not in keep else char
         for char in text
     )
+
+
+def argument(value: object, platform: str = sys.platform) -> str:
+    """As one word of a command that is shown, to be pasted into a shell."""
+    text = str(value)
+    if platform == "win32":
+        return printable(text if re.fullmatch(r"[\w.:/\\-]+", text) else f'"{text}"')
+    return printable(text if re.fullmatch(r"[\w./-]+", text) else shlex.quote(text))
 
 
 def columns(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -1,11 +1,13 @@
 """metrics.csv, and the page that a run writes."""
 
+import shlex
 import shutil
 from pathlib import Path
 
 import pytest
 
 from bridge.players import Aggregation, Stat
+from bridge.text import argument
 from tests.pages import Page, read_csv
 from tests.run.helpers import Hooks, Paid, board
 from tests.training import small, train_on
@@ -122,3 +124,17 @@ def test_names_from_the_game_stay_text(run):
     tags = [tag for tag, _ in page.tags]
     assert (tags.count("script"), tags.count("img"), tags.count("h2")) == (1, 0, 2)
     assert "</script><img src=x>" in page.text and "\N{SNOWMAN}" in page.text
+
+
+def test_the_page_of_a_failed_run_says_so_and_its_command_can_be_pasted(tmp_path):
+    def fail(*_):
+        raise RuntimeError
+
+    name, flags = "Jo's $run; b", {"callbacks": [Hooks(on_summary=fail)]}
+    with pytest.raises(RuntimeError):
+        train_on(Paid([1]), small(), tmp_path, run_id=name, **flags)
+    text = Page(tmp_path / name / "report.html").text
+    assert "The run failed" in text and "nothing looks wrong" not in text
+    assert f"--resume --run-id {argument(name)}" in text
+    assert shlex.split(argument(name, "linux")) == [name]
+    assert argument(name, "win32") == f'"{name}"'

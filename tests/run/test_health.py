@@ -9,10 +9,11 @@ import torch
 
 from bridge.players import Aggregation
 from bridge.specs import BehaviorSpec, SensorSpec
+from tests.evaluate.scenes import Lives
 from tests.run.helpers import Hooks, Paid
 from tests.scenes import Identity, SpecScene
 from tests.training import read_json, small
-from trainers import inspect, train
+from trainers import inspect, load_config, train
 from trainers.jobs.inspect.runs import inspect_run
 
 ROOT = Path(__file__).parents[2]
@@ -131,9 +132,48 @@ def test_a_listed_behavior_that_never_appears_stands_in_the_summary(other, level
     player = {"policy": "random", "max_steps": 50}
     config = {"default_settings": player, "behaviors": {"Late": player, other: player}}
     summary = read_json(run(config, Paid([1])).folder / "summary.json")
-    [finding] = summary["behaviors"]["Paid"]["health"]
-    assert (finding["kind"], finding["level"]) == ("never-appeared", level)
-    assert "'Late'" in finding["what"]
+    found = {each["kind"]: each for each in summary["behaviors"]["Paid"]["health"]}
+    kinds = {"never-appeared": level} | ({"unlisted": "note"} if other == "paid" else {})
+    assert {kind: each["level"] for kind, each in found.items()} == kinds
+    assert all("'Late'" in each["what"] for each in found.values())
+
+
+@pytest.mark.parametrize("loaded_first", [False, True])
+def test_the_configs_warnings_are_said_once_and_stand_in_the_summary(
+    loaded_first, run, tmp_path, caplog
+):
+    (file := tmp_path / "slips.yaml").write_text(
+        "behaviors:\n  Paid:\n    policy: random\n    max_steps: 9\n    max_steps: 50.5\n"
+        "    game_speed: 100\n    network_settings: {hiden_units: 8}\n"
+    )
+    result = run(load_config(file) if loaded_first else file, Paid([1]), train=True)
+    health = read_json(result.folder / "summary.json")["behaviors"]["Paid"]["health"]
+    assert [(it["kind"], it["level"]) for it in health] == [
+        *[("config", "warning")] * 4,
+        ("config", "note"),
+    ]
+    for words in ("given twice", "counts as 50", "hiden_units", "without --auto", "--train"):
+        assert sum(words in it["message"] for it in health) == caplog.text.count(words) == 1
+
+
+def test_episodes_that_fail_as_the_run_ends_are_a_collapse(run):
+    class Falling(Lives):
+        exchanges = 0
+
+        def step(self, actions, engine):
+            self.exchanges += 1
+            if self.exchanges > 380:  # one agent an exchange, which gets half the return
+                self.lives[self.exchanges - 381] = [1, 0.5]
+            actions[0].continuous[:] = 0  # or they would add to the reward
+            entries = super().step(actions, engine)
+            entries[0].steps.interrupted[:] = entries[0].steps.reward > 0.9
+            return entries
+
+    config = quick(25_600, summary_freq=640, time_horizon=4, hyperparameters={"batch_size": 512})
+    scene = Falling(lambda *_: (100, 1.0), agents=64)
+    health = run(config, scene).behaviors["Walker"]["health"]
+    [finding] = [each for each in health if each["kind"] == "collapsed"]
+    assert "had lasted 100." in finding["what"]
 
 
 def test_a_stat_that_is_not_finite_is_named(run):

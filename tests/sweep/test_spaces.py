@@ -4,6 +4,7 @@ import math
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.pages import Page
@@ -36,6 +37,7 @@ def test_a_range_is_of_whole_numbers_only_if_its_key_is():
             "environment_parameters.mass": "-2..-1",
             "network_settings.memory": "null, {memory_size: 8, sequence_length: 4}",
             "network_settings.normalize": [True, False],
+            "hyperparameters.num_epoch": np.arange(2, 4),
         }
     ) == {
         "hyperparameters.lambd": Space(low=0, high=1),
@@ -43,6 +45,7 @@ def test_a_range_is_of_whole_numbers_only_if_its_key_is():
         "environment_parameters.mass": Space(low=-2, high=-1),
         "network_settings.memory": Space(("null", "{memory_size: 8, sequence_length: 4}")),
         "network_settings.normalize": Space(("true", "false")),
+        "hyperparameters.num_epoch": Space(("2", "3")),
     }
 
 
@@ -72,11 +75,15 @@ def test_the_usual_space_suits_the_trainer(flags, keys):
         ("time_horizon=1.5..4", "whole number"),
         ("trainer_type=ppo,dqn", "should be auto, ppo"),
         ("memory_budget=1GB,2GB", "sets that itself"),
+        ("env_settings.seed=1,2", "sets that itself"),
+        (f"{RATE}=0,1 --set env_settings.seed=1", "Use --seed"),
+        (f"{RATE}=0,1 --set {RATE}=2", "fixes what --vary varies"),
+        (f"{RATE}=0,1 --vary {RATE}=2,3", "names a key twice"),
         (RATE, "needs a name and a value"),
     ],
 )
 def test_a_bad_key_or_space_is_refused_before_anything_starts(command, vary, words):
-    done = command("sweep --env builtin:balance --vary", vary)
+    done = command(f"sweep --env builtin:balance --vary {vary}")
     assert done.status == 2 and words in done.err
     assert not Path("results").exists()
 

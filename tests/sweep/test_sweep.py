@@ -147,8 +147,20 @@ def test_trials_run_side_by_side_and_outlive_each_other_but_not_the_sweep(tmp_pa
     assert sorted(each["first"]["state"] for each in trials) == ["failed", "running", "running"]
 
 
-def test_a_file_that_train_takes_with_a_warning_is_swept_with_that_one(sweep, tmp_path, caplog):
-    config = small(max_steps=600, network_settings={"hiden_units": 8})
+def test_a_warning_of_the_file_or_of_a_value_is_said_once_and_kept(sweep, tmp_path, caplog):
+    config = small(max_steps=100, network_settings={"hiden_units": 8})
     (file := tmp_path / "typed.yaml").write_text(yaml.safe_dump(config), encoding="utf-8")
-    result = sweep({RATE: "1e-3,5e-3"}, config=file, trials=1, retests=0)
-    assert result.status == "finished" and caplog.text.count("hiden_units") == 1
+    result = sweep({"hyperparameters.batch_size": "600,700"}, config=file, trials=2, retests=0)
+    summary = (result.folder / "trial-2/summary.json").read_text(encoding="utf-8")
+    for words in ("hiden_units", "hyperparameters.batch_size is larger than"):
+        assert caplog.text.count(words) == 1 and words in summary
+
+
+def test_the_best_config_lacks_the_share_of_the_machine_that_its_trial_had(sweep):
+    flags = {"trials": 1, "retests": 0, "max_steps": 100}
+    folder = sweep({RATE: "0,1e-3"}, **flags).folder
+    used = folder / "trial-1/configuration.yaml"
+    shared = trainers.load_config(used, {"memory_budget": "9MB", "torch_threads": 3})
+    used.write_text(shared.to_yaml(), encoding="utf-8")  # as with --jobs
+    best = trainers.load_config(sweep({RATE: "0,1e-3"}, resume=True, **flags).best_config)
+    assert (best.memory_budget, best.torch_settings.threads) == (None, None)

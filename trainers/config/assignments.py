@@ -1,6 +1,5 @@
 """`--set KEY=VALUE` and `--parameter NAME=X`: single keys, changed before validation."""
 
-import logging
 import re
 from collections.abc import Mapping
 from difflib import get_close_matches
@@ -14,10 +13,9 @@ from trainers.config.behavior import BehaviorSettings
 from trainers.config.document import Keys, Unquoted
 from trainers.config.merging import merge
 from trainers.config.network import NetworkSettings
+from trainers.config.remarks import remark
 from trainers.config.run import RunConfig
 from trainers.config.trainer_types import TRAINER_TYPES
-
-logger = logging.getLogger(__name__)
 
 _EXAMPLES = {
     "--set": "hyperparameters.beta=0.01",
@@ -75,7 +73,7 @@ def set_parameters(data: dict[str, Any], given: Any, origins: dict[Keys, str]) -
     for name, value in read_pairs(given, "--parameter").items():
         keys = "environment_parameters", name
         if len(look_up(data, (*keys, "curriculum")) or ()) > 1:
-            logger.warning("--parameter %s replaces that parameter's curriculum.", name)
+            remark(f"--parameter {name} replaces that parameter's curriculum.", "note")
         data = _put(_put(data, keys, None), keys, value)
         origins[keys] = f"--parameter {name}"
     return data

@@ -1,6 +1,5 @@
 """What every section of a config shares."""
 
-import logging
 from collections.abc import Collection, Mapping
 from difflib import get_close_matches
 from typing import Annotated, Any, ClassVar, Literal, get_args, get_origin
@@ -18,8 +17,7 @@ from pydantic import (
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from trainers.config.numbers import read_number, read_size
-
-logger = logging.getLogger(__name__)
+from trainers.config.remarks import remark
 
 Count = Annotated[int, Field(ge=1)]
 Natural = Annotated[int, Field(ge=0)]
@@ -75,7 +73,7 @@ class Settings(BaseModel):
         kept = {}
         for key, value in data.items():
             if key in cls.obsolete:
-                logger.warning("`%s` is ignored: %s.", key, cls.obsolete[key])
+                remark(f"`{key}` is ignored: {cls.obsolete[key]}.", "note")
             elif key in cls.model_fields or cls.model_config["extra"] == "allow":
                 kept[key] = value
             else:

@@ -4,7 +4,6 @@ YAML guesses types from spelling: `010` is eight, `no` is false, and `5e5` is te
 stays text until a setting, which knows its own type, reads it.
 """
 
-import logging
 import math
 import re
 from collections.abc import Mapping
@@ -16,8 +15,7 @@ from charset_normalizer import from_bytes
 
 from bridge.errors import InputError
 from trainers.config.numbers import read_number
-
-logger = logging.getLogger(__name__)
+from trainers.config.remarks import remark
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000  # with aliases expanded
@@ -141,7 +139,7 @@ def _decode(content: bytes, path: Path) -> str:
     if "\0" in text or text.startswith("{\\rtf"):
         raise InputError(f"{path} isn't plain text. A config is a YAML file, best saved as UTF-8.")
     if match is None:
-        logger.warning("%s isn't UTF-8, so it is read as Windows-1252.", path)
+        remark(f"{path} isn't UTF-8, so it is read as Windows-1252.", "note")
     return text
 
 

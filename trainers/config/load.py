@@ -1,15 +1,15 @@
 """From a file and flags to a checked config."""
 
-import logging
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from dataclasses import replace
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
 from bridge.errors import InputError
+from bridge.findings import Finding
 from trainers.config.assignments import behavior_homes, set_keys, set_parameters
 from trainers.config.base import Hyperparameters, is_true, nearest
 from trainers.config.document import Keys, Remark, read_document
@@ -17,9 +17,10 @@ from trainers.config.leniency import mend
 from trainers.config.merging import merge
 from trainers.config.mistakes import Origins
 from trainers.config.old_format import convert, is_old_format
+from trainers.config.remarks import gathering, remark
 from trainers.config.run import RunConfig
 
-logger = logging.getLogger(__name__)
+Source = Path | str | Mapping[str, Any] | RunConfig | None
 
 _RENAMED = {
     "env": "env_path",
@@ -42,8 +43,16 @@ _IN_EVERY_BEHAVIOR: dict[str, Keys] = {
 _OBSOLETE = ("torch", "tensorflow")
 
 
+class Written(NamedTuple):
+    """A config as it was read, before any flag or check."""
+
+    data: dict[str, Any]
+    origins: Origins
+    findings: list[Finding]
+
+
 def load_config(
-    source: Path | str | Mapping[str, Any] | RunConfig | None = None,
+    source: Source = None,
     overrides: Mapping[str, Any] | None = None,
     *,
     trust_code: bool = False,
@@ -54,73 +63,69 @@ def load_config(
     sections to merge in. A None is no override. With no source, every behavior gets the defaults.
     No code is run, unless `trust_code` lets it import your own learners to check their settings.
     """
-    if isinstance(source, str | PathLike):
-        data, origins = read_file(source)
-    else:
-        data, origins = _plain(source or {"default_settings": {}}), Origins(None, {})
+    return check_config(read_source(source), overrides, trust_code)
+
+
+def load_quietly(
+    source: Source, overrides: Mapping[str, Any] | None = None, *, trust_code: bool = False
+) -> RunConfig:
+    """For a config whose warnings have been given already."""
+    return check_config(read_source(source, quiet=True), overrides, trust_code, quiet=True)
+
+
+def read_source(source: Source, quiet: bool = False) -> Written:
+    """A file's data has the slips that ML-Agents passes over mended."""
+    if not isinstance(source, str | PathLike):
+        said = source.findings if isinstance(source, RunConfig) else []
+        return Written(plain(source or {"default_settings": {}}), Origins(None, {}), said)
+    with gathering(quiet=quiet) as found:
+        document = read_document(Path(source))
+        if is_old_format(document.data):
+            remark(
+                f"{source} is in the format from before ML-Agents 0.17, and is converted as it is "
+                "read. A run's configuration.yaml has the result.",
+                "note",
+            )
+            document = convert(document)
+        origins = Origins(fspath(source), document.lines)
+        for each in [*document.remarks, *mend(document.data)]:
+            remark(origins.sentence(*each))
+    return Written(document.data, origins, found)
+
+
+def check_config(
+    written: Written, overrides: Mapping[str, Any] | None, trust_code: bool, quiet: bool = False
+) -> RunConfig:
+    """It leaves `written` as it is, so that can be checked again under other flags."""
+    data, origins = dict(written.data), replace(written.origins, flags={})
     if (
         "default_settings" in data
         and data["default_settings"] is None
         and not data.get("behaviors")
     ):
         data["default_settings"] = {}
-    flags = {key: _plain(value) for key, value in (overrides or {}).items() if value is not None}
-    data = _override(data, flags, origins)
-    try:
-        config = RunConfig.model_validate(data, context={"trust_code": trust_code})
-    except ValidationError as error:
-        raise InputError(origins.report(error, data)) from None
-    for keys, doubt in _doubts(config):
-        logger.warning("%s", origins.sentence(keys, doubt))
+    flags = {key: plain(value) for key, value in (overrides or {}).items() if value is not None}
+    with gathering(written.findings, quiet) as found:
+        data = _override(data, flags, origins)
+        try:
+            config = RunConfig.model_validate(data, context={"trust_code": trust_code})
+        except ValidationError as error:
+            raise InputError(origins.report(error, data)) from None
+        for keys, doubt in _doubts(config):  # a config that was loaded before has had its own
+            if not any(doubt.rstrip() in each.what for each in written.findings):
+                remark(origins.sentence(keys, doubt))
+    config.findings.extend(found)
     return config
 
 
-def load_quietly(
-    source: Path | Mapping[str, Any] | RunConfig | None,
-    overrides: Mapping[str, Any] | None = None,
-    *,
-    trust_code: bool = False,
-) -> RunConfig:
-    """For a config whose warnings have been given already."""
-    with no_warnings():
-        return load_config(source, overrides, trust_code=trust_code)
-
-
-@contextmanager
-def no_warnings() -> Iterator[None]:
-    before = logging.root.manager.disable
-    logging.disable(max(before, logging.WARNING))
-    try:
-        yield
-    finally:
-        logging.disable(before)
-
-
-def read_file(path: Path | str) -> tuple[dict[str, Any], Origins]:
-    """Its data, with the slips that ML-Agents passes over mended."""
-    document = read_document(Path(path))
-    if is_old_format(document.data):
-        logger.warning(
-            "%s is in the format from before ML-Agents 0.17, and is converted as it is read. "
-            "A run's configuration.yaml has the result.",
-            path,
-        )
-        document = convert(document)
-    origins = Origins(fspath(path), document.lines)
-    remarks = [*document.remarks, *mend(document.data)]
-    for sentence in dict.fromkeys(origins.sentence(*each) for each in remarks):
-        logger.warning("%s", sentence)
-    return document.data, origins
-
-
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """What Python callers pass, as the data that a file gives."""
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json")
     if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     if isinstance(value, PathLike):
         return fspath(value)
     return value.tolist() if hasattr(value, "tolist") else value  # numpy's numbers
@@ -130,7 +135,7 @@ def _override(data: dict[str, Any], flags: dict[str, Any], origins: Origins) -> 
     if flags.get("initialize_from") and not (flags.get("resume") or flags.get("load")):
         section = data.get("checkpoint_settings")
         if isinstance(section, dict) and is_true(section.get("resume")):
-            logger.warning("The config's `resume` is ignored, because of --initialize-from.")
+            remark("The config's `resume` is ignored, because of --initialize-from.", "note")
             flags["resume"] = False
     assignments, parameters = flags.pop("set", ()), flags.pop("parameter", ())
     # Sections come first, so that flags also reach the behaviors that they add.
@@ -147,7 +152,7 @@ def _override(data: dict[str, Any], flags: dict[str, Any], origins: Origins) -> 
 def _targets(flag: str, data: Mapping[str, Any]) -> list[Keys]:
     """The keys that a flag sets."""
     if flag in _OBSOLETE:
-        logger.warning("--%s is ignored: training always uses PyTorch.", flag)
+        remark(f"--{flag} is ignored: training always uses PyTorch.", "note")
         return []
     if flag in _IN_EVERY_BEHAVIOR:
         return [(*home, *_IN_EVERY_BEHAVIOR[flag]) for home in behavior_homes(data)]

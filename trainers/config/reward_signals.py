@@ -1,6 +1,5 @@
 """Where rewards come from."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,8 +7,7 @@ from pydantic import Field, model_validator
 
 from trainers.config.base import Fraction, NonNegative, Settings, Text, read_sections
 from trainers.config.network import NetworkSettings
-
-logger = logging.getLogger(__name__)
+from trainers.config.remarks import remark
 
 
 class RewardSignalSettings(Settings):
@@ -28,9 +26,10 @@ class LearnedSignalSettings(RewardSignalSettings):
             return data
         rest = dict(data)
         if (size := rest.pop("encoding_size")) is not None:
-            logger.warning(
+            remark(
                 "`encoding_size` is obsolete, and counts only where a signal has no "
-                "`network_settings`. Write `network_settings: {hidden_units: N}`."
+                "`network_settings`. Write `network_settings: {hidden_units: N}`.",
+                "note",
             )
             rest.setdefault("network_settings", {"hidden_units": size})
         return rest

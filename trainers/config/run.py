@@ -1,12 +1,14 @@
 """A whole config."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from bridge.errors import InputError
+from bridge.findings import Finding
 from trainers.config.base import Bytes, Settings, mistake, trusts_code
 from trainers.config.behavior import BehaviorSettings
 from trainers.config.document import write_document
@@ -41,6 +43,11 @@ class RunConfig(Settings):
     ray_settings: RaySettings = Field(default_factory=RaySettings)
     memory_budget: Bytes | None = None
     debug: bool = False
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        """What loading warned of. It is no setting, so it is neither written nor compared."""
+        return []
 
     @property
     def every_behavior(self) -> list[BehaviorSettings]:

@@ -1,6 +1,5 @@
 """The sections that hold for a whole run. Each of their keys is also a flag."""
 
-import logging
 import re
 import secrets
 from pathlib import PureWindowsPath
@@ -10,8 +9,7 @@ from pydantic import Field, field_validator, model_validator
 
 from trainers.config.base import Bytes, Count, Positive, Settings, Text, mistake
 from trainers.config.parameters import Seed
-
-logger = logging.getLogger(__name__)
+from trainers.config.remarks import remark
 
 Port = Annotated[int, Field(ge=1, le=65535)]
 Limit = Annotated[int, Field(ge=-1, lt=2**31)]  # -1 is none
@@ -81,15 +79,15 @@ class CheckpointSettings(Settings):
     @model_validator(mode="after")
     def _resume_wins(self) -> Self:
         if self.train_model:
-            logger.warning("--train (`train_model`) is obsolete: training is the default.")
+            remark("--train (`train_model`) is obsolete: training is the default.", "note")
             self._derive("train_model", False)
         if self.load_model:
-            logger.warning("--load (`load_model`) is the old name of --resume.")
+            remark("--load (`load_model`) is the old name of --resume.", "note")
             self._derive("resume", True)
             self._derive("load_model", False)
         for key, off in (("force", False), ("initialize_from", None)):
             if self.resume and getattr(self, key):
-                logger.warning("`%s` is ignored, because the run resumes.", key)
+                remark(f"`{key}` is ignored, because the run resumes.", "note")
                 self._derive(key, off)
         return self
 

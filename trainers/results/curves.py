@@ -121,13 +121,8 @@ def _parse(rows: Iterable[list[str]], path: Path) -> Iterator[Row]:
     for row in rows:
         try:
             name, step, seconds, tag, value = row
-            yield (
-                name.removeprefix("'"),
-                int(step),
-                float(seconds),
-                tag.removeprefix("'"),
-                float(value),
-            )
+            name, tag = name.removeprefix("'"), tag.removeprefix("'")
+            yield name, int(step), float(seconds), tag, float(value)
         except ValueError:
             damaged += any(row)
     if damaged:

@@ -50,9 +50,8 @@ class StoredRun:
         numbered, best = saved_policies(self.folder.of(name))
         files = [*numbered, self.folder.model(name)]
         latest = [str(each) for each in files if each.suffix == ".onnx" and each.is_file()]
-        return latest[-1] if latest else None, str(
-            best
-        ) if best and best.suffix == ".onnx" else None
+        is_model = best and best.suffix == ".onnx"
+        return latest[-1] if latest else None, str(best) if is_model else None
 
     def _read_summary(self) -> dict[str, Any]:
         path = self.folder.path / "summary.json"

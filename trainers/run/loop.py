@@ -57,7 +57,7 @@ class Run:
         self.notes: dict[str, Any] = {}  # more for summary.json
         self.lessons: dict[str, LessonInfo] = {}  # by parameter, of those that have several
         self.first_lessons: dict[str, int] = {}  # where ML-Agents left a run that we resume
-        self.findings = Findings()  # those that concern no one behavior
+        self.findings = Findings(said=config.findings)  # those that concern no one behavior
         self.seconds: defaultdict[str, float] = defaultdict(float)  # by what they went on
         self.began = self._saved_at = time.monotonic()
         self._unsaved = False

@@ -69,11 +69,8 @@ class Evaluation:
 
     def __init__(self, policies: Sequence[str], config: RunConfig, options: Options) -> None:
         self._config, self._options = config, options
-        self._seed, results = (
-            config.env_settings.draw_seed(),
-            config.checkpoint_settings.results_dir,
-        )
-        contestants = []
+        self._seed = config.env_settings.draw_seed()
+        results, contestants = config.checkpoint_settings.results_dir, []
         for policy in policies:
             contestants.append(Contestant(policy, (policy,)))
             contestants += with_checkpoints(policy, results) if options.all_checkpoints else ()

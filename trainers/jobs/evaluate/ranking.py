@@ -135,9 +135,8 @@ def _verdict(results: Sequence[dict[str, Any]]) -> Iterator[str]:
     else:
         yield f"{first['policy']} is clearly the best."
     for above, below in pairwise(rest):
-        if below["policy"] in above["tied_with"] and not {above["policy"], below["policy"]} <= {
-            *tied
-        }:
+        said = above["policy"] in tied and below["policy"] in tied
+        if below["policy"] in above["tied_with"] and not said:
             yield f"{above['policy']} and {below['policy']} can't be told apart."
     if tied:
         yield "More --episodes would show a smaller difference."

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from bridge.text import argument
 from trainers.jobs.sweep.progress import rows, winner
 from trainers.jobs.sweep.study import BEST, Study, Trial
 from trainers.results.pages.charts import Chart, Line, grid
@@ -34,7 +35,7 @@ def sweep_page(study: Study) -> str:
 
 def _verdict(study: Study) -> Iterator[str]:
     if best := study.best:
-        command = f"To train with its settings: `playbridge train {study.folder / BEST}`"
+        command = f"To train with its settings: `playbridge train {argument(study.folder / BEST)}`"
         model = f"Its models are in `{study.folder / best.first.name}`."
         yield card("good", f"Trial {best.number}", text(winner(best)), prose(command), prose(model))
     else:

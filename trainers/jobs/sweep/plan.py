@@ -1,30 +1,32 @@
 """The configs of a sweep: the user's, each trial's, and the best."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from bridge.errors import InputError
+from bridge.findings import Finding
 from bridge.link.builds import find_program
-from trainers.config import RunConfig, load_config
+from trainers.config import RunConfig
 from trainers.config.assignments import look_up, places, read_pairs
 from trainers.config.document import write_document
-from trainers.config.load import load_quietly, no_warnings, read_file
+from trainers.config.load import Source, check_config, load_quietly, read_source
 from trainers.jobs.preflight import check_before_launch
 from trainers.jobs.sweep.space import Space, Value, read_spaces, usual_spaces
 from trainers.jobs.sweep.study import Attempt, Trial
 from trainers.results.folder import earlier_path
 
-Source = Path | str | Mapping[str, Any] | RunConfig | None
+logger = logging.getLogger(__name__)
 
 _PLACING = (
-    *(
-        "checkpoint_settings.run_id",
-        "checkpoint_settings.results_dir",
-        "ray_settings",
-        "memory_budget",
-    ),
-    *("torch_settings.threads", "env_settings.base_port"),
+    "checkpoint_settings.run_id",
+    "checkpoint_settings.results_dir",
+    "env_settings.base_port",
+    "env_settings.seed",
+    "torch_settings.threads",
+    "ray_settings",
+    "memory_budget",
 )
 
 
@@ -34,16 +36,14 @@ class Plan:
 
     def __init__(self, source: Source, flags: Mapping[str, Any], own_players: bool) -> None:
         self._fixed = read_pairs(flags.get("set"), "--set")
-        self.resume, self.force = (
-            bool(flags.get("resume") or flags.get("load")),
-            bool(flags.get("force")),
-        )
+        self.resume = bool(flags.get("resume") or flags.get("load"))
+        self.force = bool(flags.get("force"))
         # Those are the sweep's. Each trial is a new run.
         self._flags = {**flags, "run_id": flags.get("run_id") or "sweep"}
         self._flags |= dict.fromkeys(("resume", "load", "force"), False)
-        self.config = config = load_config(source, self._flags, trust_code=True)
-        with no_warnings():
-            self._source = read_file(source)[0] if isinstance(source, str | Path) else source
+        self._written = read_source(source)
+        self.config = config = check_config(self._written, self._flags, trust_code=True)
+        self._said = set(config.findings)
         place, env = config.checkpoint_settings, config.env_settings.env_path
         self.folder = Path(place.results_dir, place.run_id).expanduser()
         self.shares_players = own_players or env is None
@@ -71,12 +71,16 @@ class Plan:
         return kept | {"env": self.config.env_settings.env_path, "initialize_from": start}
 
     def spaces(self, vary: Any) -> dict[str, Space]:
+        if "env_settings.seed" in self._fixed:
+            raise InputError("--set env_settings.seed would give all trials one seed. Use --seed.")
         if not vary:
             return usual_spaces(self.config, self._fixed, self._load)
         spaces = read_spaces(vary, self._load)
         for key in spaces:
             if key.startswith(_PLACING):
-                raise InputError(f"--vary {key}: the sweep sets that itself, to place its trials.")
+                raise InputError(f"--vary {key}: the sweep sets that itself, for each trial.")
+            if key in self._fixed:
+                raise InputError(f"--set {key} fixes what --vary varies. Leave out one of them.")
             if self.shares_players and key.startswith(("env_settings", "engine_settings")):
                 raise InputError(f"--vary {key} needs --env: in the editor, one game serves all.")
         return spaces
@@ -85,6 +89,15 @@ class Plan:
         """What the config gives a key, in its first behavior."""
         data = self.config.to_data()
         return look_up(data, next(iter(places(key, data)), ()))
+
+    def findings(self, trial: Trial) -> list[Finding]:
+        """What loading says of a trial's config. Whatever only its values bring up is said now."""
+        found = self._load(trial.values).findings
+        for each in found:
+            if each not in self._said:
+                self._said.add(each)
+                logger.warning("%s", each.message.replace("--set ", "--vary ", 1))
+        return found
 
     def trial_config(self, trial: Trial, attempt: Attempt, slot: int) -> dict[str, Any]:
         """A retest takes the first run's whole config, and so whatever `auto` chose then."""
@@ -98,7 +111,6 @@ class Plan:
             data["checkpoint_settings"]["initialize_from"] = str(earlier.absolute())
         if port := data["env_settings"]["base_port"]:
             data["env_settings"]["base_port"] = port + slot * config.env_settings.num_envs
-        data["memory_budget"] = self.config.memory_budget
         return data
 
     def best_yaml(self, trial: Trial) -> str:
@@ -110,7 +122,7 @@ class Plan:
 
     def _load(self, values: Mapping[str, Value], **more: Any) -> RunConfig:
         flags = {**self._flags, **more, "set": {**self._fixed, **values}}
-        return load_quietly(self._source, flags, trust_code=True)
+        return check_config(self._written, flags, trust_code=True, quiet=True)
 
     def _as_users(self, config: RunConfig) -> dict[str, Any]:
         """Less what the sweep has added to place a trial."""
@@ -119,4 +131,5 @@ class Plan:
         data["checkpoint_settings"]["results_dir"] = users.checkpoint_settings.results_dir
         data["env_settings"]["base_port"] = users.env_settings.base_port
         data["torch_settings"]["threads"] = users.torch_settings.threads
+        data["memory_budget"] = users.memory_budget
         return data

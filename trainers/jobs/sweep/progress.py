@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from bridge.text import columns
+from bridge.text import argument, columns
 from trainers.jobs.sweep.study import BEST, Attempt, Study, Trial
 from trainers.results.folder import REPORT
 
@@ -64,12 +64,8 @@ def rows(study: Study) -> list[list[str]]:
         retests = [
             number(it.score) if it.state == "finished" else _state(it) for it in trial.retests
         ]
-        facts = (
-            str(trial.number),
-            _state(trial.first),
-            number(trial.first.score),
-            ", ".join(retests),
-        )
+        first = trial.first
+        facts = str(trial.number), _state(first), number(first.score), ", ".join(retests)
         table.append([*facts, *(str(trial.values.get(key, "as is")) for key in keys)])
     return table
 
@@ -78,7 +74,7 @@ def outcome(study: Study) -> Iterator[str]:
     yield from _table(study)
     if study.best:
         yield winner(study.best)
-        yield f"To train with its settings: playbridge train {study.folder / BEST}"
+        yield f"To train with its settings: playbridge train {argument(study.folder / BEST)}"
     yield f"The report is {study.folder / REPORT}."
 
 

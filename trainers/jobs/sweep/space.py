@@ -12,6 +12,7 @@ from bridge.errors import InputError
 from trainers.config import RunConfig
 from trainers.config.assignments import read_pairs
 from trainers.config.auto import ONLY_PPO, ONLY_XQC
+from trainers.config.load import plain
 from trainers.config.numbers import read_number
 from trainers.config.trainer_types import AUTO
 
@@ -70,6 +71,8 @@ class Space:
 def read_spaces(vary: Any, load: Load) -> dict[str, Space]:
     """Raises InputError unless the config takes every choice, and both ends of every range."""
     spaces = {key: _parse(key, text) for key, text in read_pairs(vary, "--vary").items()}
+    if isinstance(vary, list | tuple) and len(vary) > len(spaces):
+        raise InputError("--vary names a key twice. Give its choices in one, as in KEY=a,b,c.")
     for key, space in spaces.items():
         for value in space.choices or (space.low, space.high):
             if refusal := _refusal({key: value}, spaces, load):
@@ -107,7 +110,7 @@ def usual_spaces(config: RunConfig, fixed: Mapping[str, Any], load: Load) -> dic
 
 
 def _parse(key: str, given: Any) -> Space:
-    if isinstance(given, list | tuple):
+    if isinstance(given := plain(given), list | range):
         choices = [each if isinstance(each, str) else json.dumps(each) for each in given]
     else:
         choices = [each.strip() for each in re.split(r",(?![^\[{]*[\]}])", str(given))]

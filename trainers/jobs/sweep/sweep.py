@@ -13,9 +13,11 @@ from bridge.catalog import default_config
 from bridge.errors import InputError, PlaybridgeError
 from bridge.players import Players
 from bridge.system import available_cores, memory_limit
+from bridge.text import argument
+from trainers.config.load import Source
 from trainers.config.sections import CheckpointSettings
 from trainers.jobs.sweep.page import sweep_page
-from trainers.jobs.sweep.plan import Plan, Source
+from trainers.jobs.sweep.plan import Plan
 from trainers.jobs.sweep.progress import Progress, outcome
 from trainers.jobs.sweep.runners import InProcess, InTurn, OnRay, Runner, for_a_process
 from trainers.jobs.sweep.study import (
@@ -81,7 +83,8 @@ def sweep(
             loop.run(start, slots, lambda: signals.pending)
     logger.info("%s", "\n".join(outcome(study)))
     if not loop.is_over:
-        logger.info("To go on, add: --resume --run-id %s", plan.config.checkpoint_settings.run_id)
+        run_id = plan.config.checkpoint_settings.run_id
+        logger.info("To go on, add: --resume --run-id %s", argument(run_id))
     elif not study.best:
         raise PlaybridgeError(
             f"No trial finished. The first failed so: {study.trials[0].first.trouble}"
@@ -219,11 +222,15 @@ class _Loop:
         study.save()
         remove(study.folder / attempt.name)
         try:
-            config = self._plan.trial_config(trial, attempt, slot)
+            config, findings = (
+                self._plan.trial_config(trial, attempt, slot),
+                self._plan.findings(trial),
+            )
         except InputError as error:  # values that don't go together
             self._progress.note(Attempt(attempt.name, attempt.seed, "failed", trouble=str(error)))
             return
-        self._running[slot] = attempt, start(Order(attempt.name, config, bar, self._episodes))
+        order = Order(attempt.name, config, findings, bar, self._episodes)
+        self._running[slot] = attempt, start(order)
 
     def _write_files(self) -> None:
         from trainers.jobs.sweep.search import importances

@@ -18,7 +18,8 @@ import numpy as np
 
 from bridge.collector import Harvest
 from bridge.errors import PlaybridgeError, PlayerError, ProtocolError
-from trainers.config import RunConfig
+from bridge.findings import Finding
+from trainers.config import RunConfig, remarks
 from trainers.config.load import load_quietly
 from trainers.jobs.evaluate.evaluation import Evaluation, Options
 from trainers.jobs.sweep.study import Attempt, remove
@@ -45,6 +46,7 @@ class Order:
 
     name: str
     config: dict[str, Any]
+    findings: Sequence[Finding]  # of the user's config, which `config` has mended
     bar: list[float | None]  # the best trial's curve so far. Empty, nothing is pruned
     episodes: int  # to score it by
 
@@ -64,6 +66,7 @@ def run_trial(
     attempt, shared = watch.attempt, players is not None
     try:
         config = load_quietly(order.config, trust_code=True)
+        config.findings[:] = [Finding(*each) for each in order.findings]
         place = config.checkpoint_settings
         folder = RunFolder(Path(place.results_dir, place.run_id).expanduser())
         with ExitStack() as stack:
@@ -77,7 +80,10 @@ def run_trial(
                 attempt.score = _score(config, result, players, order.episodes)
         attempt.state = "pruned" if watch.is_hopeless else "finished"
         health = (it for each in result.behaviors.values() for it in each.get("health", ()))
-        attempt.trouble = ", ".join({it["kind"]: 0 for it in health if it["level"] != "note"})
+        kinds = (
+            it["kind"] for it in health if it["level"] != "note" and it["kind"] != remarks.KIND
+        )
+        attempt.trouble = ", ".join(dict.fromkeys(kinds))
         for path in folder.path.glob("*/*"):  # nobody resumes a trial, or goes back in one
             if re.fullmatch(r"replay\.zip|.*-\d+\.(pt|onnx)", path.name):
                 remove(path)

@@ -3,17 +3,21 @@
 from collections.abc import Iterator
 
 from bridge.findings import Finding
+from bridge.text import argument
 from trainers.results.metrics import GROUP_REWARD, REWARD
 from trainers.results.pages.parts import card, finding, prose
 from trainers.results.stored_run import StoredRun
 
 _NO_VERDICT = "Runs of ML-Agents, and of earlier versions of playbridge, are given none."
+_FAILED = "It ended with an error, which was printed then. This page shows how far it came."
 
 
 def verdict(run: StoredRun, behavior: str, place: str | None) -> Iterator[str]:
     """`place` names the behavior or the run, on a page that has several."""
     health = run.health(behavior)
-    if health is None:
+    if run.status == "failed":
+        yield card("error", "The run failed", _FAILED, place=place)
+    elif health is None:
         yield card("note", "No verdict on its health", _NO_VERDICT, place=place)
     elif all(each.level == "note" for each in health):
         yield card("good", "Health: nothing looks wrong", place=place)
@@ -54,13 +58,11 @@ def _advice(run: StoredRun, health: list[Finding]) -> str:
     if urgent := [it for it in health if it.cure and it.level != "note"]:
         return f"Start with the {urgent[0].level} above, `{urgent[0].kind}`."
     if run.status in ("stopped", "failed", "running"):
-        return (
-            f"The run didn't reach its end. To go on, add `--resume --run-id {run.folder.run_id}`."
-        )
+        flags = f"--resume --run-id {argument(run.folder.run_id)}"
+        return f"The run didn't reach its end. To go on, add `{flags}`."
     if longer := [each for each in health if each.kind == "still-improving"]:
         return f"Train for longer. {longer[0].cure}"
-    path = str(run.folder.path)
-    path = f'"{path}"' if " " in path else path
+    path = argument(run.folder.path)
     return (
         f"Compare its checkpoints in the game with `playbridge evaluate {path} --all-checkpoints`, "
         "or look for better settings with `playbridge sweep`."

@@ -8,7 +8,8 @@ import time
 from typing import TYPE_CHECKING
 
 from bridge.collector import Harvest
-from bridge.text import printable
+from bridge.findings import Finding
+from bridge.text import argument, printable
 from trainers.results.folder import REPORT
 from trainers.results.metrics import GROUP_REWARD, REWARD, Summary
 from trainers.run.callbacks import Callback
@@ -69,7 +70,9 @@ class Display(Callback):
         )
         if behavior.name not in run.config.behaviors and run.config.behaviors:
             listed = ", ".join(map(repr, run.config.behaviors))
-            logger.warning("%r takes default_settings: the config lists %s.", behavior.name, listed)
+            what = f"{behavior.name!r} takes default_settings: the config lists {listed}."
+            cure = "To give it its own settings, list its Behavior Name under `behaviors:`."
+            behavior.findings.add(Finding("note", "unlisted", what, cure))
 
     def on_harvest(self, run: Run, harvest: Harvest) -> None:
         now = time.monotonic()
@@ -112,7 +115,7 @@ class Display(Callback):
         if (run.folder.path / REPORT).exists() and not run.inference:
             logger.info("The report is %s.", run.folder.path / REPORT)
         if run.status != "finished" and not run.inference:
-            logger.info("To go on, add: --resume --run-id %s", run.folder.run_id)
+            logger.info("To go on, add: --resume --run-id %s", argument(run.folder.run_id))
 
     def _pace(self, run: Run, behavior: Behavior) -> str:
         step, since = self._first.get(behavior.name, (behavior.step, 0.0))
