@@ -8,6 +8,7 @@ from bridge.sim.local import LocalPlayers
 from tests.docs import run_blocks
 from tests.evaluate.scenes import Duel, Lives
 from tests.play.harness import heuristic
+from tests.run.helpers import Paid
 from tests.scenes import Identity
 from tests.training import read_json, small, train_on
 
@@ -128,6 +129,24 @@ def test_all_checkpoints_finds_the_one_to_ship(command, tmp_path):
 
     done = command("evaluate random first", on=(scene := Identity(0, (4,))))
     assert (done.status, len(scene.returns)) == (2, 0)  # a misfit is refused before any round
+
+
+def test_checkpoints_of_several_behaviors_play_together_under_a_short_name(command):
+    train_on(Paid([1], names="AB"), small(max_steps=100), "results", run_id="a=b")
+    done = command("evaluate a=b --all-checkpoints --json -", on=Paid([1], names="AB"))
+    assert [it["policy"] for it in done.data["results"]] == ["a=b", "a=b: A-100.onnx + B-100.onnx"]
+
+
+def test_a_behavior_that_only_some_policies_met_is_not_ranked_and_that_is_said(command):
+    class Late(Paid):
+        def reset(self, engine):
+            self.specs = Paid([], names="AB" if self.steps else "A").specs
+            return super().reset(engine)
+
+    done = command("evaluate zero random --json -", on=Late([1]))
+    assert [list(each["behaviors"]) for each in done.data["results"]] == [["A"], ["A", "B"]]
+    assert [each["kind"] for each in done.data["findings"]] == ["not-compared"]
+    assert done.err.count("Only some policies played 'B'") == 1
 
 
 @pytest.mark.parametrize(

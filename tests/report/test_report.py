@@ -15,14 +15,14 @@ from trainers.results.curves import HEADER, to_csv
 from trainers.results.metrics import REWARD
 
 
-def stored(name, rewards, seed=0, more=(), **hyperparameters):
+def stored(name, rewards, seed=0, more=(), behavior="A", **hyperparameters):
     folder = Path("results", name)
     folder.mkdir(parents=True)
     steps = list(enumerate(rewards, 1))
-    rows = [("A", 1000 * n, n, tag, it) for n, it in steps for tag in (REWARD, *more)]
+    rows = [(behavior, 1000 * n, n, tag, it) for n, it in steps for tag in (REWARD, *more)]
     (folder / "metrics.csv").write_bytes(to_csv([HEADER, *rows]))
     config = {
-        "behaviors": {"A": {"hyperparameters": hyperparameters}},
+        "behaviors": {behavior: {"hyperparameters": hyperparameters}},
         "env_settings": {"seed": seed},
         "checkpoint_settings": {"run_id": name},
     }
@@ -90,3 +90,21 @@ def test_it_replaces_only_a_report(command):
     assert [command("report a").status for _ in range(2)] == [0, 0]
     done = command("report a b")
     assert done.status == 2 and "There is no run in b" in done.err
+
+
+def test_a_behaviors_settings_are_compared_among_the_runs_that_have_it(command):
+    stored("a", [1]), stored("b", [1], beta=0.25), stored("c", [1], behavior="B")
+    Path("results/rates").mkdir(), Path("results/rates/sweep.json").touch()
+    assert "rates is a sweep, and is left out" in command("report results").err
+    text = Page(Path("report.html")).text
+    assert "A.hyperparameters.beta0.0050.25-" in text and "epsilon" not in text
+
+
+@pytest.mark.parametrize(
+    "summary", ['{"beh', "[]", '{"behaviors": [1]}', '{"behaviors": {"A": {"health": [{}]}}}']
+)
+def test_a_damaged_summary_costs_only_the_verdict(command, summary):
+    (stored("a", [1, 2]) / "summary.json").write_text(summary)
+    assert "summary.json is damaged" in command("report a").err
+    page = Page(Path("results/a/report.html"))
+    assert "No verdict" in page.text and page.charts["Reward"]["a"][1] == [1, 2]

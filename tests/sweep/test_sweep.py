@@ -60,8 +60,9 @@ def test_with_auto_the_best_config_holds_the_choices(sweep):
 def test_a_failed_trial_is_recorded_and_the_rest_go_on(sweep, tmp_path):
     (tmp_path / "bad.py").write_text("def Net(*_):\n    raise ValueError('=no')", encoding="utf-8")
     vary = {"network_settings.custom_network": f"{tmp_path / 'bad.py'}:Net,null"}
-    folder = sweep(vary, trials=2, retests=0, max_steps=600).folder
+    folder = sweep(vary, trials=2, retests=0, max_steps=100).folder
     assert column(folder, "state") == ["failed", "finished"]
+    assert (folder / "trial-1/run_logs").is_dir()
     assert "=no" in column(folder, "trouble")[0] and "=no" in Page(folder / "report.html").text
 
 
@@ -80,13 +81,13 @@ def test_a_stopped_sweep_resumes_with_what_was_under_way(sweep, tmp_path):
                 signal.raise_signal(signal.SIGINT)
             return super().step(actions, engine)
 
-    flags = {"vary": {RATE: "log:1e-4..1e-2"}, "retests": 0, "max_steps": 600}
+    flags = {"vary": {RATE: "log:1e-4..1e-2"}, "retests": 0, "max_steps": 100}
     stopped = sweep(scene=Interrupted(0, (3,)), trials=3, **flags)
     before = read_csv(stopped.folder / "trials.csv")
     assert (stopped.status, column(stopped.folder, "state")) == ("stopped", ["finished", "waiting"])
     for changes, words in [
         ({}, "already holds a sweep"),
-        ({"resume": True, "max_steps": 700}, "another `default_settings`"),
+        ({"resume": True, "max_steps": 200}, "another `default_settings`"),
         ({"resume": True, "vary": {RATE: "0,1"}}, "another --vary"),
     ]:
         with pytest.raises(InputError, match=words):

@@ -63,6 +63,8 @@ def _find(run: str, results_dir: Path) -> list[Path]:
             return [place]
     for place in places:
         if place.is_dir() and (inside := [*filter(_is_run, sorted(place.iterdir()))]):
+            for sweep in sorted(place.glob(f"*/{STUDY}")):
+                logger.warning("%s is a sweep, and is left out. Name it alone.", sweep.parent)
             return inside
     raise InputError(
         f"There is no run in {' or '.join(map(str, places))}. Name the folder that holds a run's "

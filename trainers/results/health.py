@@ -169,7 +169,8 @@ def judge(history: History, facts: Facts) -> list[Finding]:
         curve = Curve(history, facts.agents)
         flat = is_flat(history, facts.agents) and facts.wants_reward and (ripe or facts.ended)
         found += _flatness(history, curve, facts, flat)
-        found += [*_fall(curve, facts)] or [*_late_fall(curve, facts)] or _last_gain(curve, facts)
+        falls = [*_fall(curve, facts), *_late_fall(curve, facts)]
+        found += sorted(falls, key=lambda it: it.level == "note")[:1] or _last_gain(curve, facts)
         found += _policy(history, facts, "warning" if flat else "note")
     return found
 

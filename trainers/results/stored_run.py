@@ -27,22 +27,18 @@ class StoredRun:
     def __init__(self, folder: RunFolder, name: str) -> None:
         self.folder, self.name = folder, name
         self.curves = read_curves(folder)
-        summary = self._read_summary()
-        self.status: str | None = summary.get("status")
-        self.seed: int | None = summary.get("seed")
-        entries = summary.get("behaviors", {})
-        self._names = {printable(name): name for name in entries}
-        self.entries: dict[str, dict[str, Any]] = {printable(k): v for k, v in entries.items()}
-        self.behaviors = list({**self.entries, **self.curves})
+        self.status: str | None = None
+        self.seed: int | None = None
+        self.rewards: dict[str, float] = {}  # of the last full summary
+        self.health: dict[str, list[Finding]] = {}  # of those that were given a verdict
+        self._names: dict[str, str] = {}
+        try:
+            self._read_summary()
+        except (OSError, ValueError, TypeError, LookupError, AttributeError):
+            path = folder.path / "summary.json"
+            logger.warning("%s is damaged, so the report lacks that run's verdict.", path)
+        self.behaviors = list({**self._names, **self.curves})
         self.settings = self._read_settings()
-
-    def health(self, behavior: str) -> list[Finding] | None:
-        """None for a run that was given no verdict."""
-        found = self.entries.get(behavior, {}).get("health")
-        return found and [
-            Finding(it["level"], it["kind"], it.get("what") or it["message"], it.get("cure", ""))
-            for it in found
-        ]
 
     def models(self, behavior: str) -> tuple[str | None, str | None]:
         """The paths of the latest and the best."""
@@ -53,13 +49,19 @@ class StoredRun:
         is_model = best and best.suffix == ".onnx"
         return latest[-1] if latest else None, str(best) if is_model else None
 
-    def _read_summary(self) -> dict[str, Any]:
+    def _read_summary(self) -> None:
         path = self.folder.path / "summary.json"
-        try:
-            return dict(json.loads(path.read_bytes())) if path.is_file() else {}
-        except (OSError, ValueError, TypeError):
-            logger.warning("%s is damaged, so the report lacks that run's verdict.", path)
-            return {}
+        summary = json.loads(path.read_bytes()) if path.is_file() else {}
+        self.status, self.seed = summary.get("status"), summary.get("seed")
+        for name, entry in summary.get("behaviors", {}).items():
+            self._names[shown := printable(name)] = name
+            if entry.get("mean_reward") is not None:
+                self.rewards[shown] = float(entry["mean_reward"])
+            if "health" in entry:
+                self.health[shown] = [
+                    Finding(it["level"], it["kind"], it["what"], it["cure"])
+                    for it in entry["health"]
+                ]
 
     def _read_settings(self) -> dict[str, str]:
         """By dotted key, with the defaults filled in. Empty if they aren't known."""

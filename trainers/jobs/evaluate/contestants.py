@@ -30,13 +30,15 @@ def with_checkpoints(policy: str, results_dir: str) -> Iterator[Contestant]:
     numbered, best = zip(*map(saved_policies, homes), strict=True) if homes else ((), ())
     rounds = [*zip_longest(*map(reversed, numbered))][::-1]
     for files in (*rounds, best):
-        found = {unquote(it.name): str(file) for it, file in zip(homes, files, strict=True) if file}
+        found = {unquote(it.name): file for it, file in zip(homes, files, strict=True) if file}
         if len(homes) > 1:  # the run itself plays a behavior that has fewer checkpoints
             choices = [*(f"{behavior}={file}" for behavior, file in found.items()), policy]
+            name = f"{policy}: {' + '.join(file.name for file in found.values())}"
         else:
-            choices = [policy.removesuffix(text) + file for file in found.values()]
+            name = "".join(map(str, found.values()))
+            choices = [policy.removesuffix(text) + name]
         if found:
-            yield Contestant(" + ".join(found.values()), tuple(choices))
+            yield Contestant(name, tuple(choices))
 
 
 class Lineup:

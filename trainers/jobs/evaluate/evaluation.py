@@ -101,6 +101,7 @@ class Evaluation:
                     record.add(play([n], self._options.episodes), 0)
             self._complete = True
             self._lineup.warn_of_unused()
+            self._warn_of_unshared()
         if players:
             players.set_parameters({SAME_SEED: 0.0})
         if not self._complete:
@@ -159,6 +160,15 @@ class Evaluation:
             raise KeyboardInterrupt
         self._review(referee, names, len(sides))
         return referee
+
+    def _warn_of_unshared(self) -> None:
+        played = [set(each.episodes) for each in self._records if each.episodes] or [set()]
+        if names := ", ".join(map(repr, sorted(set.union(*played) - set.intersection(*played)))):
+            what = f"Only some policies played {names}, so the ranking leaves that out."
+            if not set.intersection(*played):
+                what = "The policies have no behavior in common, so their ranks say little."
+            cure = "If a behavior appears late in the game, raise --episodes."
+            self._findings.warn("not-compared", what, cure)
 
     def _review(self, referee: Referee, names: str, sides: int) -> None:
         if not referee.seats:

@@ -136,8 +136,10 @@ class Study:
         leading = [trial.first for trial in self.leaders]
         for _, attempt in self.attempts:
             if attempt.is_over and attempt not in leading:
-                for path in (self.folder / attempt.name).glob("*"):
-                    if path.name not in _ALWAYS_KEPT:
+                folder = RunFolder(self.folder / attempt.name)
+                evidence = [folder.logs.name] * (attempt.state == "failed")  # the players' logs
+                for path in folder.path.glob("*"):
+                    if path.name not in (*_ALWAYS_KEPT, *evidence):
                         remove(path)
 
 

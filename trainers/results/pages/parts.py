@@ -54,7 +54,7 @@ def card(level: str, heading: str, *paragraphs: str, place: str | None = None) -
 def finding(found: Finding, cure_heading: str) -> str:
     level, kind, what, cure, behavior = found
     cures = [f"<b>{cure_heading}:</b> {prose(cure)}"] if cure else []
-    return card(level, f"{level.capitalize()}: {kind}", text(what), *cures, place=behavior)
+    return card(level, f"{level.capitalize()}: {kind}", prose(what), *cures, place=behavior)
 
 
 def table(head: Sequence[object], rows: Iterable[Sequence[object]]) -> str:

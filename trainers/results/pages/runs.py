@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import compress
 
 from trainers.results.metrics import GROUP_REWARD, LENGTH, REWARD
 from trainers.results.pages.charts import Chart, Line, grid, points_for
 from trainers.results.pages.parts import folded, page, table, text
-from trainers.results.pages.verdict import last_reward, model_to_ship, steps_of, verdict
+from trainers.results.pages.verdict import last_reward, model_to_ship, steps_of, verdicts
 from trainers.results.stored_run import StoredRun
 
 Group = list[StoredRun]  # runs that differ only by seed
@@ -36,7 +37,7 @@ def runs_page(runs: Sequence[StoredRun]) -> str:
     behaviors = list(dict.fromkeys(name for run in runs for name in run.behaviors))
     sections = {name: _sections(groups, name, _MOST_CHARTS // len(behaviors)) for name in behaviors}
     points = points_for(it for own, _ in sections.values() for each in own.values() for it in each)
-    body = list(_comparison(groups, behaviors) if len(runs) > 1 else _verdicts(runs))
+    body = list(_comparison(groups, behaviors) if len(runs) > 1 else verdicts(runs[0], named=False))
     for name, (own, left_out) in sections.items():
         body.append(f"<h2>{text(name)}</h2>")
         for title, charts in own.items():
@@ -52,13 +53,6 @@ def runs_page(runs: Sequence[StoredRun]) -> str:
     body.append(folded("Settings", table(["Setting", "Value"], run.settings.items())))
     details = f"{run.status}, seed {run.seed}" if run.status else "from its event files"
     return page(run.name, "report", details, body, charts=True)
-
-
-def _verdicts(runs: Sequence[StoredRun]) -> Iterator[str]:
-    for run in runs:
-        for behavior in run.behaviors:
-            names = [run.name] * (len(runs) > 1) + [behavior] * (len(run.behaviors) > 1)
-            yield from verdict(run, behavior, ", ".join(names) or None)
 
 
 def _by_settings(runs: Sequence[StoredRun]) -> list[Group]:
@@ -78,8 +72,9 @@ def _comparison(groups: Sequence[Group], behaviors: Sequence[str]) -> Iterator[s
     for behavior in behaviors:
         rows = []
         for run in (each for each in runs if behavior in each.behaviors):
-            reward, health = last_reward(run, behavior), run.health(behavior)
-            trouble = ", ".join(it.kind for it in health or () if it.level != "note")
+            reward, health = last_reward(run, behavior), run.health.get(behavior)
+            kinds = {it.kind: 0 for it in health or () if it.level != "note"}
+            trouble = "failed" if run.status == "failed" else ", ".join(kinds)
             rows.append(
                 [
                     run.name,
@@ -90,17 +85,26 @@ def _comparison(groups: Sequence[Group], behaviors: Sequence[str]) -> Iterator[s
                 ]
             )
         yield table([behavior, "Steps", "Mean reward", "Health", "The model to ship"], rows)
-    yield folded("Each run's verdict, and what to try next", "".join(_verdicts(runs)))
+    cards = (each for run in runs for each in verdicts(run, named=True))
+    yield folded("Each run's verdict, and what to try next", "".join(cards))
     known = [group for group in groups if group[0].settings]
     keys = dict.fromkeys(key for group in known for key in group[0].settings)
     settings = ([key, *(group[0].settings.get(key, "-") for group in known)] for key in keys)
-    if differing := [row for row in settings if len(set(row[1:])) > 1]:
+    if differing := [row for row in settings if _differs(row, known, behaviors)]:
         yield folded("The settings that differ", table(["", *map(_name, known)], differing), True)
     if len(groups) < len(runs):
         yield (
             '<p class="dim">Runs that differ only by seed are drawn as their mean, in a band from '
             "the lowest to the highest.</p>"
         )
+
+
+def _differs(row: Sequence[str], groups: Sequence[Group], behaviors: Sequence[str]) -> bool:
+    """A behavior's setting is compared among the runs that have that behavior."""
+    key, *values = row
+    owners = {name for name in behaviors if key.startswith(f"{name}.")}
+    having = (not owners or owners & {*group[0].behaviors} for group in groups)
+    return len(set(compress(values, having))) > 1
 
 
 def _sections(

@@ -12,17 +12,28 @@ _NO_VERDICT = "Runs of ML-Agents, and of earlier versions of playbridge, are giv
 _FAILED = "It ended with an error, which was printed then. This page shows how far it came."
 
 
-def verdict(run: StoredRun, behavior: str, place: str | None) -> Iterator[str]:
-    """`place` names the behavior or the run, on a page that has several."""
-    health = run.health(behavior)
+def verdicts(run: StoredRun, named: bool) -> Iterator[str]:
+    """What all of several behaviors have, such as a finding about the run, is shown once."""
+    place, several = [run.name] * named, len(run.behaviors) > 1
     if run.status == "failed":
-        yield card("error", "The run failed", _FAILED, place=place)
-    elif health is None:
+        yield card("error", "The run failed", _FAILED, place="".join(place))
+    found = [run.health.get(behavior) or [] for behavior in run.behaviors]
+    shared = [it for it in found[0] if all(it in each for each in found)] if several else []
+    for each in shared:
+        yield finding(each._replace(behavior="".join(place)), "To try")
+    for behavior in run.behaviors:
+        yield from _verdict(run, behavior, ", ".join(place + [behavior] * several), shared)
+
+
+def _verdict(run: StoredRun, behavior: str, place: str, shown: list[Finding]) -> Iterator[str]:
+    health = run.health.get(behavior)
+    if health is None:
         yield card("note", "No verdict on its health", _NO_VERDICT, place=place)
-    elif all(each.level == "note" for each in health):
+    elif run.status != "failed" and all(each.level == "note" for each in health):
         yield card("good", "Health: nothing looks wrong", place=place)
     for each in health or ():
-        yield finding(each._replace(behavior=place), "To try")
+        if each not in shown:
+            yield finding(each._replace(behavior=place), "To try")
     model = model_to_ship(run, behavior)
     ship = f"<b>The model to ship:</b> {prose(f'`{model}`' if model else 'There is none yet.')}"
     advice = f"<b>To try next:</b> {prose(_advice(run, health or []))}"
@@ -32,15 +43,14 @@ def verdict(run: StoredRun, behavior: str, place: str | None) -> Iterator[str]:
 def model_to_ship(run: StoredRun, behavior: str) -> str | None:
     """The best summary is partly luck, so the latest model wins unless the run clearly fell."""
     latest, best = run.models(behavior)
-    kinds = {each.kind for each in run.health(behavior) or ()}
+    kinds = {each.kind for each in run.health.get(behavior) or ()}
     return None if "no-updates" in kinds else best if best and "collapsed" in kinds else latest
 
 
 def last_reward(run: StoredRun, behavior: str) -> float | None:
     """That of the last full summary, where the run says which that is."""
     curve = run.curves.get(behavior, {}).get(REWARD)
-    known: float | None = run.entries.get(behavior, {}).get("mean_reward")
-    return float(curve.values[-1]) if known is None and curve else known
+    return run.rewards.get(behavior, float(curve.values[-1]) if curve else None)
 
 
 def steps_of(run: StoredRun, behavior: str) -> int:

@@ -71,7 +71,7 @@ class Display(Callback):
         if behavior.name not in run.config.behaviors and run.config.behaviors:
             listed = ", ".join(map(repr, run.config.behaviors))
             what = f"{behavior.name!r} takes default_settings: the config lists {listed}."
-            cure = "To give it its own settings, list its Behavior Name under `behaviors:`."
+            cure = "List its Behavior Name under `behaviors:` to give it settings of its own."
             behavior.findings.add(Finding("note", "unlisted", what, cure))
 
     def on_harvest(self, run: Run, harvest: Harvest) -> None:
