@@ -60,8 +60,9 @@ def test_with_auto_the_best_config_holds_the_choices(sweep):
 def test_a_failed_trial_is_recorded_and_the_rest_go_on(sweep, tmp_path):
     (tmp_path / "bad.py").write_text("def Net(*_):\n    raise ValueError('=no')", encoding="utf-8")
     vary = {"network_settings.custom_network": f"{tmp_path / 'bad.py'}:Net,null"}
-    folder = sweep(vary, trials=2, retests=0, max_steps=600).folder
+    folder = sweep(vary, trials=2, retests=0, max_steps=100).folder
     assert column(folder, "state") == ["failed", "finished"]
+    assert (folder / "trial-1/run_logs").is_dir()
     assert "=no" in column(folder, "trouble")[0] and "=no" in Page(folder / "report.html").text
 
 
@@ -80,13 +81,13 @@ def test_a_stopped_sweep_resumes_with_what_was_under_way(sweep, tmp_path):
                 signal.raise_signal(signal.SIGINT)
             return super().step(actions, engine)
 
-    flags = {"vary": {RATE: "log:1e-4..1e-2"}, "retests": 0, "max_steps": 600}
+    flags = {"vary": {RATE: "log:1e-4..1e-2"}, "retests": 0, "max_steps": 100}
     stopped = sweep(scene=Interrupted(0, (3,)), trials=3, **flags)
     before = read_csv(stopped.folder / "trials.csv")
     assert (stopped.status, column(stopped.folder, "state")) == ("stopped", ["finished", "waiting"])
     for changes, words in [
         ({}, "already holds a sweep"),
-        ({"resume": True, "max_steps": 700}, "another `default_settings`"),
+        ({"resume": True, "max_steps": 200}, "another `default_settings`"),
         ({"resume": True, "vary": {RATE: "0,1"}}, "another --vary"),
     ]:
         with pytest.raises(InputError, match=words):
@@ -152,8 +153,20 @@ def test_trials_run_side_by_side_and_outlive_each_other_but_not_the_sweep(tmp_pa
     assert sorted(each["first"]["state"] for each in trials) == ["failed", "running", "running"]
 
 
-def test_a_file_that_train_takes_with_a_warning_is_swept_with_that_one(sweep, tmp_path, caplog):
-    config = small(max_steps=600, network_settings={"hiden_units": 8})
+def test_a_warning_of_the_file_or_of_a_value_is_said_once_and_kept(sweep, tmp_path, caplog):
+    config = small(max_steps=100, network_settings={"hiden_units": 8})
     (file := tmp_path / "typed.yaml").write_text(yaml.safe_dump(config), encoding="utf-8")
-    result = sweep({RATE: "1e-3,5e-3"}, config=file, trials=1, retests=0)
-    assert result.status == "finished" and caplog.text.count("hiden_units") == 1
+    result = sweep({"hyperparameters.batch_size": "600,700"}, config=file, trials=2, retests=0)
+    summary = (result.folder / "trial-2/summary.json").read_text(encoding="utf-8")
+    for words in ("hiden_units", "hyperparameters.batch_size is larger than"):
+        assert caplog.text.count(words) == 1 and words in summary
+
+
+def test_the_best_config_lacks_the_share_of_the_machine_that_its_trial_had(sweep):
+    flags = {"trials": 1, "retests": 0, "max_steps": 100}
+    folder = sweep({RATE: "0,1e-3"}, **flags).folder
+    used = folder / "trial-1/configuration.yaml"
+    shared = trainers.load_config(used, {"memory_budget": "9MB", "torch_threads": 3})
+    used.write_text(shared.to_yaml(), encoding="utf-8")  # as with --jobs
+    best = trainers.load_config(sweep({RATE: "0,1e-3"}, resume=True, **flags).best_config)
+    assert (best.memory_budget, best.torch_settings.threads) == (None, None)
