@@ -11,6 +11,7 @@ from torch import Tensor
 Program: TypeAlias = Callable[..., list[Tensor]]
 
 core: Any = torch._C  # TorchScript's interpreter. It is private, so a tape tries what it gets
+aten = torch.ops.aten
 _MEMORY_FORMATS = torch.contiguous_format, torch.preserve_format, torch.channels_last  # by number
 
 
@@ -40,22 +41,24 @@ class Kernel(NamedTuple):
 def assemble(kernels: Sequence[Kernel], inputs: list[Tensor], outputs: list[Tensor]) -> Program:
     """A function that copies its arguments into `inputs`, runs the kernels on their very tensors,
     and gives copies of `outputs`. All that while, other threads have the interpreter lock."""
-    graph, aten = core.Graph(), torch.ops.aten
+    graph = _Graph()
     for place in inputs:
-        _call(graph, aten.copy_.default, {"self": place, "src": graph.addInput()})
+        graph.call(aten.copy_.default, {"self": place, "src": graph.nodes.addInput()})
     for op, arguments, results in kernels:
         if results is None:
-            _call(graph, op, arguments)
+            graph.call(op, arguments)
+        elif op in (aten.clone.default, aten._to_copy.default):
+            graph.call(aten.copy_.default, {"self": results, "src": arguments["self"]})
         elif isinstance(results, Tensor) and (twin := _writing_twin(op)):
-            _call(graph, twin, arguments | {twin._schema.arguments[-1].name: results})
+            graph.call(twin, arguments | {twin._schema.arguments[-1].name: results})
         else:
             places = [results] if isinstance(results, Tensor) else results
-            for place, value in zip(places, _call(graph, op, arguments), strict=True):
-                if place is not None:
-                    _call(graph, aten.copy_.default, {"self": place, "src": value})
-    copies = [_call(graph, aten.clone.default, {"self": each})[0] for each in outputs]
-    graph.registerOutput(_value(graph, copies, core.ListType.ofTensors()))
-    return partial(_run, core._create_function_from_graph("tape", graph))
+            for place, value in zip(places, graph.call(op, arguments), strict=True):
+                if place is not None and place.numel():
+                    graph.fresh[place.untyped_storage().data_ptr()] = place, value
+    copies = [graph.call(aten.clone.default, {"self": each})[0] for each in outputs]
+    graph.nodes.registerOutput(graph.value(copies, core.ListType.ofTensors()))
+    return partial(_run, core._create_function_from_graph("tape", graph.nodes))
 
 
 def _run(function: Program, *inputs: Tensor) -> list[Tensor]:
@@ -72,29 +75,46 @@ def _writing_twin(op: Any) -> Any:
         twin = getattr(op.overloadpacket, name)
         *inputs, last = twin._schema.arguments
         if last.is_out and [(each.name, each.type) for each in inputs] == wanted:
-            return twin
+            # One that torch has generated computes a new tensor, and then copies it.
+            return None if torch.Tag.generated in twin.tags else twin
     return None
 
 
-def _call(graph: Any, op: Any, arguments: dict[str, Any]) -> list[Any]:
-    schema, values = op._schema, []
-    for each in schema.arguments:
-        given = arguments.get(each.name, each.default_value)
-        if isinstance(given, int | float) and isinstance(each.type, core.TensorType):
-            dtype = torch.result_type(leaves([*arguments.values()])[0], given)
-            given = torch.tensor(given, dtype=dtype, device="cpu")
-        values.append(_value(graph, given, each.type))
-    node = graph.insertNode(graph.create(schema.name, values, len(schema.returns)))
-    return list(node.outputs())
+class _Graph:
+    def __init__(self) -> None:
+        self.nodes = core.Graph()
+        # By storage, the tensors that their kernel makes anew each time, having no way to fill one.
+        self.fresh: dict[int, tuple[Tensor, Any]] = {}
 
+    def call(self, op: Any, arguments: dict[str, Any]) -> list[Any]:
+        schema, values = op._schema, []
+        for each in schema.arguments:
+            given = arguments.get(each.name, each.default_value)
+            if isinstance(given, int | float) and isinstance(each.type, core.TensorType):
+                dtype = torch.result_type(leaves([*arguments.values()])[0], given)
+                given = torch.tensor(given, dtype=dtype, device="cpu")
+            values.append(self.value(given, each.type))
+        return list(self._insert(schema.name, values, len(schema.returns)).outputs())
 
-def _value(graph: Any, given: Any, kind: Any) -> Any:
-    if isinstance(given, core.Value):
-        return given
-    if isinstance(given, torch.memory_format):
-        return graph.insertConstant(_MEMORY_FORMATS.index(given))
-    if not isinstance(given, list | tuple):
-        return graph.insertConstant(given)
-    kind = kind.getElementType() if isinstance(kind, core.OptionalType) else kind
-    items = [_value(graph, each, None) for each in given]
-    return graph.insertNode(graph.create("prim::ListConstruct", items, 1)).output().setType(kind)
+    def value(self, given: Any, kind: Any) -> Any:
+        if isinstance(given, core.Value):
+            return given
+        if isinstance(given, Tensor) and given.untyped_storage().data_ptr() in self.fresh:
+            return self._view(given, *self.fresh[given.untyped_storage().data_ptr()])
+        if isinstance(given, torch.memory_format):
+            return self.nodes.insertConstant(_MEMORY_FORMATS.index(given))
+        if not isinstance(given, list | tuple):
+            return self.nodes.insertConstant(given)
+        kind = kind.getElementType() if isinstance(kind, core.OptionalType) else kind
+        items = [self.value(each, None) for each in given]
+        return self._insert("prim::ListConstruct", items, 1).output().setType(kind)
+
+    def _view(self, view: Tensor, whole: Tensor, value: Any) -> Any:
+        if view.is_set_to(whole):
+            return value
+        geometry = view.shape, view.stride(), view.storage_offset()
+        given = zip(("self", "size", "stride", "storage_offset"), (value, *geometry), strict=True)
+        return self.call(aten.as_strided.default, dict(given))[0]
+
+    def _insert(self, name: str, values: list[Any], outputs: int) -> Any:
+        return self.nodes.insertNode(self.nodes.create(name, values, outputs))
