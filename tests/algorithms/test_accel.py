@@ -52,7 +52,7 @@ def test_updates_are_taped_and_the_same(
 ):
     taped = run(trainer, tmp_path / "taped", network, steps=steps)
     assert refusals(tapes) == [None] * count
-    monkeypatch.setattr(tape, "Taped", lambda step: step)
+    monkeypatch.setattr(tape, "_MOST_RECORDINGS", 0)
     assert_same_state(taped, run(trainer, tmp_path / "called", network, steps=steps))
 
 

@@ -70,6 +70,23 @@ def test_the_quick_ways_agree_with_torch_as_the_weights_change(
         assert len(served) == 2
 
 
+@pytest.mark.parametrize("with_critic", [False, True])
+@pytest.mark.parametrize("network", ["memory", "everything"])
+def test_memory_is_advanced_outside_torch_as_the_weights_change(network, with_critic, monkeypatch):
+    monkeypatch.setattr("trainers.accel.session_actor.PATIENCE", 2)
+    actor = make_actor(network)
+    critic = Body(actor.spec.sensors, actor.settings) if with_critic else None
+    policy = ActorPolicy(actor, critic=critic)
+    steps = make_steps(actor.spec, 5, memory=torch.randn(5, policy.memory_size).numpy())
+    for changed in actor.body, critic or actor.body:
+        Adam(changed.parameters(), 0.1).minimize(sum(w.sum() for w in changed.parameters()))
+        for _ in range(3):
+            heads = policy._fast.heads(steps)
+            for ours, theirs in zip(heads, torch_heads(actor, critic, steps), strict=True):
+                np.testing.assert_allclose(ours, theirs, atol=1e-4, rtol=1e-4, strict=True)
+            steps.memory = heads.memory
+
+
 def test_an_actor_with_a_layer_that_has_no_translation_acts_in_torch():
     actor = make_actor("simple")
     actor.body.encoder.stages[0].append(torch.nn.Mish())

@@ -99,8 +99,8 @@ def test_outside_a_run_a_step_is_only_called():
 
 def test_a_step_that_is_seldom_called_is_not_taped():
     step = Regression().step
-    assert taped(step, calls=31) is step
-    assert isinstance(taped(step, calls=32), Taped)
+    assert "seldom" in taped(step, calls=31).refusal
+    assert taped(step, calls=32).refusal is None
 
 
 def test_another_shape_gets_a_new_tape():

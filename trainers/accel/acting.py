@@ -9,7 +9,7 @@ from bridge.findings import Findings
 from bridge.steps import Steps
 from trainers.accel.numpy_actor import NumpyActor
 from trainers.accel.session_actor import SessionActor
-from trainers.networks import Actor
+from trainers.networks import Actor, Body
 from trainers.networks.inference import Heads, torch_heads
 
 logger = logging.getLogger(__name__)
@@ -19,14 +19,14 @@ _TOLERANCE = 1e-3  # of the largest output
 
 
 class FastActor:
-    """Runs an actor without memory in numpy or onnxruntime, on its live weights.
+    """Runs an actor, and its recurrent critic, in numpy or onnxruntime, on their live weights.
 
     A learner may have put any layer into its actor. So each way has to agree with torch, on its
     first call and from time to time.
     """
 
-    def __init__(self, actor: Actor) -> None:
-        self._actor = actor
+    def __init__(self, actor: Actor, critic: Body | None = None) -> None:
+        self._actor, self._critic = actor, critic
         self._ways: dict[type, NumpyActor | SessionActor | None] = {}
         self._addresses: list[tuple[Any, int]] = []
         self._few_rows = self._calls = 0
@@ -41,7 +41,7 @@ class FastActor:
         if (live := self._ways[way]) is None:
             return None
         self._calls += 1
-        heads = live.heads(steps.observations)
+        heads = live.heads(steps)
         if self._calls % CHECK_PERIOD or self._agrees(heads, steps):
             return heads
         self._ways = dict.fromkeys([NumpyActor, SessionActor])
@@ -54,27 +54,30 @@ class FastActor:
         return None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return FastActor, (self._actor,)  # a copied view would no longer follow the weights
+        return FastActor, (self._actor, self._critic)  # a copied view would no longer follow
 
     def _start_over(self) -> None:
         self._ways = {} if self._actor.is_traceable else dict.fromkeys([NumpyActor, SessionActor])
-        self._addresses = [(each, each.data_ptr()) for each in self._actor.parameters()]
-        self._few_rows = NumpyActor.most_rows(self._actor)
+        weights = [*self._actor.parameters(), *(self._critic.parameters() if self._critic else ())]
+        self._addresses = [(each, each.data_ptr()) for each in weights]
+        self._few_rows = 0 if self._critic else NumpyActor.most_rows(self._actor)
 
-    def _build(self, way: Any, steps: Steps) -> NumpyActor | SessionActor | None:
+    def _build(self, way: type, steps: Steps) -> NumpyActor | SessionActor | None:
+        actor = self._actor
         try:
-            live: NumpyActor | SessionActor = way(self._actor)
-            if not self._agrees(live.heads(steps.observations), steps):
+            live = NumpyActor(actor) if way is NumpyActor else SessionActor(actor, self._critic)
+            if not self._agrees(live.heads(steps), steps):
                 raise ValueError("it gives other numbers")
         except Exception as error:  # a layer that has no translation can fail in any way
-            logger.debug("%r acts in torch: %s", self._actor.spec.name, error)
+            logger.debug("%r acts in torch: %s", actor.spec.name, error)
             return None
         return live
 
     def _agrees(self, heads: Heads, steps: Steps) -> bool:
-        pairs = zip(heads[:3], torch_heads(self._actor, None, steps)[:3], strict=True)
+        pairs = zip(heads, torch_heads(self._actor, self._critic, steps), strict=True)
         return all(
             ours.shape == theirs.shape
             and not (np.abs(ours - theirs) > _TOLERANCE * np.abs(theirs).max(initial=1e-2)).any()
             for ours, theirs in pairs
+            if ours is not None and theirs is not None
         )

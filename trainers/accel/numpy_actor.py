@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from bridge.steps import Array, scaled
+from bridge.steps import Array, Steps, scaled
 from trainers.networks import Actor
 from trainers.networks.distributions import LOG_STD_RANGE
 from trainers.networks.inference import Heads
@@ -34,12 +34,13 @@ class NumpyActor:
     @staticmethod
     def most_rows(actor: Actor) -> int:
         """0 for an actor that it can't run."""
-        if actor.body.goal_layer or any(len(each.shape) != 1 for each in actor.spec.sensors):
+        plain = not (actor.body.goal_layer or actor.memory_size)
+        if not plain or any(len(each.shape) != 1 for each in actor.spec.sensors):
             return 0
         return _SMALL_PRODUCT // max(each.numel() for each in actor.body.parameters())
 
-    def heads(self, observations: list[Array]) -> Heads:
-        parts = list(map(scaled, observations))
+    def heads(self, steps: Steps) -> Heads:
+        parts = list(map(scaled, steps.observations))
         for index, (mean, scale) in self._normalizers.items():
             parts[index] = np.minimum(np.maximum((parts[index] - mean) * scale, -LIMIT), LIMIT)
         x = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)

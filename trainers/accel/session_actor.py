@@ -3,90 +3,115 @@
 On a few rows, torch spends several times longer on entering its kernels than in them.
 """
 
+from typing import Any
+
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
 
-from bridge.steps import Array, scaled
+from bridge.steps import Array, Steps, scaled
 from trainers.export.graph import Graph
 from trainers.export.sessions import open_session
 from trainers.export.tracing import Trace
 from trainers.export.writing import port
-from trainers.networks.actor import Actor
-from trainers.networks.inference import Heads
+from trainers.networks import Actor, Body
+from trainers.networks.inference import Heads, forward_heads
 
-PATIENCE = 32  # calls on the same weights. Building them in takes 5 to 30 ms: less than an update
+# Calls on the same weights. Building them in takes about 25 ms, which convolutions soon win back.
+PATIENCE, PATIENCE_WITH_IMAGES = 300, 32
 _SAMPLE = 16  # numbers from each tensor; any gradient step or load changes some of them
 
 
 class SessionActor:
-    """For any built-in network on the CPU that has no memory.
+    """For any built-in network on the CPU.
 
     One graph takes the weights as inputs, and so follows them. Another has them built in, which is
     up to twice as fast, and serves once they have stood still for a while. It doesn't notice a
     change to a few of them through `.data` or numpy.
     """
 
-    def __init__(self, actor: Actor) -> None:
+    def __init__(self, actor: Actor, critic: Body | None = None) -> None:
         self._fixed_log_std = actor.log_std.detach().numpy()
-        self._actor = actor
-        self._following = _Pass(actor, dict([*actor.named_parameters(), *actor.named_buffers()]))
+        self._actor, self._critic = actor, critic
+        networks = nn.ModuleList([actor, critic] if critic else [actor])
+        self._buffers = dict(networks.named_buffers())
+        self._following = _Pass(actor, critic, self._buffers | dict(networks.named_parameters()))
         self._built_in: _Pass | None = None
-        flat = [(each, each.detach().numpy().ravel()) for each in actor.parameters()]
+        flat = [(each, each.detach().numpy().ravel()) for each in networks.parameters()]
         self._samples = [(each, view[:: view.size // _SAMPLE + 1]) for each, view in flat]
         self._seen: object = None
         self._age = 0
+        images = any(each.is_image for each in actor.spec.sensors)
+        self._patience = min(PATIENCE, PATIENCE_WITH_IMAGES) if images else PATIENCE
 
-    def heads(self, observations: list[Array]) -> Heads:
+    def heads(self, steps: Steps) -> Heads:
         seen = [(each._version, sample.tobytes()) for each, sample in self._samples]
         if seen != self._seen:
             self._seen, self._age, self._built_in = seen, 0, None
         self._age += 1
-        if self._age == PATIENCE:  # the normalizers move all the time, so they stay inputs
-            self._built_in = _Pass(self._actor, dict(self._actor.named_buffers()))
-        found = (self._built_in or self._following).run(observations)
-        nothing = np.empty((len(observations[0]), 0), np.float32)
-        log_std = found.get("spread", self._fixed_log_std)
-        return Heads(found.get("mean", nothing), log_std, found.get("logits", nothing))
+        if self._age == self._patience:  # the normalizers move all the time, so they stay inputs
+            self._built_in = _Pass(self._actor, self._critic, self._buffers)
+        found = (self._built_in or self._following).run(steps)
+        nothing = np.empty((len(steps), 0), np.float32)
+        mean, logits = found.get("mean", nothing), found.get("logits", nothing)
+        return Heads(mean, found.get("spread", self._fixed_log_std), logits, found.get("later"))
 
 
 class _Pass:
     """The actor as a session that reads `weights` anew at each run, and has copies of the rest."""
 
-    def __init__(self, actor: Actor, weights: dict[str, Tensor]) -> None:
-        graph, self._heads = _trace(actor, weights, batch=2)
-        twin, _ = _trace(actor, weights, batch=3)
+    def __init__(self, actor: Actor, critic: Body | None, weights: dict[str, Tensor]) -> None:
+        self._shapes = {f"obs_{i}": sensor.shape for i, sensor in enumerate(actor.spec.sensors)}
+        if actor.memory_size:
+            self._shapes["memory"] = (actor.memory_size + (critic.memory_size if critic else 0),)
+        graph, twin = (self._trace(actor, critic, weights, batch) for batch in (2, 3))
         graph.free_batch_axis(twin)
         used = {name for node in graph.nodes for name in node.inputs}
         self._weights = {k: v.detach().numpy() for k, v in weights.items() if k in used}
-        self._sensors = [f"obs_{index}" for index in range(len(actor.spec.sensors))]
         inputs = [port(name, array.shape) for name, array in self._weights.items()]
-        for name, sensor in zip(self._sensors, actor.spec.sensors, strict=True):
-            inputs.append(port(name, ["batch", *sensor.shape]))
+        inputs += [port(name, ["batch", *shape]) for name, shape in self._shapes.items()]
         outputs = [port(name, ["batch", f"{name}_size"]) for name in self._heads]
         self._session = open_session(graph.to_bytes(inputs, outputs), torch.get_num_threads())
 
-    def run(self, observations: list[Array]) -> dict[str, Array]:
-        feed = self._weights | dict(zip(self._sensors, map(scaled, observations), strict=True))
+    def run(self, steps: Steps) -> dict[str, Array]:
+        given = [*map(scaled, steps.observations), steps.memory]
+        feed = self._weights | dict(zip(self._shapes, given, strict=False))
         return dict(zip(self._heads, self._session.run(self._heads, feed), strict=True))
 
+    def _trace(
+        self, actor: Actor, critic: Body | None, weights: dict[str, Tensor], batch: int
+    ) -> Graph:
+        graph = Graph()
+        trace = Trace(graph)
+        with torch.inference_mode(False), torch.no_grad():
+            for name, weight in weights.items():
+                trace.bind(weight, name)
+            given = [
+                trace.bind(torch.zeros(batch, *shape, device="cpu"), name)
+                for name, shape in self._shapes.items()
+            ]
+            memory = given.pop() if actor.memory_size else None
+            with trace, _SpelledOutLSTM():
+                found = forward_heads(actor, critic, given, memory)
+        self._heads = []
+        for name, head in zip(("mean", "spread", "logits", "later"), found, strict=True):
+            if head is not None and head.ndim == 2 and head.shape[1]:
+                graph.output(name, trace.name(head))
+                self._heads.append(name)
+        return graph
 
-def _trace(actor: Actor, weights: dict[str, Tensor], batch: int) -> tuple[Graph, list[str]]:
-    """The graph of one pass, and its outputs."""
-    graph = Graph()
-    trace = Trace(graph)
-    with torch.inference_mode(False), torch.no_grad():
-        for name, weight in weights.items():
-            trace.bind(weight, name)
-        observations = [
-            trace.bind(torch.zeros(batch, *sensor.shape, device="cpu"), f"obs_{index}")
-            for index, sensor in enumerate(actor.spec.sensors)
-        ]
-        with trace:
-            policy, _ = actor(observations, None)
-            heads = {"mean": policy.mean} if actor.mean_head else {}
-            heads |= {"spread": policy.log_std} if actor.log_std_head else {}
-            heads |= {"logits": torch.cat(policy.logits, dim=1)} if policy.logits else {}
-    for name, head in heads.items():
-        graph.output(name, trace.name(head))
-    return graph, list(heads)
+
+class _SpelledOutLSTM(TorchFunctionMode):
+    """One step of it. ONNX's own has its weights in another order, so it couldn't follow ours."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is not torch.lstm:
+            return func(*args, **(kwargs or {}))
+        x, (h, c), (from_x, from_h, x_bias, h_bias), *_ = args
+        z = F.linear(x.squeeze(1), from_x, x_bias) + F.linear(h.squeeze(0), from_h, h_bias)
+        enter, forget, cell, leave = z.chunk(4, dim=1)
+        c = forget.sigmoid() * c.squeeze(0) + enter.sigmoid() * cell.tanh()
+        h = leave.sigmoid() * c.tanh()
+        return h.unsqueeze(1), h.unsqueeze(0), c.unsqueeze(0)

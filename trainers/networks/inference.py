@@ -3,11 +3,12 @@
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from bridge.steps import Array, Steps
 from trainers.networks.actor import Actor
 from trainers.networks.body import Body
-from trainers.networks.tensors import as_floats, as_tensor, as_tensors
+from trainers.networks.tensors import as_floats, as_tensor, as_tensors, join
 
 
 class Heads(NamedTuple):
@@ -19,22 +20,24 @@ class Heads(NamedTuple):
     memory: Array | None = None  # [N, memory size]
 
 
+def forward_heads(
+    actor: Actor, critic: Body | None, observations: list[Tensor], memory: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+    """`Heads` as tensors. The memory of a recurrent `critic` is advanced after the actor's own."""
+    split = actor.memory_size
+    own, other = (None, None) if memory is None else (memory[:, :split], memory[:, split:])
+    policy, memory = actor(observations, None, own)
+    if memory is not None and critic is not None and critic.memory_size:
+        memory = torch.cat([memory, critic(observations, other)[1]], dim=1)
+    logits = policy.logits or [policy.mean.new_empty(len(policy.mean), 0)]
+    return policy.mean, policy.log_std, join(logits), memory
+
+
 def torch_heads(actor: Actor, critic: Body | None, steps: Steps) -> Heads:
-    """Runs any actor, and advances the memory of a recurrent `critic` after the actor's own."""
-    device, split = actor.device, actor.memory_size
+    """Runs any actor."""
     with torch.inference_mode():
-        observations = as_floats(as_tensors(steps.observations, device))
-        memory = None if steps.memory is None else as_tensor(steps.memory, device)
-        own, other = (None, None) if memory is None else (memory[:, :split], memory[:, split:])
-        distribution, own = actor(observations, None, own)
-        memories = [own]
-        if critic is not None and critic.memory_size:
-            memories.append(critic(observations, other)[1])
-        kept = [each for each in memories if each is not None]
-        logits = distribution.logits or [distribution.mean[:, :0]]
-        return Heads(
-            distribution.mean.numpy(force=True),
-            distribution.log_std.numpy(force=True),
-            torch.cat(logits, dim=1).numpy(force=True),
-            torch.cat(kept, dim=1).numpy(force=True) if kept else None,
-        )
+        observations = as_floats(as_tensors(steps.observations, actor.device))
+        memory = None if steps.memory is None else as_tensor(steps.memory, actor.device)
+        *heads, memory = forward_heads(actor, critic, observations, memory)
+        mean, log_std, logits = (each.numpy(force=True) for each in heads)
+        return Heads(mean, log_std, logits, None if memory is None else memory.numpy(force=True))

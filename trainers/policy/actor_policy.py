@@ -37,7 +37,7 @@ class ActorPolicy(Policy):
         edges = accumulate(actor.spec.discrete_branches, initial=0)
         self.branches = [slice(start, stop) for start, stop in pairwise(edges)]  # in the logits
         self.plain_torch = False  # whether it keeps to torch, as `--plain-torch` has it
-        self._fast = FastActor(actor)
+        self._fast = FastActor(actor, self.critic)
 
     def act(self, steps: Steps) -> Actions:
         heads = self.heads(steps)
@@ -47,7 +47,8 @@ class ActorPolicy(Policy):
 
     def heads(self, steps: Steps) -> Heads:
         """Runs the network."""
-        in_torch = self.plain_torch or self.actor.memory_size or self.critic or not len(steps)
+        lacks_memory = self.memory_size and steps.memory is None
+        in_torch = self.plain_torch or lacks_memory or not len(steps)
         if not in_torch and (heads := self._fast.heads(steps)):
             return heads
         if not self.actor.settings.custom_network:
