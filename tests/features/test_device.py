@@ -1,6 +1,7 @@
 """Whole runs on a pretended accelerator, as strict as a real one about where tensors are."""
 
 import weakref
+from concurrent.futures import Future
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from bridge import BehaviorSpec, SensorSpec
 from tests.features.scenes import record
 from tests.scenes import SpecScene
 from tests.training import small, train_on
+from trainers import Callback
 
 MPS, CPU = torch.device("mps"), torch.device("cpu")
 
@@ -78,8 +80,8 @@ def tensors_in(tree):
 
 @pytest.fixture
 def device(monkeypatch):
-    monkeypatch.setattr(torch.mps, "get_rng_state", torch.get_rng_state)
-    monkeypatch.setattr(torch.mps, "set_rng_state", torch.set_rng_state)
+    monkeypatch.setattr(torch.mps, "get_rng_state", lambda device: torch.get_rng_state())
+    monkeypatch.setattr(torch.mps, "set_rng_state", lambda state, _: torch.set_rng_state(state))
     with PretendedMPS() as device:
         yield device
 
@@ -139,3 +141,25 @@ def test_no_tensor_is_on_an_implicit_device(trainer, device, tmp_path, caplog):
         assert updates < (updates := result.behaviors["A"]["updates"])
     assert all(map(device.holds, result.learners["A"].parameters()))
     assert result.models["A"].exists() and "can't be exported" not in caplog.text
+
+
+def test_a_threaded_learner_of_vectors_acts_on_the_cpu(device, monkeypatch, tmp_path):
+    def at_once(worker, work):  # the pretence holds only in this thread
+        (future := Future()).set_result(work())
+        return future
+
+    monkeypatch.setattr("trainers.run.worker.Worker.submit", at_once)
+    seen = set()
+
+    class Watch(Callback):
+        def on_end(self, run):
+            behavior = run.behaviors["A"]
+            seen.update(
+                each.actor.device.type for each in (behavior.policy, behavior.learner.policy)
+            )
+            assert behavior.policy.version == behavior.learner.policy.version > 0
+
+    config = small({"hyperparameters": {"batch_size": 32, "buffer_size": 32}}, threaded=True)
+    scene = SpecScene(BehaviorSpec("A", SENSORS[:1], 1, (2,)))
+    train_on(scene, config, tmp_path, torch_device="mps", max_steps=120, callbacks=[Watch()])
+    assert seen == {"cpu", "mps"}

@@ -1,4 +1,4 @@
-"""Faster equals of Adam's step and of a large `F.linear`."""
+"""Faster ways to take Adam's step and a large `F.linear`."""
 
 from collections.abc import Callable
 from functools import cache
@@ -18,6 +18,7 @@ MKL_IS_SLOW = (
     and is_amd_processor()
 )
 _LARGE_PRODUCT = 2**24  # multiplications
+_BFLOAT16_INSTRUCTIONS = "avx512_bf16", "amx_bf16", "bf16"  # the last is ARM's
 
 
 def fused_adam_step(
@@ -67,4 +68,24 @@ class LinearAsConvolution(TorchFunctionMode):
                 images = x.reshape(16, -1, 1, x.shape[1]).permute(0, 3, 1, 2)
                 product = F.conv2d(images, weight[:, :, None, None], bias)
                 return product.permute(0, 2, 3, 1).reshape(len(x), -1)
+        return func(*args, **(kwargs or {}))
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """In hardware. Elsewhere torch emulates it, which is slower than float32."""
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    features: Any = getattr(torch.cpu, "get_capabilities", dict)()  # an older torch doesn't say
+    return device.type == "cpu" and any(map(features.get, _BFLOAT16_INSTRUCTIONS))
+
+
+class LinearInBfloat16(TorchFunctionMode):
+    """Large products, forward and backward. Weights, heads and losses stay in float32."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is F.linear and len(args) == 3:
+            x, weight, bias = args
+            if x.numel() * len(weight) > 2 * _LARGE_PRODUCT:
+                product = F.linear(x.bfloat16(), weight.bfloat16()).float()
+                return product if bias is None else product.add_(bias)
         return func(*args, **(kwargs or {}))

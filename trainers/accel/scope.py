@@ -5,8 +5,15 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 
 from bridge.findings import Findings
-from trainers.accel.kernels import MKL_IS_SLOW, LinearAsConvolution, best_adam_step
+from trainers.accel.kernels import (
+    MKL_IS_SLOW,
+    LinearAsConvolution,
+    LinearInBfloat16,
+    best_adam_step,
+)
+from trainers.accel.layers import EQUALS
 from trainers.networks import Actor
+from trainers.networks.equals import equals
 from trainers.optim import step_function
 
 # While steps may be taped, this holds the place to say why one isn't.
@@ -14,11 +21,16 @@ taping: ContextVar[Findings | None] = ContextVar("taping", default=None)
 
 
 @contextmanager
-def accelerated(actor: Actor, findings: Findings, large: bool = False) -> Iterator[None]:
+def accelerated(
+    actor: Actor, findings: Findings, large: bool = False, bfloat16: bool = False
+) -> Iterator[None]:
     """Tapes and special kernels, in this thread, for the learner whose actor this is."""
     with ExitStack() as stack:
         stack.callback(step_function.reset, step_function.set(best_adam_step(actor.device)))
         stack.callback(taping.reset, taping.set(findings if actor.is_traceable else None))
-        if large and MKL_IS_SLOW:
+        stack.callback(equals.reset, equals.set(EQUALS))
+        if large and bfloat16:
+            stack.enter_context(LinearInBfloat16())
+        elif large and MKL_IS_SLOW:
             stack.enter_context(LinearAsConvolution())
         yield

@@ -76,8 +76,9 @@ TRAIN_FLAGS: Groups = {
         "--tensorflow": SUPPRESS,
     },
     "resources": {
-        "--torch-device DEVICE": "cpu, cuda, cuda:N or mps (default: CUDA if present)",
+        "--torch-device DEVICE": "cpu, cuda, cuda:N or mps (default: CUDA for a large network)",
         "--torch-threads N": "threads for torch",
+        "--bfloat16": "learn large layers in bfloat16, where the processor or GPU has it",
         "--plain-torch": "no tapes or special kernels, and act in torch: for debuggers and hooks",
         "--memory-budget SIZE": "the bound on replay and datasets, such as 512MB or 2GiB",
         "--ray-address ADDRESS": "collect on this Ray cluster; `local` starts one",

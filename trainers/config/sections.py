@@ -96,6 +96,7 @@ class TorchSettings(Settings):
     device: str | None = None
     threads: Annotated[int, Field(ge=1, le=4096)] | None = None
     plain_torch: bool = False
+    bfloat16: bool = False
 
     @field_validator("device")
     @classmethod

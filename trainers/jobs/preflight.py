@@ -17,7 +17,7 @@ def check_before_launch(config: RunConfig) -> None:
     checkpoints = [] if config.checkpoint_settings.resume else _initial_checkpoints(config)
 
     if config.torch_settings.device not in (None, "cpu"):
-        from trainers.run.learners import choose_device
+        from trainers.run.devices import choose_device
 
         choose_device(config.torch_settings.device)
     for behavior in behaviors.values():

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from trainers.networks.equals import replaceable
 from trainers.networks.layers import linear
 from trainers.networks.tensors import join
 
@@ -17,6 +18,16 @@ _PADDING = 0.01  # a row whose squares sum to less is no entity
 def embedding(n_in: int, width: int, *, bias: bool = True) -> nn.Linear:
     """A layer with the small weights, N(0, 1 / (8 width)), that attention starts from."""
     return linear(n_in, width, gain=math.sqrt(n_in / (8 * width)), bias=bias)
+
+
+@replaceable
+def attend(
+    query: Tensor, key: Tensor, value: Tensor, bias: Tensor, heads: int, width: int
+) -> Tensor:
+    """softmax(Q Kᵀ / √width + bias) V for each head, on [B, E, inner] and a bias [B, E]."""
+    q, k, v = (torch.unflatten(it, 2, (heads, -1)).transpose(1, 2) for it in (query, key, value))
+    scores = q @ k.transpose(2, 3) / math.sqrt(width)
+    return ((scores + bias[:, None, None]).softmax(dim=3) @ v).transpose(1, 2).flatten(2)
 
 
 class SelfAttention(nn.Module):
@@ -33,13 +44,8 @@ class SelfAttention(nn.Module):
         """[B, E, width] and a mask [B, E] to [B, width]. An empty set gives zeros."""
         weight = present.float()
         x = F.layer_norm(tokens, [self.width])
-        query, key, value = (
-            layer(x).unflatten(2, (self.heads, -1)).transpose(1, 2)
-            for layer in (self.query, self.key, self.value)
-        )
-        scores = query @ key.transpose(2, 3) / math.sqrt(self.width)
-        attention = (scores + ((weight - 1) * 1e6)[:, None, None]).softmax(dim=3)
-        mixed = (attention @ value).transpose(1, 2).flatten(2)
+        query, key, value = self.query(x), self.key(x), self.value(x)
+        mixed = attend(query, key, value, (weight - 1) * 1e6, self.heads, self.width)
         x = F.layer_norm(x + self.output(mixed), [self.width])
         weight = weight.unsqueeze(2)
         return (x * weight).sum(dim=1) / weight.sum(dim=1).clamp(min=1)

@@ -2,10 +2,13 @@
 
 import math
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+from trainers.networks.equals import replaceable
 
 
 def linear(n_in: int, n_out: int, gain: float = 1.0, *, bias: bool = True) -> nn.Linear:
@@ -58,9 +61,17 @@ class HyperLayer(nn.Module):
 
     def forward(self, x: Tensor, goal: Tensor) -> Tensor:
         """[B, n_in] and [B, goal_size] to [B, n_out]."""
+        return F.silu(generated_product(self, x, goal) + self.bias)
+
+    def weights(self, goal: Tensor) -> Tensor:
+        """[B, n_in, n_out]."""
         code = F.layer_norm(self.hidden(goal), self.shape[1:])
-        weights = self.generator(code).unflatten(1, self.shape)
-        return F.silu((x.unsqueeze(1) @ weights).squeeze(1) + self.bias)
+        return torch.unflatten(self.generator(code), 1, self.shape)
+
+
+@replaceable
+def generated_product(layer: HyperLayer, x: Tensor, goal: Tensor) -> Tensor:
+    return (x.unsqueeze(1) @ layer.weights(goal)).squeeze(1)
 
 
 class Recurrence(nn.Module):
@@ -77,6 +88,10 @@ class Recurrence(nn.Module):
                     nn.init.xavier_uniform_(gate)
                 else:
                     gate.fill_(index == 1)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self.lstm.flatten_parameters()  # a copy's weights lie apart, and cuDNN wants one block
 
     def forward(self, x: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """[S * T, n_in], sequence after sequence, and [S, M] to [S * T, M / 2] and [S, M]."""

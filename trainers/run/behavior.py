@@ -5,8 +5,6 @@ import time
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from bridge.errors import InputError
 from bridge.experience.table import Experience
 from bridge.findings import Findings
@@ -17,6 +15,7 @@ from trainers.learner import Anchored, KeepsFiles, Learner
 from trainers.results.checkpoints import ANCHOR, CHOICES, OFFLINE, START, Checkpoint
 from trainers.results.metrics import Metrics
 from trainers.run.accounts import StepAccounts
+from trainers.run.devices import random_state, set_random_state
 from trainers.run.probe import Probe, can_learn_from_probe, without_probe
 from trainers.run.trainer import Trainer
 from trainers.run.weights import Start, load_exactly
@@ -165,20 +164,10 @@ class Behavior:
 
 
 def _random_state(learner: Learner) -> dict[str, Any]:
-    device = learner.policy.actor.device
-    return {
-        "policy": json.dumps(learner.policy.rng.bit_generator.state),
-        device.type: _generators(device).get_rng_state(),
-        "cpu": torch.get_rng_state(),
-    }
+    own = json.dumps(learner.policy.rng.bit_generator.state)
+    return {"policy": own, **random_state(learner.policy.actor.device)}
 
 
 def _restore_random_state(learner: Learner, state: dict[str, Any]) -> None:
     learner.policy.rng.bit_generator.state = json.loads(state["policy"])
-    for device in {torch.device("cpu"), learner.policy.actor.device}:
-        if device.type in state:
-            _generators(device).set_rng_state(state[device.type])
-
-
-def _generators(device: torch.device) -> Any:
-    return torch if device.type == "cpu" else getattr(torch, device.type)
+    set_random_state(learner.policy.actor.device, state)

@@ -15,6 +15,7 @@ from bridge.experience.table import Experience
 from bridge.findings import Findings, forwarding
 from bridge.specs import BehaviorSpec
 from bridge.steps import Policy
+from trainers.accel.kernels import has_bfloat16
 from trainers.accel.scope import accelerated
 from trainers.accel.threads import Threads
 from trainers.auto.chooser import Earlier, choose, with_choices
@@ -31,6 +32,7 @@ from trainers.results.folder import RunFolder, initial_checkpoint
 from trainers.rewards.cloning import Cloning
 from trainers.run.behavior import Behavior
 from trainers.run.budget import Budget
+from trainers.run.devices import choose_device, device_for
 from trainers.run.network_notes import note_network, refuse_what_the_package_gets_wrong
 from trainers.run.probe import VERSION, Probe, start_normalizers, wants_probe
 from trainers.run.trainer import ThreadedTrainer, Trainer
@@ -45,7 +47,7 @@ class Learners:
 
     def __init__(self, config: RunConfig, folder: RunFolder, seed: int, worker: Worker) -> None:
         self._config, self._folder, self._seed, self._worker = config, folder, seed, worker
-        self._device = choose_device(config.torch_settings.device)
+        self.device = choose_device(config.torch_settings.device)
         self._plain = config.torch_settings.plain_torch
         self.threads = Threads(config.torch_settings.threads)
         self.budget = Budget(config)
@@ -170,9 +172,12 @@ class Learners:
         self, spec: BehaviorSpec, settings: BehaviorSettings, seed: int, findings: Findings
     ) -> Trainer:
         config, jobs = self._config, Jobs(self._worker)
+        device = self.device
+        if not config.torch_settings.device:
+            device = device_for(spec, settings, device)
         context = Context(
             seed=seed,
-            device=self._device,
+            device=device,
             memory_budget=self.budget.share_for(spec),
             folder=self._folder.make(spec.name),
             peers=self._built,
@@ -200,17 +205,18 @@ class Learners:
             jobs=actor.is_traceable and not settings.threaded and not self._plain,
             outlasting=learner.policy.critic is None,  # or acting needs the critic
         )
-        accel = nullcontext if self._plain else partial(accelerated, actor, findings, large)
+        bfloat16 = self._takes_bfloat16(device, findings)
+        accel = partial(accelerated, actor, findings, large, bfloat16)
         kind = ThreadedTrainer if settings.threaded else Trainer
         on_policy = settings.trainer.traits.on_policy
-        return kind(spec.name, learner, jobs, threads, accel, cloning, findings, on_policy)
+        scope = nullcontext if self._plain else accel
+        return kind(spec.name, learner, jobs, threads, scope, cloning, findings, on_policy)
 
-
-def choose_device(name: str | None) -> torch.device:
-    device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
-    try:
-        torch.zeros(1, device=device)
-    except Exception as error:  # each backend has its own way to say no
-        reason = str(error).splitlines()[0][:200]
-        raise InputError(f"--torch-device {device} can't be used here: {reason}") from error
-    return device
+    def _takes_bfloat16(self, device: torch.device, findings: Findings) -> bool:
+        if not self._config.torch_settings.bfloat16:
+            return False
+        if not self._plain and has_bfloat16(device):
+            return True
+        why = "--plain-torch turns it off" if self._plain else f"this {device.type} doesn't have it"
+        findings.warn("no-bfloat16", f"It learns without bfloat16: {why}.", "Leave out --bfloat16.")
+        return False

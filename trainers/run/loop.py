@@ -23,6 +23,7 @@ from trainers.results.mlagents.checkpoint import StockCheckpoint
 from trainers.run import probe
 from trainers.run.behavior import Behavior
 from trainers.run.callbacks import Callback, LessonInfo
+from trainers.run.devices import repeatable
 from trainers.run.interrupts import Interrupts
 from trainers.run.learners import Learners
 from trainers.run.moving_in import inherit, lessons_of, take_over
@@ -73,7 +74,8 @@ class Run:
     def play(self) -> None:
         if self.config.checkpoint_settings.resume:
             self._resume()
-        with torch_threads(self._learners.threads.acting), self._worker, ExitStack() as ending:
+        threads, device = self._learners.threads.acting, self._learners.device
+        with torch_threads(threads), repeatable(device), self._worker, ExitStack() as ending:
             for callback in self._callbacks:
                 ending.callback(callback.on_end, self)
                 callback.on_start(self)

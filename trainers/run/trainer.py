@@ -122,8 +122,12 @@ class ThreadedTrainer(Trainer):
     """
 
     def begin(self) -> None:
-        self.policy = copy.deepcopy(self.learner.policy)
-        self.policy.rng = self.learner.policy.rng  # the one that checkpoints keep
+        policy = self.learner.policy
+        # Rows of vectors take less time on the CPU than the way to a GPU that is busy learning.
+        images = any(each.is_image for each in policy.actor.spec.sensors)
+        light = not (images or policy.actor.settings.custom_network)
+        self.policy = policy.snapshot() if light else copy.deepcopy(policy)
+        self.policy.rng = policy.rng  # the one that checkpoints keep
         self.lag, self._updates = 0, self.learner.updates
         self._round: list[tuple[Experience, int]] = []
         self._demand = self._room = self.learner.demand()  # in transitions, and in lone rows

@@ -1,0 +1,59 @@
+"""`accel`'s ways to compute a layer give the plain layer's values and gradients."""
+
+import pytest
+import torch
+
+from bridge.findings import Findings
+from tests.networks.samples import make_actor
+from trainers.accel.layers import attend_without_copies
+from trainers.accel.scope import accelerated
+from trainers.networks import SelfAttention, mlp
+from trainers.networks.layers import HyperLayer
+
+
+def both_ways(layer, *inputs, **options):
+    def run():
+        output = layer(*inputs)
+        wanted = [each for each in (*inputs, *layer.parameters()) if each.requires_grad]
+        return output, *torch.autograd.grad(output.sin().mean(), wanted)
+
+    with accelerated(make_actor(), Findings(), **options):
+        fast = run()
+    return fast, run()
+
+
+@pytest.mark.parametrize(("members", "width"), [(1, 8), (2, 16), (12, 6), (13, 16)])
+def test_attention_is_the_same_for_full_partial_and_empty_sets(members, width):
+    present = torch.rand(9, members) < 0.6
+    present[0], present[1] = True, False
+    tokens = torch.randn(9, members, width, requires_grad=True)
+    torch.testing.assert_close(*both_ways(SelfAttention(width), tokens, present))
+
+
+@pytest.mark.parametrize(("members", "taken"), [(12, True), (13, False)])
+def test_only_a_small_set_takes_the_way_without_copies(members, taken):
+    x = torch.randn(2, members, 8)
+    found = attend_without_copies(x, x, x, torch.zeros(2, members), 4, 8)
+    assert (found is not NotImplemented) == taken
+
+
+@pytest.mark.parametrize(
+    ("goals", "learnt", "generated"),
+    [(1, False, 1), (3, False, 3), (3, True, 128), (99, False, 128)],
+)
+def test_weights_are_generated_once_for_each_of_a_few_goals(goals, learnt, generated):
+    layer, rows = HyperLayer(32, 32, 2), []
+    layer.generator.register_forward_hook(lambda _, __, weights: rows.append(len(weights)))
+    goal = torch.randn(goals, 2)[torch.arange(128) % goals].requires_grad_(learnt)
+    torch.testing.assert_close(*both_ways(layer, torch.randn(128, 32, requires_grad=True), goal))
+    assert rows == [generated, 128]
+
+
+@pytest.mark.parametrize(("rows", "rounded"), [(1024, True), (64, False)])
+def test_bfloat16_rounds_only_large_products_and_gives_float32(rows, rounded, monkeypatch):
+    monkeypatch.setattr("trainers.accel.scope.MKL_IS_SLOW", False)
+    ways = both_ways(mlp(256, 256, 1), torch.randn(rows, 256), large=True, bfloat16=True)
+    for ours, theirs in zip(*ways, strict=True):
+        assert ours.dtype == torch.float32
+        assert torch.equal(ours, theirs) != rounded
+        assert (ours - theirs).norm() < 0.02 * theirs.norm()
