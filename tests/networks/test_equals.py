@@ -4,11 +4,12 @@ import pytest
 import torch
 
 from bridge.findings import Findings
-from tests.networks.samples import make_actor
+from tests.networks.samples import make_actor, make_steps
 from trainers.accel.layers import attend_without_copies
 from trainers.accel.scope import accelerated
 from trainers.networks import SelfAttention, mlp
 from trainers.networks.layers import HyperLayer
+from trainers.networks.tensors import as_tensors
 
 
 def both_ways(layer, *inputs, **options):
@@ -47,6 +48,15 @@ def test_weights_are_generated_once_for_each_of_a_few_goals(goals, learnt, gener
     goal = torch.randn(goals, 2)[torch.arange(128) % goals].requires_grad_(learnt)
     torch.testing.assert_close(*both_ways(layer, torch.randn(128, 32, requires_grad=True), goal))
     assert rows == [generated, 128]
+
+
+def test_a_vector_goal_beside_a_learnt_encoder_needs_no_gradient():
+    actor, seen = make_actor("everything"), []
+    actor.body.goal_layer.register_forward_pre_hook(lambda _, given: seen.append(given[1]))
+    observations = as_tensors(make_steps(actor.spec, 3).observations, "cpu")
+    actor.body(observations)
+    actor.body([each.float().requires_grad_() for each in observations])  # as GAIL's penalty does
+    assert [goal.requires_grad for goal in seen] == [False, True]
 
 
 @pytest.mark.parametrize(("rows", "rounded"), [(1024, True), (64, False)])

@@ -44,15 +44,22 @@ class Body(nn.Module):
         The B rows are S sequences of equal length, one after another. Without `memory`, each row
         is the first of an episode.
         """
-        return self.after_encoder(self.encoder(observations), memory, extra)
+        goals = [(s, x) for s, x in zip(self.encoder.sensors, observations, strict=False) if s.goal]
+        learns_goal = any(sensor.is_image or x.requires_grad for sensor, x in goals)
+        return self.after_encoder(self.encoder(observations), memory, extra, learns_goal)
 
     def after_encoder(
-        self, encoded: Tensor, memory: Tensor | None = None, extra: Tensor | None = None
+        self,
+        encoded: Tensor,
+        memory: Tensor | None = None,
+        extra: Tensor | None = None,
+        learns_goal: bool = True,
     ) -> tuple[Tensor, Tensor | None]:
         """The rest of `forward`, for an algorithm whose critic reads the same encoding."""
         x = self.hidden(encoded if extra is None else torch.cat([encoded, extra], dim=1))
         if self.goal_layer is not None:
-            x = self.goal_layer(x, join([encoded[:, goal] for goal in self.encoder.goal_columns]))
+            goal = join([encoded[:, columns] for columns in self.encoder.goal_columns])
+            x = self.goal_layer(x, goal if learns_goal else goal.detach())
         if self.recurrence is None:
             return x, None
         if memory is None:
