@@ -7,7 +7,8 @@ import torch
 from tests.networks.samples import KINDS, NETWORKS, make_actor, make_steps
 from trainers.accel.numpy_actor import NumpyActor
 from trainers.accel.session_actor import SessionActor
-from trainers.networks.body import Body
+from trainers.config import NetworkSettings
+from trainers.networks import Actor, Body
 from trainers.networks.inference import torch_heads
 from trainers.networks.normalizer import update_normalizers
 from trainers.networks.tensors import as_tensors
@@ -145,6 +146,29 @@ def test_a_recurrent_critic_has_its_own_memory_for_each_agent():
     expected = [actor.body(observations, memory[:, :8])[1], critic(observations, memory[:, 8:])[1]]
     actual = ActorPolicy(actor, critic=critic).act(steps).memory
     torch.testing.assert_close(torch.tensor(actual), torch.cat(expected, dim=1).detach())
+
+
+@pytest.mark.parametrize("plain_torch", [False, True])
+def test_a_critic_may_have_memory_though_its_actor_has_none(plain_torch):
+    critic = make_actor("memory").body
+    settings = NetworkSettings(hidden_units=8)
+    policy = ActorPolicy(Actor(make_actor("memory").spec, settings, "clipped"), critic=critic)
+    policy.plain_torch, memory = plain_torch, torch.randn(3, policy.memory_size)
+    steps = make_steps(policy.actor.spec, 3, memory=memory.numpy())
+    _, expected = critic(as_tensors(steps.observations, "cpu"), memory)
+    torch.testing.assert_close(torch.tensor(policy.act(steps).memory), expected.detach())
+
+
+@pytest.mark.parametrize("part", ["actor", "critic"])
+def test_a_network_that_a_learner_replaces_acts_at_once(part):
+    actor = make_actor("memory")
+    policy = ActorPolicy(actor, critic=Body(actor.spec.sensors, actor.settings))
+    steps = make_steps(actor.spec, 3, memory=torch.randn(3, 16).numpy())
+    policy.act(steps)
+    other = Actor(actor.spec, actor.settings, "clipped")
+    setattr(policy, part, other if part == "actor" else other.body)
+    expected = torch_heads(policy.actor, policy.critic, steps).memory
+    np.testing.assert_allclose(policy.act(steps).memory, expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("network", ["normalized", "everything", "custom"])

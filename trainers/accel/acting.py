@@ -26,7 +26,7 @@ class FastActor:
     """
 
     def __init__(self, actor: Actor, critic: Body | None = None) -> None:
-        self._actor, self._critic = actor, critic
+        self.actor, self.critic = actor, critic
         self._ways: dict[type, NumpyActor | SessionActor | None] = {}
         self._addresses: list[tuple[Any, int]] = []
         self._few_rows = self._calls = 0
@@ -45,27 +45,27 @@ class FastActor:
         if self._calls % CHECK_PERIOD or self._agrees(heads, steps):
             return heads
         self._ways = dict.fromkeys([NumpyActor, SessionActor])
-        Findings(self._actor.spec.name).warn(
+        Findings(self.actor.spec.name).warn(
             "slow-acting",
-            f"{self._actor.spec.name} acts in torch from here on, which is slower: its network has "
+            f"{self.actor.spec.name} acts in torch from here on, which is slower: its network has "
             f"changed in a way that up to {CHECK_PERIOD} exchanges didn't follow.",
             "To act in torch from the start, add --plain-torch.",
         )
         return None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return FastActor, (self._actor, self._critic)  # a copied view would no longer follow
+        return FastActor, (self.actor, self.critic)  # a copied view would no longer follow
 
     def _start_over(self) -> None:
-        self._ways = {} if self._actor.is_traceable else dict.fromkeys([NumpyActor, SessionActor])
-        weights = [*self._actor.parameters(), *(self._critic.parameters() if self._critic else ())]
+        self._ways = {} if self.actor.is_traceable else dict.fromkeys([NumpyActor, SessionActor])
+        weights = [*self.actor.parameters(), *(self.critic.parameters() if self.critic else ())]
         self._addresses = [(each, each.data_ptr()) for each in weights]
-        self._few_rows = 0 if self._critic else NumpyActor.most_rows(self._actor)
+        self._few_rows = 0 if self.critic else NumpyActor.most_rows(self.actor)
 
     def _build(self, way: type, steps: Steps) -> NumpyActor | SessionActor | None:
-        actor = self._actor
+        actor = self.actor
         try:
-            live = NumpyActor(actor) if way is NumpyActor else SessionActor(actor, self._critic)
+            live = NumpyActor(actor) if way is NumpyActor else SessionActor(actor, self.critic)
             if not self._agrees(live.heads(steps), steps):
                 raise ValueError("it gives other numbers")
         except Exception as error:  # a layer that has no translation can fail in any way
@@ -74,7 +74,7 @@ class FastActor:
         return live
 
     def _agrees(self, heads: Heads, steps: Steps) -> bool:
-        pairs = zip(heads, torch_heads(self._actor, self._critic, steps), strict=True)
+        pairs = zip(heads, torch_heads(self.actor, self.critic, steps), strict=True)
         return all(
             ours.shape == theirs.shape
             and not (np.abs(ours - theirs) > _TOLERANCE * np.abs(theirs).max(initial=1e-2)).any()

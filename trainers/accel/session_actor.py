@@ -64,8 +64,8 @@ class _Pass:
 
     def __init__(self, actor: Actor, critic: Body | None, weights: dict[str, Tensor]) -> None:
         self._shapes = {f"obs_{i}": sensor.shape for i, sensor in enumerate(actor.spec.sensors)}
-        if actor.memory_size:
-            self._shapes["memory"] = (actor.memory_size + (critic.memory_size if critic else 0),)
+        if size := actor.memory_size + (critic.memory_size if critic else 0):
+            self._shapes["memory"] = (size,)
         graph, twin = (self._trace(actor, critic, weights, batch) for batch in (2, 3))
         graph.free_batch_axis(twin)
         used = {name for node in graph.nodes for name in node.inputs}
@@ -92,7 +92,7 @@ class _Pass:
                 trace.bind(torch.zeros(batch, *shape, device="cpu"), name)
                 for name, shape in self._shapes.items()
             ]
-            memory = given.pop() if actor.memory_size else None
+            memory = given.pop() if "memory" in self._shapes else None
             with trace, _SpelledOutLSTM():
                 found = forward_heads(actor, critic, given, memory)
         self._heads = []

@@ -27,8 +27,9 @@ def forward_heads(
     split = actor.memory_size
     own, other = (None, None) if memory is None else (memory[:, :split], memory[:, split:])
     policy, memory = actor(observations, None, own)
-    if memory is not None and critic is not None and critic.memory_size:
-        memory = torch.cat([memory, critic(observations, other)[1]], dim=1)
+    if critic is not None and critic.memory_size:
+        _, other = critic(observations, other)
+        memory = other if memory is None else torch.cat([memory, other], dim=1)
     logits = policy.logits or [policy.mean.new_empty(len(policy.mean), 0)]
     return policy.mean, policy.log_std, join(logits), memory
 

@@ -47,6 +47,8 @@ class ActorPolicy(Policy):
 
     def heads(self, steps: Steps) -> Heads:
         """Runs the network."""
+        if (self._fast.actor, self._fast.critic) != (self.actor, self.critic):
+            self._fast = FastActor(self.actor, self.critic)  # a learner has replaced one
         lacks_memory = self.memory_size and steps.memory is None
         in_torch = self.plain_torch or lacks_memory or not len(steps)
         if not in_torch and (heads := self._fast.heads(steps)):
