@@ -216,6 +216,22 @@ def test_replay_fits_the_memory_budget_with_no_warning(tmp_path, caplog):
     assert "It is cut" not in caplog.text
 
 
+def test_a_behavior_that_gets_ppo_leaves_its_memory_to_the_others(tmp_path, caplog):
+    def capacity(run_id, crowds, steps=200, **flags):
+        scenes = [SpecScene(BehaviorSpec(f"Crowd{n}", SPEC.sensors, 2), 120) for n in range(crowds)]
+        config = {"default_settings": TINY, "behaviors": {"A": {"max_steps": steps}}}
+        config["behaviors"] |= {each.spec.name: {"game_speed": 20_000} for each in scenes}
+        players = LocalPlayers([SpecScene(SPEC), *scenes], 1)
+        flags |= {"run_id": run_id, "results_dir": tmp_path, "memory_budget": "6MB"}
+        return train(config, players=players, seed=1, **flags).learners["A"].replay.ring.capacity
+
+    alone = capacity("alone", 0, auto=True)
+    assert capacity("together", 3, auto=True) == alone
+    assert capacity("together", 3, 220, resume=True, auto=True) == alone
+    assert capacity("together", 3, 240, resume=True) == alone
+    assert "It is cut" not in caplog.text
+
+
 # Those of Unity's own example models, and the Tanh of its SAC.
 SAFE = """Add ArgMax Cast Clip Concat Constant Conv Div Exp Gemm Identity LSTM LeakyRelu Less Log
 MatMul Mul Multinomial Pow RandomNormalLike ReduceMean ReduceSum Relu Reshape Sigmoid Slice Softmax

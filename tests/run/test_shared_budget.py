@@ -17,9 +17,10 @@ def shares(config, *arrivals):
     budget = Budget(config)
     for arrival in arrivals:
         specs = [BehaviorSpec(name, (sensor,), 2) for name, sensor in arrival.items()]
-        budget.divide(specs)
         for spec in specs:
-            settings, share = config.for_behavior(spec.name), budget.share_for(spec)
+            budget.expect(spec)
+        for spec in specs:
+            share = budget.take(spec, settings := config.for_behavior(spec.name))
             if settings.trainer_type != "ppo":
                 layout = replay_layout(spec, 0, getattr(settings.hyperparameters, "max_mates", 0))
                 context = Context(memory_budget=share)

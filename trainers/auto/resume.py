@@ -4,22 +4,25 @@ from collections.abc import Mapping
 from typing import Any
 
 from bridge.errors import InputError
-from bridge.findings import Findings
 from trainers.auto.chooser import with_choices
 from trainers.config import BehaviorSettings
 from trainers.config.trainer_types import AUTO, TRAINER_TYPES
+from trainers.results.checkpoints import CHOICES, Checkpoint
 
 _START_ANEW = "To change over, start a new run with --initialize-from."
 
 
-def resumed_settings(
-    name: str,
-    settings: BehaviorSettings,
-    trainer: str,
-    chosen: Mapping[str, Any],
-    findings: Findings,
-) -> BehaviorSettings:
-    """`trainer` and `chosen` are the checkpoint's, so no code that they name is imported."""
+def kept_choices(settings: BehaviorSettings, saved: Checkpoint) -> dict[str, Any] | None:
+    only_trainer = {"trainer_type": saved.trainer_type} if settings.auto else None
+    chosen: dict[str, Any] | None = saved.parts.get(CHOICES, only_trainer)
+    return chosen
+
+
+def resumed_settings(settings: BehaviorSettings, saved: Checkpoint) -> BehaviorSettings:
+    """No code that only the checkpoint names is imported."""
+    name, trainer, chosen = saved.spec.name, saved.trainer_type, kept_choices(settings, saved)
+    if chosen is None or saved.kind is None or settings.policy:
+        return settings
     named = "trainer_type" in settings.model_fields_set and settings.trainer_type != AUTO
     if named and settings.trainer_type != trainer:
         raise InputError(
@@ -36,12 +39,6 @@ def resumed_settings(
     adapts = kept.get("hyperparameters", {}).get("adaptive_gamma")
     if adapts and extrinsic and "gamma" in extrinsic.model_fields_set:
         kept["hyperparameters"]["adaptive_gamma"] = False  # a written gamma is used as it is
-    if settings.game_speed and settings.game_speed != chosen.get("game_speed"):
-        findings.warn(
-            "game-speed-ignored",
-            f"--game-speed is ignored for {name!r}: a resumed run keeps its choices.",
-            "To change the number of updates, set `steps_per_update`." * (trainer == "xqc"),
-        )
     try:
         return with_choices(name, settings, kept)
     except InputError as error:

@@ -1,7 +1,6 @@
 """Sharing a run's memory and disk among its behaviors."""
 
 import math
-from collections.abc import Iterable
 
 from bridge.specs import BehaviorSpec
 from bridge.system import memory_limit
@@ -24,36 +23,38 @@ class Budget:
         self.disk = DiskBudget()
         self._config = config
         self._total = self._free = config.memory_budget or memory_limit() // 2
-        self._shares: dict[str, int] = {}
-        self._shortages = 0
+        self._needs: dict[str, float] = {}  # of all that have appeared; 0 once they have a share
+        self._shortages, self._has_newcomer = 0, False
 
-    def divide(self, specs: Iterable[BehaviorSpec]) -> None:
-        """Among the behaviors that appear together."""
-        config = self._config
-        needs = {
-            spec.name: _need(config.for_behavior(spec.name), spec)
-            for spec in specs
-            if spec.name not in self._shares
-            and (spec.name in config.behaviors or config.default_settings)
-        }
-        known = needs.keys() | self._shares.keys()
-        absent = [_need(it) for name, it in config.behaviors.items() if name not in known]
-        wanted = [*needs.values(), *absent]
-        even = self._total // max(len(self._shares) + len(wanted), 1)
-        strangers = config.default_settings is not None and _need(config.default_settings) > 0
-        if strangers and sum(wanted) > self._free * (1 - _SPARE):
-            # Ever more stays, so that the shares of latecomers shrink slowly instead of halving.
-            self._shortages += bool(needs)
-            wanted += [math.inf] * self._shortages
-        level = _level(wanted, self._free)
-        for name, need in needs.items():
-            self._free -= int(min(need, level))
-            self._shares[name] = int(level if need > level else max(need, even))
+    def expect(self, spec: BehaviorSpec, settings: BehaviorSettings | None = None) -> None:
+        """For each of the behaviors that appear together, before any of them takes its share."""
+        config, name = self._config, spec.name
+        if name not in self._needs and (name in config.behaviors or config.default_settings):
+            self._needs[name] = _need(settings or config.for_behavior(name), spec)
+            self._has_newcomer = True
 
     def share_for(self, spec: BehaviorSpec) -> int:
         """In bytes. One whose need is met may be told of more, which it has no use for."""
-        self.divide([spec])
-        return self._shares.get(spec.name, self._free)
+        self.expect(spec)
+        config, need = self._config, self._needs[spec.name]
+        absent = [_need(it) for name, it in config.behaviors.items() if name not in self._needs]
+        wanted = [*self._needs.values(), *absent]
+        even = self._total // len(wanted)
+        strangers = config.default_settings is not None and _need(config.default_settings) > 0
+        if strangers and sum(wanted) > self._free * (1 - _SPARE):
+            # Ever more stays, so that the shares of latecomers shrink slowly instead of halving.
+            self._shortages, self._has_newcomer = self._shortages + self._has_newcomer, False
+            wanted += [math.inf] * self._shortages
+        level = _level(wanted, self._free)
+        return int(level if need > level else max(need, even))
+
+    def take(self, spec: BehaviorSpec, settings: BehaviorSettings) -> int:
+        """Its share for good, by its final settings: `auto` may have chosen to need less."""
+        self.expect(spec)
+        self._needs[spec.name] = need = _need(settings, spec)
+        share = self.share_for(spec)
+        self._needs[spec.name], self._free = 0, self._free - int(min(need, share))
+        return share
 
 
 def _need(settings: BehaviorSettings, spec: BehaviorSpec | None = None) -> float:

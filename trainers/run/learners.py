@@ -19,7 +19,7 @@ from trainers.accel.kernels import has_bfloat16
 from trainers.accel.scope import accelerated
 from trainers.accel.threads import Threads
 from trainers.auto.chooser import Earlier, choose, with_choices
-from trainers.auto.resume import resumed_settings
+from trainers.auto.resume import kept_choices, resumed_settings
 from trainers.auto.scene import Scene
 from trainers.config import BehaviorSettings, RunConfig
 from trainers.config.imports import import_object
@@ -27,7 +27,7 @@ from trainers.learner import Anchored, Context, Learner
 from trainers.play.policies import load_policy
 from trainers.play.simple import RandomPolicy
 from trainers.policy import ActorPolicy
-from trainers.results.checkpoints import CHOICES, START, Checkpoint
+from trainers.results.checkpoints import START, Checkpoint
 from trainers.results.folder import RunFolder, initial_checkpoint
 from trainers.rewards.cloning import Cloning
 from trainers.run.behavior import Behavior
@@ -53,6 +53,12 @@ class Learners:
         self.budget = Budget(config)
         self._built: dict[str, Learner] = {}
         self._instances: dict[type, Any] = {}
+
+    def expect(self, saved: Checkpoint) -> None:
+        """Tells the budget what a behavior that is about to resume has been given to learn with."""
+        config, name = self._config, saved.spec.name
+        if name in config.behaviors or config.default_settings:
+            self.budget.expect(saved.spec, resumed_settings(config.for_behavior(name), saved))
 
     def build(self, spec: BehaviorSpec, saved: Checkpoint | None = None) -> Behavior:
         """`saved` is the checkpoint that it will resume from."""
@@ -93,12 +99,15 @@ class Learners:
 
     def _resume(self, behavior: Behavior, saved: Checkpoint) -> None:
         settings = behavior.settings
-        if CHOICES in saved.parts or settings.auto:
-            behavior.chosen = saved.parts.get(CHOICES, {"trainer_type": saved.trainer_type})
-            settings = resumed_settings(
-                behavior.name, settings, saved.trainer_type, behavior.chosen, behavior.findings
+        behavior.chosen = kept_choices(settings, saved)
+        if behavior.chosen and settings.game_speed not in (None, behavior.chosen.get("game_speed")):
+            behavior.findings.warn(
+                "game-speed-ignored",
+                f"--game-speed is ignored for {behavior.name!r}: a resumed run keeps its choices.",
+                "To change the number of updates, set `steps_per_update`."
+                * (saved.trainer_type == "xqc"),
             )
-        self._add_learner(behavior, settings)
+        self._add_learner(behavior, resumed_settings(settings, saved))
 
     def _start_of(self, behavior: Behavior, saved: Checkpoint | None) -> Start | None:
         """What `init_path` or `--initialize-from` names, or named before a kill in the probe."""
@@ -178,7 +187,7 @@ class Learners:
         context = Context(
             seed=seed,
             device=device,
-            memory_budget=self.budget.share_for(spec),
+            memory_budget=self.budget.take(spec, settings),
             folder=self._folder.make(spec.name),
             peers=self._built,
             lags=settings.threaded or bool(config.ray_settings.address),

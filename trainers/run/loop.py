@@ -154,8 +154,8 @@ class Run:
         self.behaviors.get(finding.behavior or "", self).findings.add(finding, about)
 
     def _advance(self, harvest: Harvest) -> None:
-        if harvest.arrivals:
-            self._learners.budget.divide(each.spec for each in harvest.arrivals)
+        for arrival in harvest.arrivals:
+            self._learners.budget.expect(arrival.spec)
         for arrival in harvest.arrivals:
             self._admit(arrival)
         self._count(harvest)
@@ -315,7 +315,8 @@ class Run:
         saved = [(Checkpoint.read(path), path) for path in paths if path.exists()]
         if self._inherited and not saved:
             self.first_lessons = lessons_of(self._inherited, self.config, self.findings)
-        self._learners.budget.divide(checkpoint.spec for checkpoint, _ in saved)
+        for checkpoint, _ in saved:
+            self._learners.expect(checkpoint)
         for checkpoint, path in sorted(saved, key=lambda each: each[0].saved_at):
             name = checkpoint.spec.name
             if name not in self.config.behaviors and not self.config.default_settings:
