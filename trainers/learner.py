@@ -48,6 +48,7 @@ class Context:
     findings: Findings = field(default_factory=Findings)
     disk: DiskBudget = field(default_factory=DiskBudget)
     instances: dict[type, Any] = field(default_factory=dict)  # behind `shared`
+    clip_outliers: bool = True  # for the data that it reads itself, such as demonstrations
 
     def shared(self, kind: type[Shared]) -> Shared:
         """The run's one instance of a class, for behaviors that learn together."""

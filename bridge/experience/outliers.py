@@ -93,24 +93,30 @@ class _Range:
     def clip(self, column: Array, rows: Steps | Experience, batch: int) -> tuple[Array, int]:
         """Also gives the number of rows that it changed."""
         sizes = np.abs(column).max(axis=self._pooled).reshape(len(column), -1).astype(float)
-        if batch <= _WARM_UP or (batch >= self._refreshed + _REFRESH and not self.window):
+        if batch >= self._refreshed + _REFRESH and not self.window:
             self._usual, self._refreshed = self._seen.copy(), batch
         sane = np.where(sizes > _ABSURD, 0, sizes)
         alike = sane[max(rows.done, ~rows.done, key=np.count_nonzero)]  # an agent may come as both
-        if batch <= _WARM_UP and not self._shape and not self._usual.any() and len(alike) > 1:
+        first_reward = batch <= _WARM_UP and not self._shape and not self._usual.any()
+        if first_reward and len(alike) > 1:
             self._usual = np.sort(alike, axis=0)[-2]  # the first rewards are judged by each other
-        scale, limit = np.maximum(self._usual, 1.0), self._limit(self._usual)
+        elif first_reward and not rows.done.any():
+            self._usual = np.ones(1)  # a lone agent's has to be plausible, or to come again
+        limit = self._limit(self._usual)
         wild = sizes > limit
         if batch <= _WARM_UP:
             enough, peak = max(min(2, len(alike)), _COMMON_SHARE * len(wild)), sane.max(axis=0)
             trusted = (alike > limit).sum(axis=0) >= enough
-            trusted &= (self._usual == 0) | (peak <= self._limits.plausible * scale)
+            plausible = peak <= self._limits.plausible * self._usual.clip(1)
+            trusted &= (self._usual == 0) | plausible | bool(first_reward and self.window)
             self._trusted.update(np.flatnonzero(trusted).tolist())
             self._accept(trusted, peak, wild)
         if self.window or wild.any():
             self._weigh(column, sizes, wild, rows)
         tame = np.where(wild, 0, sane).max(axis=0)
         self._seen = np.maximum(self._seen, tame)
+        if batch <= _WARM_UP:
+            self._usual, self._refreshed = self._seen.copy(), batch
         if self._trusted and batch > _WARM_UP:
             self._later = np.maximum(self._later, tame)
             if batch >= 2 * _WARM_UP:
@@ -125,7 +131,8 @@ class _Range:
         wild |= sizes > _ABSURD
         if not wild.any():
             return column, 0
-        edge = np.where(wild, scale, _LARGEST).astype(np.float32).reshape(-1, *self._shape)
+        edge = np.where(wild, self._usual.clip(1), _LARGEST).astype(np.float32)
+        edge = edge.reshape(-1, *self._shape)
         return column.clip(-edge, edge), int(wild.any(axis=1).sum())
 
     def say(self, last: bool) -> None:
@@ -231,13 +238,14 @@ class _Range:
 class OutlierGuard:
     """Watches one behavior's rewards and float sensors."""
 
-    def __init__(self, spec: BehaviorSpec, findings: Findings) -> None:
+    def __init__(self, spec: BehaviorSpec, findings: Findings, source: str = "") -> None:
+        source = source or f"Behavior {spec.name!r}"
         names = ["its reward", "its group reward"]
         names += [f"sensor {at} ({each.name!r})" for at, each in enumerate(spec.sensors)]
         shapes = [(), (), *(each.shape for each in spec.sensors)]
         floats = [True, True, *(each.dtype == "float32" and each.nbytes for each in spec.sensors)]
         self._ranges = {
-            at: _Range(f"Behavior {spec.name!r}: {name}", shape, findings)
+            at: _Range(f"{source}: {name}", shape, findings)
             for at, (name, shape) in enumerate(zip(names, shapes, strict=True))
             if floats[at]
         }

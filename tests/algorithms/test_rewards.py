@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from bridge import Actions
+from bridge import Actions, BehaviorSpec, SensorSpec
 from tests.features.scenes import Maze, record
-from tests.scenes import Identity
+from tests.scenes import Identity, SpecScene
 from tests.training import small, train_on
 from trainers import Context
 from trainers.config.reward_signals import GAILSettings
@@ -108,3 +108,29 @@ def test_demonstrations_that_do_not_fit_in_memory_take_turns(recording):
         cues.update(expert.sample(256).continuous[:, 0].tolist())
         assert len(expert.transitions.rows) < 600
     assert len(cues) > 950
+
+
+class Glitching(SpecScene):
+    """Its values run up to 20, but for one."""
+
+    time = 0
+
+    def step(self, actions, engine):
+        [entries], self.time = super().step(actions, engine), self.time + 1
+        entries.steps.observations[0][:] = self.time % 21
+        if self.time == 31:
+            entries.steps.observations[0][0, 1] = 1e6
+        return [entries]
+
+
+@pytest.mark.parametrize(("clips", "largest"), [(True, 20), (False, 1e6)])
+def test_one_wild_observation_in_a_demo_is_clipped_and_named(clips, largest, tmp_path):
+    spec = BehaviorSpec("A", (SensorSpec("x", (3,)),), 1)
+    cloning = {"demo_path": record(Glitching(spec), tmp_path / "demo", 400)}
+    config = small(behavioral_cloning=cloning, clip_outliers=clips, max_steps=8)
+    result = train_on(SpecScene(spec), config, tmp_path)
+    expert = result.learners["A"].cloning.expert.transitions
+    assert expert.at(expert.rows).observations[0].max(dim=0).values.tolist() == [20, largest, 20]
+    said = [it["message"] for it in result.behaviors["A"]["health"] if it["kind"] == "outlier"]
+    wanted = f"{cloning['demo_path']}: sensor 0 ('x') at index 1 was 1e+06"
+    assert [wanted in each and "within ±20" in each for each in said] == [True] * clips

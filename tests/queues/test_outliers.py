@@ -116,6 +116,24 @@ def test_any_steady_scale_is_untouched(scale, agents):
     sent[0] = 0  # at rest
     sent[:, :, 0] *= np.arange(500)[:, None] ** 2 / 100  # falling
     _, changed, findings = guarded(sent)
+    doubted = agents == 1 and scale > 1  # a lone agent's first reward, until the second comes
+    assert changed.sum() == changed[1, 0, REWARD] == doubted
+    assert [each.kind for each in findings] == ["range-widened"] * doubted
+
+
+@pytest.mark.parametrize("at", [0, 5])
+def test_a_lone_agents_wild_first_reward_is_clipped(at):
+    sent = tape(agents=1, exchanges=100)
+    sent[:at, 0, REWARD], sent[at, 0, REWARD] = 0, -1e6
+    kept, changed, [finding] = guarded(sent)
+    assert changed.sum() == 1 and kept[at, 0, REWARD] == -1 and finding.level == "warning"
+
+
+@pytest.mark.parametrize(("prize", "ends"), [(5e4, False), (1e8, True)])
+def test_a_lone_agents_plausible_first_reward_is_untouched(prize, ends):
+    sent = tape(agents=1, exchanges=100)
+    sent[:, 0, REWARD], sent[5, 0, REWARD] = 0, prize
+    _, changed, findings = guarded(sent, done=(sent[:, :, REWARD] > 0) & ends)
     assert not changed.any() and not findings
 
 

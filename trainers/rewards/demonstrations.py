@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from bridge.errors import InputError
+from bridge.experience.outliers import OutlierGuard
 from bridge.experience.table import Experience
 from bridge.findings import forwarding
 from bridge.recordings.dataset import open_dataset
@@ -31,7 +32,7 @@ class Demonstrations:
         length: int = 1,
         uses_actions: bool = True,
     ) -> None:
-        self._findings = context.findings
+        self._path, self._findings, self._clips = path, context.findings, context.clip_outliers
         with forwarding(self._findings.add):
             dataset = open_dataset(Path(path).expanduser()).fitting(spec)
         dataset.uses_actions = uses_actions
@@ -82,6 +83,10 @@ class Demonstrations:
                 "The demonstrations hold no action whose outcome is known. Record more."
             )
         table = Experience.concatenate(parts)
+        guard = OutlierGuard(table.spec, self._findings, f"The demonstrations in {self._path}")
+        if self._clips and not guard.passes(table):
+            table, _ = guard.clip(table)
+            guard.finish()
         self.transitions, self._drawn = Transitions.of(table, self._device), 0
         self._sequences, self._real = padded_sequences(table, self._length)
 

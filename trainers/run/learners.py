@@ -195,6 +195,7 @@ class Learners:
             findings=findings,
             disk=self.budget.disk,
             instances=self._instances,
+            clip_outliers=settings.clip_outliers,
         )
         torch.manual_seed(seed)
         learner: Learner = import_object(settings.trainer.learner)(spec, settings, context)
