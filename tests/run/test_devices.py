@@ -44,11 +44,11 @@ def test_the_random_state_is_that_of_the_gpu_in_use(monkeypatch):
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_only_cuda_is_held_to_repeatable_kernels_and_only_for_the_run(device, monkeypatch):
-    asked = []
-    monkeypatch.setattr(torch, "use_deterministic_algorithms", lambda on, **_: asked.append(on))
+    monkeypatch.delattr(torch, "use_deterministic_algorithms")  # it imports the compiler
     with repeatable(torch.device(device)):
-        asked.append("run")
-    assert asked == ([True, "run", False] if device == "cuda" else ["run"])
+        assert torch.are_deterministic_algorithms_enabled() == (device == "cuda")
+        assert torch.is_deterministic_algorithms_warn_only_enabled() == (device == "cuda")
+    assert not torch.are_deterministic_algorithms_enabled()
 
 
 def test_a_copy_of_an_lstm_is_flattened_again(monkeypatch):

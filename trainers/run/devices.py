@@ -39,14 +39,13 @@ def device_for(spec: BehaviorSpec, settings: BehaviorSettings, best: torch.devic
 @contextmanager
 def repeatable(device: torch.device) -> Iterator[None]:
     """Left alone, some of CUDA's kernels add in any order, and a seed doesn't repeat a run."""
-    wanted = device.type == "cuda" and not torch.are_deterministic_algorithms_enabled()
-    if wanted:
-        torch.use_deterministic_algorithms(True, warn_only=True)
+    before = torch.get_deterministic_debug_mode()
+    if device.type == "cuda":  # `use_deterministic_algorithms` takes seconds to import the compiler
+        torch.set_deterministic_debug_mode(before or "warn")
     try:
         yield
     finally:
-        if wanted:
-            torch.use_deterministic_algorithms(False)
+        torch.set_deterministic_debug_mode(before)
 
 
 def random_state(device: torch.device) -> dict[str, Tensor]:
