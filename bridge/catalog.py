@@ -40,9 +40,7 @@ def parse(env: str) -> tuple[str, str] | None:
         return None
     for package in _NEEDS[kind]:
         if find_spec(package) is None:
-            raise InputError(
-                f'{env} needs {package}. In your clone of playbridge: pip install ".[{kind}]"'
-            )
+            raise InputError(f"{env} needs {package}: pip install {' '.join(_NEEDS[kind])}")
     if kind == "builtin" and name not in BUILTIN:
         hint = "".join(f" Did you mean {each}?" for each in get_close_matches(name, BUILTIN, 1))
         raise InputError(f"No built-in scene is named {name!r}.{hint} All: {', '.join(BUILTIN)}.")

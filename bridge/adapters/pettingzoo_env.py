@@ -10,7 +10,7 @@ try:
     from pettingzoo import ParallelEnv
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
-        'This adapter needs PettingZoo. In your clone of playbridge: pip install ".[pettingzoo]"',
+        "This adapter needs PettingZoo: pip install pettingzoo",
         name=error.name,
     ) from error
 

@@ -13,7 +13,7 @@ try:
     from gymnasium import spaces
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
-        'This adapter needs Gymnasium. In your clone of playbridge: pip install ".[gym]"',
+        "This adapter needs Gymnasium: pip install gymnasium",
         name=error.name,
     ) from error
 

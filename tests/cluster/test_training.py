@@ -207,7 +207,7 @@ def test_without_ray_the_error_says_what_to_install(tmp_path):
         [sys.executable, "-c", code, *words], cwd=tmp_path, capture_output=True, text=True
     )
     assert done.returncode == 2
-    assert 'pip install ".[ray]"' in done.stderr
+    assert "pip install ray" in done.stderr
 
 
 def test_one_module_imports_ray():

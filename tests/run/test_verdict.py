@@ -41,6 +41,17 @@ def test_a_curve_gets_its_verdict(scores, found):
     assert verdict(history_of(scores)) == found
 
 
+@pytest.mark.parametrize(
+    ("step", "found"), [(5000, {"not-learning": "warning"}), (20_000, {"stale-score": "note"})]
+)
+def test_a_score_is_stale_once_episodes_have_stopped_ending(step, found):
+    assert verdict(history_of([1, 1.01, 0.99, 1]), step=step, max_steps=step) == found
+
+
+def test_a_finished_run_that_plays_nothing_more_is_not_called_silent():
+    assert verdict(History(warm=True), decisions=0, episodes=0) == {}
+
+
 def test_a_run_that_was_good_by_its_first_summary_has_learnt():
     assert verdict(history_of([1] * 5, opening=Period(0, 32, 0.0, 1.0))) == {}
     assert "not-learning" in verdict(history_of([1] * 5, opening=Period(0, 32, 1.0, 1.0)))

@@ -22,9 +22,7 @@ from trainers.cluster.worker import Worker
 try:
     import ray
 except ModuleNotFoundError as error:
-    raise InputError(
-        '--ray-address needs Ray. In your clone of playbridge: pip install ".[ray]"'
-    ) from error
+    raise InputError("--ray-address needs Ray: pip install ray") from error
 
 CONNECT_SECONDS = 10.0
 

@@ -163,12 +163,14 @@ def judge(history: History, facts: Facts) -> list[Finding]:
             "batch_size and steps_per_update)."
         )
         found.append(Finding("error" if ripe else "note", "no-updates", what, cure))
-    if not facts.offline:
+    if facts.decisions and not facts.offline:
         found += _silence(history, facts, ripe)
     if facts.updates and not facts.offline:
         curve = Curve(history, facts.agents)
+        stale = list(_stale_score(history, facts))
         flat = is_flat(history, facts.agents) and facts.wants_reward and (ripe or facts.ended)
-        found += _flatness(history, curve, facts, flat)
+        flat = flat and not stale
+        found += stale or _flatness(history, curve, facts, flat)
         falls = [*_fall(curve, facts), *_late_fall(curve, facts)]
         found += sorted(falls, key=lambda it: it.level == "note")[:1] or _last_gain(curve, facts)
         found += _policy(history, facts, "warning" if flat else "note")
@@ -192,6 +194,20 @@ def _silence(history: History, facts: Facts, ripe: bool) -> Iterator[Finding]:
             "no-reward",
             f"Every reward in {facts.decisions:,} decisions was 0, so there is nothing to learn.",
             "See that AddReward() is reached. If the goal is hard to find, reward progress too.",
+        )
+
+
+def _stale_score(history: History, facts: Facts) -> Iterator[Finding]:
+    """Where good play makes episodes long, the score is that of a much earlier policy."""
+    late = sum(each.episodes for each in history.periods if 2 * each.step > facts.step)
+    early = sum(each.episodes for each in history.periods) - late
+    if 2 * late < facts.agents and early > 4 * facts.agents:
+        yield Finding(
+            "note",
+            "stale-score",
+            f"Its episodes have grown long: only {late:,} ended in the second half of its "
+            f"{facts.step:,} steps. So the mean reward and the best model are an earlier policy's.",
+            "Score the last model with `playbridge evaluate`, and don't rely on --best.",
         )
 
 

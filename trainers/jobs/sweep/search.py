@@ -17,9 +17,7 @@ try:
     import optuna
     from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 except ModuleNotFoundError as error:
-    raise InputError(
-        'sweep needs Optuna. In your clone of playbridge: pip install ".[sweep]"'
-    ) from error
+    raise InputError("sweep needs Optuna: pip install optuna") from error
 
 _LEAST_OPENING = 5  # trials that are spread out before Optuna is asked
 

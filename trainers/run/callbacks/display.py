@@ -28,7 +28,7 @@ _ADVICE = {
     "game": "raise --num-envs, --num-areas or --time-scale, or use a build with --no-graphics",
     "bridge": "put more agents in the scene, or raise their decision period",
     "inference": "put more agents in the scene, or shrink the network or its images",
-    "learning": "update less (num_epoch, steps_per_update), or shrink the network",
+    "learning": "update less ({keys}), or shrink the network",
     "reading": "keep the recordings on a faster disk",
     "saving": "raise checkpoint_interval and summary_freq",
 }
@@ -88,15 +88,15 @@ class Display(Callback):
 
     def on_summary(self, run: Run, behavior: Behavior, summary: Summary) -> None:
         reward, group = summary.series.get(REWARD), summary.series.get(GROUP_REWARD)
+        plays = not run.config.data_settings.data
+        no_reward = "no episode ended" if plays else ""
         parts = [
             f"step {summary.step:,}",
-            f"reward {reward.value:.3f} (sd {reward.deviation:.3f})"
-            if reward
-            else "no episode ended",
+            f"reward {reward.value:.3f} (sd {reward.deviation:.3f})" if reward else no_reward,
             f"group reward {group.value:.3f}" if group and group.squares else "",
             "" if behavior.elo is None else f"ELO {behavior.elo:.0f}",
             self._pace(run, behavior),
-            _agents(behavior),
+            _agents(behavior) if plays else "",
         ]
         logger.info("%s: %s", printable(behavior.name), " | ".join(filter(None, parts)))
 
@@ -169,9 +169,11 @@ def _advice(run: Run) -> str:
         return "raise --num-areas or --time-scale, or make a build and give it --num-envs"
     if slowest == "learning" and run.config.data_settings.data:
         return "shrink the network, or learn on a GPU with --torch-device"
-    if slowest == "learning" and not any(it.settings.threaded for it in run.behaviors.values()):
-        return f"set threaded, {_ADVICE[slowest]}"
-    return _ADVICE[slowest]
+    every = [each.settings for each in run.behaviors.values()]
+    keys = {"num_epoch" if each.trainer.traits.on_policy else "steps_per_update" for each in every}
+    advice = _ADVICE[slowest].format(keys=", ".join(sorted(keys)))
+    threading_helps = slowest == "learning" and not any(each.threaded for each in every)
+    return f"set threaded, {advice}" if threading_helps else advice
 
 
 def _shares(run: Run) -> str:
