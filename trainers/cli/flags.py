@@ -76,7 +76,7 @@ TRAIN_FLAGS: Groups = {
         "--tensorflow": SUPPRESS,
     },
     "resources": {
-        "--torch-device DEVICE": "cpu, cuda, cuda:N, mps or xpu (default: CUDA for a large network)",
+        "--torch-device DEVICE": "cpu, cuda, cuda:N, mps or xpu (default: CUDA for large networks)",
         "--torch-threads N": "threads for torch",
         "--bfloat16": "learn large layers in bfloat16, where the processor or GPU has it",
         "--plain-torch": "no tapes or special kernels, and act in torch: for debuggers and hooks",
