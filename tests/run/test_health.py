@@ -162,15 +162,16 @@ def test_episodes_that_fail_as_the_run_ends_are_a_collapse(run):
 
         def step(self, actions, engine):
             self.exchanges += 1
-            if self.exchanges > 380:  # one agent an exchange, which gets half the return
-                self.lives[self.exchanges - 381] = [1, 0.5]
+            if self.exchanges > 370:  # one of 32 agents in each exchange, for a lower return
+                self.lives[self.exchanges - 371] = [1, 0.85]
             actions[0].continuous[:] = 0  # or they would add to the reward
             entries = super().step(actions, engine)
             entries[0].steps.interrupted[:] = entries[0].steps.reward > 0.9
             return entries
 
-    config = quick(25_600, summary_freq=640, time_horizon=4, hyperparameters={"batch_size": 512})
-    scene = Falling(lambda *_: (100, 1.0), agents=64)
+    # It stops before the survivors reach their time limit, at 400 exchanges.
+    config = quick(12_600, summary_freq=320, time_horizon=4, hyperparameters={"batch_size": 512})
+    scene = Falling(lambda *_: (100, 1.0), agents=32)
     health = run(config, scene).behaviors["Walker"]["health"]
     [finding] = [each for each in health if each["kind"] == "collapsed"]
     assert "had lasted 100." in finding["what"]

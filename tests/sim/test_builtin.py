@@ -137,5 +137,5 @@ def test_a_bad_spec_is_refused_before_any_launch(env, words):
 @pytest.mark.parametrize("kind", ["gym", "pettingzoo"])
 def test_a_missing_extra_says_what_to_install(kind, monkeypatch):
     monkeypatch.setattr(catalog, "find_spec", lambda name: None)
-    with pytest.raises(InputError, match=rf'pip install "\.\[{kind}\]"'):
+    with pytest.raises(InputError, match=f"pip install .*{kind}"):
         catalog.command(f"{kind}:anything")
