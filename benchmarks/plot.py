@@ -1,6 +1,6 @@
 """Draws reward against wall time from the lines that `compare.py` printed. Needs matplotlib.
 
-python benchmarks/plot.py results.jsonl docs/performance.png
+python benchmarks/plot.py results.jsonl results.png
 """
 
 import argparse

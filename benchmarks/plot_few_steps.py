@@ -29,7 +29,8 @@ def main() -> None:
         panel = figure.add_subplot(rows, COLUMNS, place)
         for run in (each for each in runs if each["task"] == task):
             steps, rewards = zip(*run["curve"], strict=True)
-            (lines[run["trainer"]],) = panel.plot(steps, rewards, color=COLORS[run["trainer"]])
+            color = COLORS[run["trainer"]]
+            (lines[run["trainer"]],) = panel.plot(steps, rewards, ".-", color=color, markersize=4)
         panel.set(title=task, xlim=(0, None))
         panel.xaxis.set_major_formatter(EngFormatter(sep=""))
         panel.spines[["top", "right"]].set_visible(False)

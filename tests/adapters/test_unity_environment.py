@@ -164,7 +164,9 @@ def test_one_module_imports_mlagents_envs_and_only_its_base_env():
     assert uses == [("base_env.py", "mlagents_envs.base_env")]
 
 
-@pytest.mark.parametrize("module, name", [("gym_env", "gymnasium"), ("pettingzoo_env", "pettingzoo")])
+@pytest.mark.parametrize(
+    "module, name", [("gym_env", "gymnasium"), ("pettingzoo_env", "pettingzoo")]
+)
 def test_a_missing_extra_says_what_to_install(module, name):
     hide = "import sys; sys.modules.update(gymnasium=None, pettingzoo=None)"
     command = [sys.executable, "-c", f"{hide}; import bridge.adapters.{module}"]
