@@ -10,7 +10,7 @@ import psutil
 
 from bridge.link import pool
 from bridge.link.settings import PlayerSettings
-from bridge.link.transport import ThreadedTransport
+from bridge.link.threaded import ThreadedTransport
 from bridge.players import Players, Report
 from bridge.steps import Actions
 
@@ -33,7 +33,7 @@ def main() -> None:
     parser.add_argument("--env-args", nargs=argparse.REMAINDER, default=[])
     args = parser.parse_args()
     if args.transport == "threaded":
-        pool.best_transport = lambda: ThreadedTransport
+        pool.transport_for = lambda _: ThreadedTransport()
     settings = PlayerSettings(args.env, tuple(args.env_args), args.num_envs, no_graphics=True)
     process = psutil.Process()
     with pool.PlayerPool(settings) as players:

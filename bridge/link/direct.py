@@ -1,125 +1,160 @@
-"""The same transport on grpcio's completion queue, driven by the thread that wants the calls.
+"""The transport on plain sockets, read and written by the thread that wants the calls.
 
-The public server passes each call between threads several times, which doubles its cost, and an
-answer can't leave until the trainer lets go of the interpreter lock. This layer of grpcio is
-private, so `bridge.link.server` tries it out before relying on it.
+grpcio passes each call between several threads, which costs more than all else in an exchange.
 """
 
+import logging
+import socket
 import threading
 import time
 from collections import deque
 from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from functools import partial
-from importlib import import_module
-from typing import Any
+from selectors import EVENT_READ, EVENT_WRITE, DefaultSelector
 
-from bridge.link.transport import OPTIONS, Call
-from bridge.wire import METHOD
+from bridge.errors import ProtocolError
+from bridge.link.http2 import MOST_CALLS, Connection, Request
+from bridge.link.transport import MESSAGE_LIMIT, Call
 
-core: Any = import_module("grpc._cython.cygrpc")
+logger = logging.getLogger(__name__)
 STAND_IN_PERIOD = 0.05  # seconds
+MOST_CLIENTS = 16  # on each port. One more takes the place of the oldest that has made no call
+_READ_BYTES = 1 << 18
+
+
+@dataclass(eq=False)
+class _Client:
+    link: socket.socket
+    port: int
+    peer: str
+    connection: Connection
+    has_called: bool = False
+    awaits: int = EVENT_READ  # or EVENT_WRITE: nothing more is read until it has taken all of ours
 
 
 class DirectTransport:
-    """Each operation that we start is tagged with the function that takes its result."""
+    """Each socket is registered with the function that serves it."""
 
     def __init__(self) -> None:
-        self._queue = core.CompletionQueue()
-        self._servers: list[Any] = []
+        self._selector = DefaultSelector()
+        self._listeners = ExitStack()
+        self._clients: list[_Client] = []
         self._calls: deque[Call] = deque()
-        self._driving = threading.Lock()
+        self._buffer = memoryview(bytearray(_READ_BYTES))
+        self._driving = threading.RLock()
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._stand_in, name="playbridge-link", daemon=True)
-        self._thread.start()
 
     def listen(self, hosts: Sequence[str], port: int) -> bool:
-        server = core.Server(tuple((name.encode(), value) for name, value in OPTIONS), False)
-        server.register_completion_queue(self._queue)
-        bound = all(server.add_http2_port(f"{host}:{port}".encode()) for host in hosts)
-        server.start()  # only a server that has run gives its ports back
-        with self._driving:
-            if bound:
-                self._servers.append(server)
-                self._expect_call(server, port)
-            else:
-                self._stop([server])
-        return bound
+        with self._driving, ExitStack() as opened, suppress(OSError):
+            for host in hosts:
+                family = socket.AF_INET6 if ":" in host else socket.AF_INET
+                server = socket.create_server((host.strip("[]"), port), family=family)
+                opened.enter_context(server).setblocking(False)
+                self._selector.register(server, EVENT_READ, partial(self._accept, server, port))
+                opened.callback(self._selector.unregister, server)
+            self._listeners.push(opened.pop_all())
+            if not self._thread.ident:
+                self._thread.start()
+            return True
+        return False
 
     def receive(self, timeout: float) -> Call | None:
-        deadline = time.time() + timeout if timeout else 0  # even "now" would sleep a millisecond
+        deadline = time.monotonic() + timeout
         with self._driving:
-            while not self._calls and self._advance(deadline):
-                pass
+            while not self._calls and self._advance(timeout) and timeout:
+                timeout = max(deadline - time.monotonic(), 0)
             return self._calls.popleft() if self._calls else None
 
     def close(self) -> None:
         self._closed.set()
-        self._thread.join()
+        if self._thread.ident:
+            self._thread.join()
         with self._driving:
+            deadline = time.monotonic() + 0.5
+            while any(each.connection.is_answering for each in self._clients):
+                if (left := deadline - time.monotonic()) <= 0 or not self._advance(left):
+                    break
+            for client in self._clients.copy():
+                self._hang_up(client)
             self._calls.clear()
-            self._stop(self._servers)
-            self._servers.clear()
-            while self._advance(0):
-                pass
+            self._listeners.close()
+            self._selector.close()
 
     def _stand_in(self) -> None:
         """Accepts connections and answers goodbyes while the trainer is busy elsewhere."""
         while not self._closed.wait(STAND_IN_PERIOD):
             if self._driving.acquire(blocking=False):
                 try:
-                    while len(self._calls) < 16 * len(self._servers) and self._advance(0):
-                        pass
+                    while len(self._calls) < MOST_CALLS * len(self._clients) + 1:
+                        if self._closed.is_set() or not self._advance(0):
+                            break
                 finally:
                     self._driving.release()
 
-    def _advance(self, deadline: float) -> bool:
-        """Takes the result of one operation, unless none ends before `deadline`."""
-        event = self._queue.poll(deadline)
-        if event.tag is None:
-            return False
-        event.tag(event)
-        return True
+    def _advance(self, timeout: float) -> bool:
+        """Serves the sockets that are ready, unless none is within `timeout`."""
+        ready = self._selector.select(timeout)
+        for key, _ in ready:
+            key.data()
+        return bool(ready)
 
-    def _expect_call(self, server: Any, port: int) -> None:
-        server.request_call(self._queue, self._queue, partial(self._on_call, server, port))
+    def _accept(self, server: socket.socket, port: int) -> None:
+        with suppress(OSError):  # it has left already
+            link, (host, peer_port, *_) = server.accept()
+            link.setblocking(False)
+            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if len(rivals := [each for each in self._clients if each.port == port]) >= MOST_CLIENTS:
+                self._hang_up(min(rivals, key=lambda each: each.has_called))
+            client = _Client(link, port, f"{host}:{peer_port}", Connection(2 * MESSAGE_LIMIT))
+            self._clients.append(client)
+            self._selector.register(link, EVENT_READ, partial(self._serve, client))
+            self._flush(client)
 
-    def _on_call(self, server: Any, port: int, event: Any) -> None:
-        if not event.success or self._closed.is_set():
+    def _serve(self, client: _Client) -> None:
+        try:
+            if client.awaits == EVENT_READ:
+                if not (size := client.link.recv_into(self._buffer)):
+                    raise ConnectionError("it closed the connection")
+                self._queue(client, client.connection.receive(bytes(self._buffer[:size])))
+            self._flush(client)
+        except BlockingIOError:
+            pass
+        except (OSError, ProtocolError) as error:
+            logger.debug("Port %d is done with %s: %s", client.port, client.peer, error)
+            self._hang_up(client)
+
+    def _queue(self, client: _Client, requests: list[Request]) -> None:
+        for stream, message in requests:
+            call = Call(client.port, client.peer, message, partial(self._send, client, stream))
+            call.answer_if_goodbye()
+            self._calls.append(call)
+            client.has_called = True
+
+    def _send(self, client: _Client, stream: int, outcome: bytes | str) -> None:
+        with self._driving, suppress(OSError):  # the next read finds a client that has left
+            if isinstance(outcome, bytes):
+                client.connection.answer(stream, outcome)
+            else:
+                client.connection.refuse(stream, outcome)
+            self._flush(client)
+
+    def _flush(self, client: _Client) -> None:
+        if outgoing := client.connection.outgoing:
+            with suppress(BlockingIOError):
+                del outgoing[: client.link.send(outgoing)]
+        if client.awaits != (awaits := EVENT_WRITE if outgoing else EVENT_READ):
+            client.awaits = awaits
+            self._selector.modify(client.link, awaits, partial(self._serve, client))
+
+    def _hang_up(self, client: _Client) -> None:
+        if client not in self._clients:
             return
-        self._expect_call(server, port)
-        if event.call_details.method != METHOD.encode():
-            self._send(event.call, "This port serves ML-Agents players only.")
-            return
-        call = Call(port, event.call.peer().decode(), None, partial(self._send, event.call))
-        operations = (core.ReceiveMessageOperation(0),)
-        event.call.start_server_batch(operations, partial(self._on_request, call))
-
-    def _on_request(self, call: Call, event: Any) -> None:
-        call.request = event.batch_operations[0].message()
-        call.answer_if_goodbye()
-        self._calls.append(call)
-
-    def _send(self, rpc: Any, outcome: bytes | str) -> None:
-        if self._closed.is_set():
-            return
-        operations = [core.SendInitialMetadataOperation(None, 0)]
-        if isinstance(outcome, bytes):
-            operations.append(core.SendMessageOperation(outcome, 0))
-            code, details = core.StatusCode.ok, b""
-        else:
-            code, details = core.StatusCode.failed_precondition, outcome.encode()
-        operations.append(core.SendStatusFromServerOperation(None, code, details, 0))
-        operations.append(core.ReceiveCloseOnServerOperation(0))
-        rpc.start_server_batch(operations, lambda _: None)
-
-    def _stop(self, servers: Sequence[Any]) -> None:
-        """Gently at first: answers get out, and clients see no error to log."""
-        stopped: list[Any] = []
-        for server in servers:
-            server.shutdown(self._queue, stopped.append)
-        for patience in (0.5, 2):
-            deadline = time.time() + patience
-            while len(stopped) < len(servers) and self._advance(deadline):
-                pass
-            for server in servers:
-                server.cancel_all_calls()
+        self._clients.remove(client)
+        self._queue(client, client.connection.close())
+        with client.link, suppress(OSError):
+            self._selector.unregister(client.link)
+            client.link.send(client.connection.outgoing)
+            client.link.recv_into(self._buffer)  # or closing would reset, and lose what we sent

@@ -15,7 +15,7 @@ from bridge.link.behaviors import KnownBehaviors
 from bridge.link.builds import Build, find_program
 from bridge.link.player import Player, State
 from bridge.link.router import ChannelRouter
-from bridge.link.server import LOOPBACK, best_transport, listen
+from bridge.link.server import LOOPBACK, listen, transport_for
 from bridge.link.settings import PlayerSettings
 from bridge.link.supervisor import QUIT_GRACE, TICK, Supervisor
 from bridge.players import Break, Report, Sampler, Stat
@@ -53,7 +53,7 @@ class PlayerPool:
     def _start(self, numbers: range, cleanup: ExitStack) -> None:
         settings, known = self.settings, KnownBehaviors()
         program = None if settings.env is None else find_program(settings.env)
-        self._transport = best_transport()()
+        self._transport = transport_for(settings.host)
         cleanup.callback(self._transport.close)
         for number in numbers:
             if program is None:

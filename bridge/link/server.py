@@ -1,46 +1,25 @@
 """Choosing a transport and its ports, and telling who is still connected."""
 
 import errno
-import logging
 import socket
-from collections.abc import Callable
-from contextlib import closing, suppress
-from functools import cache
+from contextlib import suppress
 
-import grpc
 import psutil
 
 from bridge.errors import PlayerError, PortInUseError
-from bridge.link.transport import ThreadedTransport, Transport
-from bridge.wire import METHOD
+from bridge.link.direct import DirectTransport
+from bridge.link.transport import Transport
 
-logger = logging.getLogger(__name__)
 LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
 
-@cache
-def best_transport() -> Callable[[], Transport]:
-    """The direct transport if it can serve a call with this grpcio, or else the threaded one."""
-    try:
-        from bridge.link.direct import DirectTransport
+def transport_for(host: str) -> Transport:
+    """Only a port that no other machine can reach is left to our own HTTP/2."""
+    if host in LOOPBACK:
+        return DirectTransport()
+    from bridge.link.threaded import ThreadedTransport
 
-        with closing(DirectTransport()) as transport:
-            _rehearse(transport)
-    except Exception as error:  # a private API can change in any way
-        logger.info("Using grpcio's threaded server, which is slower: %r", error)
-        return ThreadedTransport
-    return DirectTransport
-
-
-def _rehearse(transport: Transport) -> None:
-    address = f"127.0.0.1:{listen(transport, '127.0.0.1', None)}"
-    with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
-        exchange: grpc.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(METHOD)
-        response = exchange.future(b"echo", timeout=5)
-        if call := transport.receive(5):
-            call.answer(call.request or b"")
-        if response.result() != b"echo":
-            raise RuntimeError("the answer came back changed")
+    return ThreadedTransport()
 
 
 def listen(transport: Transport, host: str, port: int | None) -> int:

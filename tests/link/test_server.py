@@ -1,7 +1,7 @@
 import socket
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import numpy as np
 import psutil
@@ -9,23 +9,27 @@ import pytest
 
 from bridge.errors import PlayerError
 from bridge.link import direct, server
-from bridge.link.transport import MESSAGE_LIMIT, ThreadedTransport
+from bridge.link.threaded import ThreadedTransport
+from bridge.link.transport import MESSAGE_LIMIT
 from bridge.specs import BehaviorSpec, SensorSpec
 from tests.link.helpers import ON_WINE, Game, needs_socket_list, wait_until
 
 
-def test_this_grpcio_allows_the_direct_transport():
-    assert server.best_transport() is direct.DirectTransport
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", "192.0.2.1"])
+def test_grpcio_serves_whatever_other_machines_can_reach(host):
+    assert isinstance(server.transport_for(host), ThreadedTransport)  # it listens nowhere yet
 
 
-@pytest.mark.parametrize("missing", ["CompletionQueue", "SendMessageOperation"])
-def test_the_public_api_takes_over_when_the_private_one_changes(monkeypatch, missing):
-    class Changed:
-        def __getattr__(self, name, core=direct.core):
-            return getattr(core, "gone" if name == missing else name)
-
-    monkeypatch.setattr(direct, "core", Changed())
-    assert server.best_transport.__wrapped__() is ThreadedTransport
+def test_stray_connections_neither_pile_up_nor_push_the_game_out(open_pool):
+    pool = open_pool()
+    game = Game(pool).connect()
+    with ExitStack() as strays:
+        for _ in range(2 * direct.MOST_CLIENTS):
+            stray = strays.enter_context(socket.create_connection(("127.0.0.1", pool.ports[0])))
+            assert not pool.poll(0)
+        stray.sendall(b"GET / HTTP/1.1\r\n\r\n")
+        game.step()
+        assert len(pool._transport._clients) <= direct.MOST_CLIENTS
 
 
 @needs_socket_list
@@ -37,14 +41,15 @@ def test_only_loopback_is_served_by_default(open_pool, caplog):
     assert not caplog.text
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs a second loopback address")
+@pytest.mark.skipif(sys.platform == "darwin", reason="needs a second loopback address")
 def test_another_host_is_served_with_a_warning(open_pool, caplog):
     Game(open_pool(host="127.0.0.2"), host="127.0.0.2").connect().step()
     assert "no authentication" in caplog.text
 
 
 @pytest.mark.parametrize("kind", [direct.DirectTransport, ThreadedTransport])
-@pytest.mark.skipif(sys.platform != "linux", reason="needs a second loopback address")
+@pytest.mark.skipif(sys.platform == "darwin", reason="needs a second loopback address")
+@needs_socket_list
 def test_a_port_is_served_on_all_hosts_or_on_none(kind):
     with socket.create_server(("127.0.0.2", 0)) as taken, closing(kind()) as transport:
         port = taken.getsockname()[1]
@@ -73,12 +78,12 @@ def test_a_step_just_under_the_limit_arrives_whole(open_pool):
     assert np.all(observations == 3)
 
 
-@pytest.mark.parametrize("kind", ["direct.DirectTransport", "transport.ThreadedTransport"])
+@pytest.mark.parametrize("kind", ["direct.DirectTransport", "threaded.ThreadedTransport"])
 def test_python_can_exit_with_a_pool_left_open(kind):
     code = f"""
-from bridge.link import direct, pool, settings, transport
+from bridge.link import direct, pool, settings, threaded
 from tests.link.helpers import Game
-pool.best_transport = lambda: {kind}
+pool.transport_for = lambda _: {kind}()
 game = Game(pool.PlayerPool(settings.PlayerSettings(editor_port=0))).connect()
 game.report()
 assert game.pool.poll(60)

@@ -196,10 +196,10 @@ def test_a_message_just_over_the_limit_is_measured(open_pool, monkeypatch):
     assert "has 1.5 MiB. The limit is 256 MiB" in failure_of(pool, ProtocolError)
 
 
-def test_a_message_that_grpc_cuts_off_is_explained(open_pool, monkeypatch):
-    for module in ("direct", "transport"):
-        options = (("grpc.max_receive_message_length", 2**20),)
-        monkeypatch.setattr(f"bridge.link.{module}.OPTIONS", options)
+def test_a_message_that_the_transport_cuts_off_is_explained(open_pool, monkeypatch):
+    monkeypatch.setattr("bridge.link.direct.MESSAGE_LIMIT", 2**19)
+    options = (("grpc.max_receive_message_length", 2**20),)
+    monkeypatch.setattr("bridge.link.threaded.OPTIONS", options)
     pool = open_pool()
     game = Game(pool).connect()
     game.send(bytes(2**21))
