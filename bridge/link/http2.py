@@ -177,7 +177,7 @@ class Connection:
         """A block that leaves HPACK's table as it was would mean the same if it came again."""
         table = self._decoder.header_table.dynamic_entries
         before = list(table)
-        named = (b":path", METHOD.encode()) in self._decoder.decode(block, raw=True)
+        named = hpack.HeaderTuple(b":path", METHOD.encode()) in self._decoder.decode(block, True)
         self._usual_block = block if named and list(table) == before else None
         return named
 
