@@ -39,13 +39,15 @@ def device_for(spec: BehaviorSpec, settings: BehaviorSettings, best: torch.devic
 @contextmanager
 def repeatable(device: torch.device) -> Iterator[None]:
     """Left alone, some of CUDA's kernels add in any order, and a seed doesn't repeat a run."""
-    before = torch.get_deterministic_debug_mode()
-    if device.type == "cuda":  # `use_deterministic_algorithms` takes seconds to import the compiler
-        torch.set_deterministic_debug_mode(before or "warn")
+    if device.type != "cuda" or torch.are_deterministic_algorithms_enabled():
+        yield
+        return
+    # Both public switches take seconds to import the compiler.
+    torch._C._set_deterministic_algorithms(True, warn_only=True)
     try:
         yield
     finally:
-        torch.set_deterministic_debug_mode(before)
+        torch._C._set_deterministic_algorithms(False)
 
 
 def random_state(device: torch.device) -> dict[str, Tensor]:
