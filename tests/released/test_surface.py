@@ -1,6 +1,8 @@
 """A program, a command line or a config written for a release is still understood."""
 
+from enum import EnumType
 from pathlib import Path
+from pydoc import locate
 
 import pytest
 
@@ -38,7 +40,8 @@ def test_every_released_name_takes_the_same_calls():
     assert not {
         path: names[path]
         for path, then in RELEASED["names"].items()
-        if then is not None and not takes_every_call(names[path], then.split(", ") if then else [])
+        if then is not None and not isinstance(locate(path), EnumType)  # each Python has its own
+        if not takes_every_call(names[path], then.split(", ") if then else [])
     }
 
 
