@@ -17,6 +17,7 @@ PARTIAL = ".partial"  # the suffix of a file that is still being written
 MAX_PATH = 260  # characters in a path on Windows, unless its owner has lifted that limit
 
 _LFS_POINTER = b"version https://git-lfs"
+_JUNCTION = 0xA0000003  # the reparse tag of what `mklink /J` makes
 _PAUSES = 0.01, 0.05, 0.25, 1.0, 2.0  # seconds
 _FORBIDDEN = re.compile(r'[\x00-\x1f\x7f-\x9f\ud800-\udfff<>:"/\\|?*%]|^[. ]|[. ]\Z')
 _RESERVED = re.compile(  # Windows' devices, and what else lives in a run's folder
@@ -75,6 +76,13 @@ def _sync_folder(folder: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def is_link(path: Path) -> bool:
+    """A symbolic link, or a junction: the link to a folder that any user of Windows can make."""
+    with suppress(OSError, ValueError):
+        return path.is_symlink() or getattr(path.lstat(), "st_reparse_tag", 0) == _JUNCTION
+    return False
 
 
 def with_room(path: Path, room: int = MAX_PATH) -> Path:

@@ -156,7 +156,8 @@ if sys.platform == "win32":
             self, command: Sequence[str], env: Mapping[str, str], output: IO[bytes]
         ) -> subprocess.Popen[bytes]:
             suspended = 0x4  # so that it starts nothing before it is in the job
-            flags = subprocess.CREATE_NEW_PROCESS_GROUP | suspended
+            # A group keeps off Ctrl-C, but only a console of its own keeps off Ctrl-Break.
+            flags = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW | suspended
             process = subprocess.Popen(
                 command,
                 env=env,

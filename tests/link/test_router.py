@@ -14,7 +14,7 @@ from bridge.wire.channels import (
     stat_frame,
 )
 from bridge.wire.side_channels import pack, unpack
-from tests.link.helpers import Game, frames, posix_only
+from tests.link.helpers import Game, frames
 
 OURS = UUID(int=1)
 
@@ -33,7 +33,6 @@ def test_every_session_starts_with_the_engine_settings_and_all_parameters(open_p
     assert frames(first) == engine_frames(engine) + parameter_frames({"mass": 2, "wind": wind})
 
 
-@posix_only
 def test_a_users_channel_works_both_ways_with_every_player(open_pool, idle_build):
     channel = RawBytesChannel(OURS)
     pool = open_pool([channel], env=idle_build, num_envs=2)

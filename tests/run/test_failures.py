@@ -12,8 +12,8 @@ import torch
 
 import bridge
 from bridge.link.supervisor import Supervisor
-from tests.link.helpers import script
-from tests.run.commands import free_port, impatient_at, posix_only
+from tests.link.helpers import python_build
+from tests.run.commands import free_port, impatient_at
 from tests.run.helpers import Hooks
 from tests.training import small, start
 
@@ -88,17 +88,15 @@ def test_an_editor_that_never_connects(cli):
     assert "The editor never connected" in said
 
 
-@posix_only
 def test_a_build_that_never_connects(cli, tmp_path):
-    build = script(tmp_path / "game", "exec sleep 600")
+    build = python_build(tmp_path / "game", "time.sleep(600)")
     status, said = cli("train", "small.yaml", "--env", build, "--timeout-wait", 0.3)
     assert status == 1
     assert "Player 0 never connected" in said
 
 
-@posix_only
 def test_a_build_that_exits_is_reported_at_once_by_the_real_command(tmp_path):
-    build = script(tmp_path / "game", "echo 'No display found'; exit 7")
+    build = python_build(tmp_path / "game", "print('No display found'); sys.exit(7)")
     trainer = start(tmp_path, "train", "--env", build, "--timeout-wait", 9999)
     said, _ = trainer.communicate()
     assert trainer.returncode == 1

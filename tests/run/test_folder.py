@@ -1,5 +1,8 @@
 """What a run writes, where, and what it leaves alone."""
 
+import subprocess
+import sys
+
 import filelock
 import pytest
 import yaml
@@ -7,13 +10,21 @@ import yaml
 from bridge.errors import InputError
 from bridge.files import safe_name
 from bridge.sim.local import LocalPlayers
-from tests.run.commands import posix_only
+from tests.link.helpers import ON_WINE
 from tests.run.helpers import Hooks, Paid, contents, latest
 from tests.scenes import Identity
 from tests.training import read_json, small
 from trainers import load_config, train
 
 BRIEF = small(max_steps=100)
+needs_links = pytest.mark.skipif(ON_WINE, reason="Wine makes neither links nor junctions")
+
+
+def link(path, folder):
+    if sys.platform == "win32":  # where a symbolic link takes an administrator
+        subprocess.run(["cmd", "/c", "mklink", "/J", path, folder], check=True)
+    else:
+        path.symlink_to(folder)
 
 
 def test_results_lie_where_ml_agents_puts_them(run, tmp_path):
@@ -87,11 +98,11 @@ def test_two_trainers_cannot_share_a_folder(run, flags):
     assert "Another trainer is using" in refusals[0]
 
 
-@posix_only
+@needs_links
 def test_force_removes_the_old_run_and_nothing_else(run, tmp_path):
     run(scene=Paid([1]))
     outside = run(BRIEF, run_id="other").folder
-    (tmp_path / "run/linked").symlink_to(outside / "Identity")
+    link(tmp_path / "run/linked", outside / "Identity")
     kept = {"notes.txt", "Paid/Paid-shipped.onnx", "Paid/plots/curve.txt"}
     for name in kept:
         (tmp_path / "run" / name).parent.mkdir(exist_ok=True)
@@ -103,13 +114,13 @@ def test_force_removes_the_old_run_and_nothing_else(run, tmp_path):
     assert contents(outside) == before
 
 
-@posix_only
+@needs_links
 def test_links_lead_no_write_out_of_the_run(run, tmp_path):
     precious = run(BRIEF, run_id="precious").folder
     before = contents(precious)
     (tmp_path / "results/run").mkdir(parents=True)
-    (tmp_path / "results/link").symlink_to(precious)
-    (tmp_path / "results/run/Identity").symlink_to(precious / "Identity")
+    link(tmp_path / "results/link", precious)
+    link(tmp_path / "results/run/Identity", precious / "Identity")
     for run_id, message in ("link", "won't follow the link"), ("run", "is a link"):
         with pytest.raises(InputError, match=message):
             run(BRIEF, run_id=run_id, force=True, folder=tmp_path / "results")

@@ -2,6 +2,7 @@
 
 import random
 import signal
+import sys
 import time
 from functools import partial
 from pathlib import Path
@@ -17,8 +18,8 @@ from tests.run.commands import (
     free_port,
     impatient_at,
     players_in,
-    posix_only,
     press_play,
+    sends_ctrl_break,
 )
 from tests.run.helpers import Hooks, latest
 from tests.training import read_json, small, wait_until
@@ -26,21 +27,22 @@ from trainers import train
 from trainers.results.checkpoints import Checkpoint
 
 ENDLESS = "train", "small.yaml", "--max-steps", 10**9
+OTHER_SIGNAL = "SIGBREAK" if sys.platform == "win32" else "SIGTERM"
 
 
 def balance(folder):
     return read_json(folder / "summary.json")["behaviors"]["Balance"]
 
 
-@posix_only
-@pytest.mark.parametrize("names", [["SIGINT"], ["SIGTERM"], ["SIGINT", "SIGINT"]])
+@pytest.mark.parametrize(
+    "names",
+    [["SIGINT"], pytest.param([OTHER_SIGNAL], marks=sends_ctrl_break), ["SIGINT", "SIGINT"]],
+)
 def test_a_signal_saves_and_exits_with_0(command, tmp_path, names):
     trainer = command(*ENDLESS, "--env", "builtin:balance")
     trainer.until_said("Balance: step")
     assert players_in(tmp_path)
-    for name in names:  # twice, as under a launcher that passes Ctrl-C on
-        trainer.send(getattr(signal, name))
-        time.sleep(0.002)
+    trainer.send(*(getattr(signal, name) for name in names))  # a launcher may pass Ctrl-C on
     assert trainer.wait() == 0
     folder = tmp_path / "results/ppo"
     assert read_json(folder / "summary.json")["status"] == "stopped"
@@ -67,7 +69,6 @@ def test_a_second_ctrl_c_breaks_in_and_handlers_are_given_back(run, monkeypatch)
     assert latest(result.folder).step == 1008
 
 
-@posix_only
 def test_ctrl_c_before_play_leaves_the_run_id_free(command, tmp_path):
     for _ in range(2):
         trainer = command(*ENDLESS, "--editor-port", free_port(), "--run-id", "mine")

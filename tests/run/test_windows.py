@@ -2,18 +2,21 @@
 
 import io
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from bridge.files import safe_name, unlimited_form
+from bridge.files import is_link, safe_name, unlimited_form
 from bridge.link.builds import find_program
 from bridge.link.pool import PlayerPool
 from bridge.link.settings import PlayerSettings
 from tests.link.helpers import ON_WINE, is_alive, python_build
+from tests.run.commands import sends_ctrl_break
 from tests.run.helpers import Hooks, Paid, latest
 from tests.training import read_json, small, wait_until
 from trainers.cli import main
@@ -34,6 +37,15 @@ def test_a_name_that_windows_forbids_is_spelt_otherwise(name):
 def test_the_form_of_a_path_that_has_no_limit():
     assert unlimited_form(r"C:\a\b") == unlimited_form(r"\\?\C:\a\b") == r"\\?\C:\a\b"
     assert unlimited_form(r"\\server\share\a") == r"\\?\UNC\server\share\a"
+
+
+@pytest.mark.parametrize(
+    ("tag", "links"), [(0xA0000003, True), (0x9000001A, False)], ids=["junction", "onedrive"]
+)
+def test_a_junction_is_a_link_but_a_folder_in_the_cloud_is_not(tmp_path, monkeypatch, tag, links):
+    facts = SimpleNamespace(st_mode=tmp_path.lstat().st_mode, st_reparse_tag=tag)
+    monkeypatch.setattr(Path, "lstat", lambda _: facts)
+    assert is_link(tmp_path) == links
 
 
 def test_a_run_lives_in_a_long_path_with_any_letters(run, cli, tmp_path, monkeypatch):
@@ -151,12 +163,15 @@ def test_even_a_players_orphan_ends_with_the_trainer(tmp_path, ending):
 
 
 PRESS = """
-import ctypes, sys, trainers
+import ctypes, os, sys, trainers
 
 class Press(trainers.Callback):
     def on_summary(self, run, behavior, summary):
         if summary.full:  # to every process of this console, as the keys do
-            assert ctypes.windll.kernel32.GenerateConsoleCtrlEvent(0, 0)
+            sharers = (ctypes.c_uint32 * 16)()
+            ctypes.windll.kernel32.GetConsoleProcessList(sharers, 16)
+            assert os.getpid() in sharers and run.source.players.pids[0] not in sharers
+            assert ctypes.windll.kernel32.GenerateConsoleCtrlEvent(int(sys.argv[2]), 0)
 
 ctypes.windll.kernel32.SetConsoleCtrlHandler(None, False)  # whoever started us may ignore it
 config = {"default_settings": {"summary_freq": 500, "max_steps": 20_000}}
@@ -165,8 +180,11 @@ trainers.train(config, env="builtin:balance", results_dir=sys.argv[1], callbacks
 
 
 @windows_only
-def test_ctrl_c_in_a_console_saves_the_run_and_spares_the_player(tmp_path):
-    command = [sys.executable, "-c", PRESS, str(tmp_path)]
+@pytest.mark.parametrize(
+    "key", ["0", pytest.param("1", marks=sends_ctrl_break)], ids=["ctrl-c", "ctrl-break"]
+)
+def test_a_key_in_a_console_saves_the_run_and_spares_the_player(tmp_path, key):
+    command = [sys.executable, "-c", PRESS, str(tmp_path), key]
     done = subprocess.run(command, capture_output=True, creationflags=subprocess.CREATE_NO_WINDOW)
     assert done.returncode == 0, done.stderr
     summary = read_json(tmp_path / "ppo/summary.json")
@@ -176,3 +194,9 @@ def test_ctrl_c_in_a_console_saves_the_run_and_spares_the_player(tmp_path):
         == summary["behaviors"]["Balance"]["training_steps"]
     )
     assert b"KeyboardInterrupt" not in (tmp_path / "ppo/run_logs/Player-0.out").read_bytes()
+
+
+@windows_only
+def test_the_signal_of_ctrl_break_saves_the_run(run):
+    result = run(callbacks=[Hooks(on_summary=lambda *_: signal.raise_signal(signal.SIGBREAK))])
+    assert (result.status, latest(result.folder).step) == ("stopped", 1008)

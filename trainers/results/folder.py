@@ -13,7 +13,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from bridge.errors import InputError, PlaybridgeError
-from bridge.files import PARTIAL, atomic_write, safe_name, with_room
+from bridge.files import PARTIAL, atomic_write, is_link, safe_name, with_room
 from trainers.config.sections import CheckpointSettings
 
 logger = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ class RunFolder:
         return [
             folder
             for folder in (sorted(map(_roomy, self.path.iterdir())) if self.path.is_dir() else ())
-            if not folder.is_symlink() and folder.is_dir()
+            if not is_link(folder) and folder.is_dir()
             if (folder / LATEST).exists() or any(folder.glob(EVENTS)) or _numbered(folder)
         ]
 
@@ -105,7 +105,7 @@ def claim(settings: CheckpointSettings) -> Iterator[RunFolder]:
     try:
         for pattern in (f".*{PARTIAL}", f"*/.*{PARTIAL}"):  # from a trainer that died in mid-save
             for scrap in folder.path.glob(pattern):
-                if scrap.parent == folder.path or not scrap.parent.is_symlink():
+                if scrap.parent == folder.path or not is_link(scrap.parent):
                     with suppress(OSError):
                         scrap.unlink()
         yield folder
@@ -287,7 +287,7 @@ def _as_json(value: Any) -> Any:
 
 def _make(path: Path) -> Path:
     try:
-        if path.is_symlink():
+        if is_link(path):
             raise InputError(f"{path} is a link, and a run writes only in its own folder.")
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -12,6 +12,7 @@ from statistics import fmean
 from typing import Any
 
 from bridge.errors import InputError
+from bridge.files import is_link
 from trainers.jobs.sweep.space import Space, Value
 from trainers.results.curves import cell, to_csv
 from trainers.results.folder import METRICS, REPORT, RunFolder
@@ -151,7 +152,7 @@ def files_of_sweep(folder: Path) -> list[Path]:
 
 def remove(path: Path) -> None:
     """No link is followed. What another program holds open stays."""
-    if path.is_dir() and not path.is_symlink():
+    if path.is_dir() and not is_link(path):
         shutil.rmtree(path, ignore_errors=True)
     else:
         with suppress(OSError):
