@@ -113,3 +113,10 @@ def test_a_signals_reward_is_that_of_whole_episodes_longer_than_the_buffer(tmp_p
     config = small(max_steps=4200, summary_freq=5000, time_horizon=13)
     train_on(SpecScene(spec, agents=40, episode_length=52), config, tmp_path, callbacks=[Watch()])
     assert seen == [52]
+
+
+@pytest.mark.parametrize("rows", [2, 256, 257, 700])
+def test_a_buffer_of_any_length_is_evaluated_in_chunks_of_one_shape(rows):
+    rollout, shapes = Rollout(segments(range(rows)), None, torch.device("cpu")), set()
+    found = rollout.evaluate(lambda batch: shapes.add(batch.rows.shape) or batch.rows, 64)
+    assert (found.tolist(), shapes) == (list(range(rows)), {(256,)})

@@ -60,9 +60,8 @@ def test_a_vector_goal_beside_a_learnt_encoder_needs_no_gradient():
 
 
 @pytest.mark.parametrize(("rows", "rounded"), [(1024, True), (64, False)])
-def test_bfloat16_rounds_only_large_products_and_gives_float32(rows, rounded, monkeypatch):
-    monkeypatch.setattr("trainers.accel.scope.MKL_IS_SLOW", False)
-    ways = both_ways(mlp(256, 256, 1), torch.randn(rows, 256), large=True, bfloat16=True)
+def test_bfloat16_rounds_only_large_products_and_gives_float32(rows, rounded):
+    ways = both_ways(mlp(256, 256, 1), torch.randn(rows, 256), bfloat16=True)
     for ours, theirs in zip(*ways, strict=True):
         assert ours.dtype == torch.float32
         assert torch.equal(ours, theirs) != rounded

@@ -1,6 +1,7 @@
-"""Faster ways to take Adam's step and a large `F.linear`."""
+"""Faster ways to take Adam's step and large matrix products."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -17,7 +18,7 @@ MKL_IS_SLOW = (
     and torch.backends.cpu.get_cpu_capability() == "AVX512"
     and is_amd_processor()
 )
-_LARGE_PRODUCT = 2**24  # multiplications
+_LARGE_PRODUCT = 2**25  # multiplications
 _BFLOAT16_INSTRUCTIONS = "avx512_bf16", "amx_bf16", "bf16"  # the last is ARM's
 
 
@@ -55,20 +56,20 @@ def best_adam_step(device: torch.device) -> Callable[..., None]:
     return fused_adam_step
 
 
-class LinearAsConvolution(TorchFunctionMode):
-    """MKL, which computes `F.linear`, leaves AVX-512 unused on AMD's processors. The library behind
-    torch's convolutions doesn't, so a large product goes there, as a 1x1 convolution. Without
-    AVX-512 that way is the slower one."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is F.linear and len(args) == 3:
-            x, weight, bias = args
-            large = x.ndim == weight.ndim == 2 and len(x) * weight.numel() >= _LARGE_PRODUCT
-            if large and len(x) % 16 == 0 and weight.is_cpu:
-                images = x.reshape(16, -1, 1, x.shape[1]).permute(0, 3, 1, 2)
-                product = F.conv2d(images, weight[:, :, None, None], bias)
-                return product.permute(0, 2, 3, 1).reshape(len(x), -1)
-        return func(*args, **(kwargs or {}))
+@contextmanager
+def onednn_products() -> Iterator[None]:
+    """For the whole process. MKL, which computes torch's products, leaves AVX-512 unused on AMD's
+    processors, and oneDNN doesn't. torch goes there if it is allowed to round to bfloat16, which
+    oneDNN does only with AMX. A trial product shows that all 24 bits are kept."""
+    with ExitStack() as stack:
+        with suppress(RuntimeError):  # the program has set precisions of its own
+            if MKL_IS_SLOW and torch.get_float32_matmul_precision() == "highest":
+                stack.callback(torch.set_float32_matmul_precision, "highest")
+                torch.set_float32_matmul_precision("medium")
+                x = torch.full((256, 256), 1 + 2**-20, device="cpu")
+                if not torch.equal(x @ torch.eye(256, device="cpu"), x):
+                    stack.close()
+        yield
 
 
 def has_bfloat16(device: torch.device) -> bool:
@@ -85,7 +86,7 @@ class LinearInBfloat16(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is F.linear and len(args) == 3:
             x, weight, bias = args
-            if x.numel() * len(weight) > 2 * _LARGE_PRODUCT:
+            if x.numel() * len(weight) > _LARGE_PRODUCT:
                 product = F.linear(x.bfloat16(), weight.bfloat16()).float()
                 return product if bias is None else product.add_(bias)
         return func(*args, **(kwargs or {}))

@@ -5,12 +5,7 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 
 from bridge.findings import Findings
-from trainers.accel.kernels import (
-    MKL_IS_SLOW,
-    LinearAsConvolution,
-    LinearInBfloat16,
-    best_adam_step,
-)
+from trainers.accel.kernels import LinearInBfloat16, best_adam_step
 from trainers.accel.layers import EQUALS
 from trainers.networks import Actor
 from trainers.networks.equals import equals
@@ -21,16 +16,12 @@ taping: ContextVar[Findings | None] = ContextVar("taping", default=None)
 
 
 @contextmanager
-def accelerated(
-    actor: Actor, findings: Findings, large: bool = False, bfloat16: bool = False
-) -> Iterator[None]:
+def accelerated(actor: Actor, findings: Findings, bfloat16: bool = False) -> Iterator[None]:
     """Tapes and special kernels, in this thread, for the learner whose actor this is."""
     with ExitStack() as stack:
         stack.callback(step_function.reset, step_function.set(best_adam_step(actor.device)))
         stack.callback(taping.reset, taping.set(findings if actor.is_traceable else None))
         stack.callback(equals.reset, equals.set(EQUALS))
-        if large and bfloat16:
+        if bfloat16:
             stack.enter_context(LinearInBfloat16())
-        elif large and MKL_IS_SLOW:
-            stack.enter_context(LinearAsConvolution())
         yield

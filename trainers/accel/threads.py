@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 import torch
+from torch import nn
 
 from bridge.system import available_cores, unclaimed_seconds
 
@@ -17,6 +18,12 @@ logger = logging.getLogger(__name__)
 _MOST = 8
 _WINDOW = 0.4  # seconds of learning that say how many cores are free
 _STRETCH = 0.02  # seconds; a shorter one is too near the resolution of the system's counters
+_HEAVY = 2**24  # multiplications
+
+
+def is_heavy(learner: nn.Module, batch_size: int) -> bool:
+    """Whether its time goes on arithmetic, in whichever of its networks."""
+    return batch_size * sum(it.numel() for it in learner.parameters() if it.requires_grad) >= _HEAVY
 
 
 class FreeCores:
@@ -60,15 +67,18 @@ class Threads:
         self._free = FreeCores(self._cores)
         self.acting = chosen or max(self._cores // 4, 1)
 
-    def plan(self, *, large: bool, threaded: bool, jobs: bool, outlasting: bool) -> ThreadPlan:
-        """`jobs` may have a thread of their own, and may be `outlasting` their update."""
+    def plan(
+        self, *, large: bool, threaded: bool, jobs: bool, outlasting: bool, heavy: bool = False
+    ) -> ThreadPlan:
+        """For a `large` actor or a small one, in a learner that may be `heavy` all the same. `jobs`
+        may have a thread of their own, and may be `outlasting` their update."""
         most = self._chosen or max(self._cores - threaded, 1)
         learning = most if large or self._chosen else 1  # a small kernel isn't worth splitting
         free = self._free if learning > 1 and not self._chosen else None
         if not jobs or most == 1:
             return ThreadPlan(learning, free=free)
-        if large and outlasting:  # the update takes every thread, then the job leaves the game one
-            return ThreadPlan(learning, most - 1, beside_game=True, free=free)
+        if outlasting and (large or heavy):  # the job comes after, and leaves the game a thread
+            return ThreadPlan(learning, max(learning - 1, 1), beside_game=True, free=free)
         return ThreadPlan(learning, max(learning // 2, 1), free=free)
 
 

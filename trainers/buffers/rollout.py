@@ -14,7 +14,7 @@ from bridge.experience.table import Ending, Experience
 from bridge.steps import Array
 from trainers.config.network import MemorySettings
 from trainers.networks import one_hot
-from trainers.networks.tensors import as_floats, as_tensor, as_tensors
+from trainers.networks.tensors import as_floats, as_tensor, as_tensors, equal_chunks
 
 
 def padded_sequences(experience: Experience, length: int) -> tuple[Array, Array]:
@@ -115,11 +115,11 @@ class Rollout:
 
     def evaluate(self, function: Callable[[Minibatch], Tensor], batch_size: int) -> Array:
         """`function` of every row, each from the memory that it had when it was played."""
-        every_row = torch.arange(len(self.experience), device=self.device)
-        chunks = torch.split(every_row, max(batch_size, 256))
+        count = len(self.experience)
+        chunks = as_tensor(equal_chunks(np.arange(count), max(batch_size, 256)), self.device)
         with torch.no_grad():
             results = [function(Minibatch(self, Indices(rows, None), 1)) for rows in chunks]
-        return torch.cat(results).numpy(force=True)
+        return torch.cat(results)[:count].numpy(force=True)
 
 
 class Minibatch:

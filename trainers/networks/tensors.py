@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -23,6 +24,12 @@ def as_floats(observations: Iterable[Tensor]) -> list[Tensor]:
     A body does this itself. Call it first where several bodies read the same images.
     """
     return [each.float().div_(255) if each.dtype == torch.uint8 else each for each in observations]
+
+
+def equal_chunks(rows: Array, size: int) -> Array:
+    """[C, size], the last filled up with the first rows. For each shape that it is given, oneDNN
+    compiles kernels and keeps them, so a last chunk of any length would make memory grow."""
+    return np.resize(rows, (-(-len(rows) // size), size))
 
 
 def join(parts: list[Tensor]) -> Tensor:

@@ -12,6 +12,7 @@ from bridge.steps import Array
 from trainers.buffers import Transitions
 from trainers.config import BehaviorSettings
 from trainers.learner import Context
+from trainers.networks.tensors import equal_chunks
 from trainers.rewards.curiosity import Curiosity
 from trainers.rewards.gail import GAIL
 from trainers.rewards.rnd import RND
@@ -54,9 +55,7 @@ class RewardSignals(nn.Module):
         """[N, S], for all of a table's transitions: what each row's action earned."""
         rewards = np.zeros((len(transitions.columns["reward"]), len(self.names)), np.float32)
         rows = transitions.rows
-        size = batch_size if self.learns else max(len(rows), 1)
-        for start in range(0, len(rows), size):
-            chunk = rows[start : start + size]
+        for chunk in equal_chunks(rows, batch_size if self.learns else max(len(rows), 1)):
             rewards[chunk] = self(transitions.at(chunk)).numpy(force=True)
         return rewards
 

@@ -31,9 +31,13 @@ def device_for(spec: BehaviorSpec, settings: BehaviorSettings, best: torch.devic
     network = settings.network_settings
     if best.type == "cpu" or settings.trainer.traits.groups or network.custom_network:
         return best
-    actor = Actor(spec, network, "clipped")
-    large = actor.is_large(dict(settings.hyperparameters).get("batch_size", 1))
+    large = Actor(spec, network, "clipped").is_large(batch_size(settings))
     return best if large else torch.device("cpu")
+
+
+def batch_size(settings: BehaviorSettings) -> int:
+    """A user's learner may have none."""
+    return int(dict(settings.hyperparameters).get("batch_size", 1))
 
 
 @contextmanager

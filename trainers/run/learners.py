@@ -2,7 +2,7 @@
 
 import logging
 import zlib
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,9 +15,9 @@ from bridge.experience.table import Experience
 from bridge.findings import Findings, forwarding
 from bridge.specs import BehaviorSpec
 from bridge.steps import Policy
-from trainers.accel.kernels import has_bfloat16
+from trainers.accel.kernels import has_bfloat16, onednn_products
 from trainers.accel.scope import accelerated
-from trainers.accel.threads import Threads
+from trainers.accel.threads import Threads, is_heavy
 from trainers.auto.chooser import Earlier, choose, with_choices
 from trainers.auto.resume import kept_choices, resumed_settings
 from trainers.auto.scene import Scene
@@ -32,7 +32,7 @@ from trainers.results.folder import RunFolder, initial_checkpoint
 from trainers.rewards.cloning import Cloning
 from trainers.run.behavior import Behavior
 from trainers.run.budget import Budget
-from trainers.run.devices import choose_device, device_for
+from trainers.run.devices import batch_size, choose_device, device_for
 from trainers.run.network_notes import note_network, refuse_what_the_package_gets_wrong
 from trainers.run.probe import VERSION, Probe, start_normalizers, wants_probe
 from trainers.run.trainer import ThreadedTrainer, Trainer
@@ -53,6 +53,7 @@ class Learners:
         self.budget = Budget(config)
         self._built: dict[str, Learner] = {}
         self._instances: dict[type, Any] = {}
+        self.process_settings = ExitStack()  # to be undone as the run ends
 
     def expect(self, saved: Checkpoint) -> None:
         """Tells the budget what a behavior that is about to resume has been given to learn with."""
@@ -208,15 +209,20 @@ class Learners:
         if config.checkpoint_settings.inference and actor.kind == "deterministic":
             learner.policy.deterministic = True  # its noise is for exploring, and no part of it
 
-        large = actor.is_large(dict(settings.hyperparameters).get("batch_size", 1))
+        large = actor.is_large(batch_size(settings))
+        heavy = isinstance(learner, nn.Module) and is_heavy(learner, batch_size(settings))
+        # A user's network acts in torch, on any number of rows, and oneDNN keeps a kernel for each.
+        if heavy and actor.is_traceable and self.device.type == "cpu" and not self._plain:
+            self.process_settings.enter_context(onednn_products())
         threads = self.threads.plan(
             large=large,
+            heavy=heavy,
             threaded=settings.threaded,
             jobs=actor.is_traceable and not settings.threaded and not self._plain,
             outlasting=learner.policy.critic is None,  # or acting needs the critic
         )
-        bfloat16 = self._takes_bfloat16(device, findings)
-        accel = partial(accelerated, actor, findings, large, bfloat16)
+        bfloat16 = self._takes_bfloat16(device, findings) and heavy
+        accel = partial(accelerated, actor, findings, bfloat16)
         kind = ThreadedTrainer if settings.threaded else Trainer
         on_policy = settings.trainer.traits.on_policy
         scope = nullcontext if self._plain else accel

@@ -72,8 +72,12 @@ class Run:
         self._numbered: dict[str, int] = {}  # and of its last numbered checkpoint
 
     def play(self) -> None:
-        if self.config.checkpoint_settings.resume:
-            self._resume()
+        with self._learners.process_settings:
+            if self.config.checkpoint_settings.resume:
+                self._resume()
+            self._play()
+
+    def _play(self) -> None:
         threads, device = self._learners.threads.acting, self._learners.device
         with torch_threads(threads), repeatable(device), self._worker, ExitStack() as ending:
             for callback in self._callbacks:
