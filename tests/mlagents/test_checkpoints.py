@@ -127,6 +127,22 @@ def test_export_takes_the_shapes_from_their_model_and_keeps_it(command, theirs):
     assert (run / "A.onnx").read_bytes() != model
 
 
+@pytest.mark.parametrize(
+    ("folder", "place", "model"),
+    [
+        (".", "theirs", "results/theirs/A.onnx"),
+        ("results", "theirs/A", "theirs/A.onnx"),
+        ("results/theirs/A", "checkpoint.pt", "../A.onnx"),
+    ],
+)
+def test_export_shows_paths_as_given(command, theirs, tmp_path, monkeypatch, folder, place, model):
+    theirs("plain")
+    monkeypatch.chdir(folder)
+    done = command(f"export {place}")
+    assert f"Wrote {Path(model)}," in done.out + done.err
+    assert str(tmp_path) not in done.out + done.err
+
+
 def test_a_numbered_model_gives_the_shapes_if_the_last_export_broke_off(command, theirs):
     run = theirs("simple")
     (run / "A.onnx").rename(run / "A/A-500.onnx")

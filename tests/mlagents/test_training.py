@@ -144,6 +144,22 @@ def test_lessons_and_elo_go_on_and_none_of_their_files_is_lost(go, theirs, relea
     assert len(list(run.glob("mlagents-backup*"))) == 1
 
 
+@pytest.mark.parametrize("stranded", [False, True])
+def test_the_backup_has_their_models_though_ours_were_exported(go, theirs, command, stranded):
+    run = theirs("plain", stranded=stranded)
+    (run / f"A/A-{STEP}.pt").write_bytes((run / "A/checkpoint.pt").read_bytes())
+    for sitting in () if stranded else ("first", "second"):
+        assert command("export theirs").status == 0
+        for model in "A.onnx", f"A/A-{STEP}.onnx":
+            (run / model).write_text(f"{model} of their {sitting} sitting")
+    before = {name: it for name, it in contents(run).items() if name.endswith(".onnx")}
+    for path in "theirs", f"results/theirs/A/A-{STEP}.pt":
+        assert command(f"export {path}").status == 0
+    go("plain", resume=True)
+    kept = contents(run / "mlagents-backup")
+    assert {name: it for name, it in kept.items() if ".onnx" in name} == before
+
+
 def test_a_run_that_ml_agents_has_replaced_gets_a_backup_of_its_own(go, theirs, stored):
     run = theirs("plain")
     go("plain", resume=True)

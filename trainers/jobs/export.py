@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +12,7 @@ from trainers.export.packages import Package
 from trainers.jobs.inspect.inspection import Inspection
 from trainers.jobs.inspect.paths import inspect_path
 from trainers.results.folder import LATEST, find_checkpoints
-from trainers.results.mlagents.runs import is_our_model, numbered_names
+from trainers.results.mlagents.runs import keep_their_model, with_its_name
 
 if TYPE_CHECKING:
     from trainers.results.checkpoints import Checkpoint
@@ -53,7 +52,7 @@ def export(
         if output:
             target = output if single else output / target.name
         else:
-            _keep_foreign_model(target)
+            keep_their_model(target)
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -98,21 +97,7 @@ def _convert(theirs: StockCheckpoint, scene: Inspection | None) -> Checkpoint:
 
 def _model_path(checkpoint: Path, behavior: str) -> Path:
     """Where training puts this checkpoint's model. A copy kept elsewhere gets it beside itself."""
-    home, name = checkpoint.parent.resolve(), safe_name(behavior)
+    home, name = with_its_name(checkpoint.parent), safe_name(behavior)
     if checkpoint.name != LATEST:
         return checkpoint.with_name(f"{checkpoint.name.removesuffix('.pt')}.onnx")
-    return (home.parent if home.name == name else home) / f"{name}.onnx"
-
-
-def _keep_foreign_model(target: Path) -> None:
-    """One that ML-Agents wrote there can't be made again."""
-    try:
-        if is_our_model(target):
-            return
-        names = numbered_names(target.with_name(f"{target.name}.mlagents"))
-        shutil.copyfile(target, copy := next(each for each in names if not each.exists()))
-    except FileNotFoundError:
-        return
-    except OSError as error:
-        raise InputError(f"Can't keep a copy of {target}: {error.strerror}.") from error
-    logger.info("The model that was there is kept as %s.", copy)
+    return (home.parent if home.name == name else checkpoint.parent) / f"{name}.onnx"

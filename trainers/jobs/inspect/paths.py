@@ -13,7 +13,12 @@ from bridge.files import refuse_lfs_pointer
 from bridge.specs import BehaviorSpec, spec_facts
 from trainers.jobs.inspect.inspection import Inspection, spec_rows
 from trainers.results.folder import RunFolder, is_behavior_folder, latest_checkpoint
-from trainers.results.mlagents.runs import is_stock_checkpoint, is_stock_run, latest_model
+from trainers.results.mlagents.runs import (
+    is_stock_checkpoint,
+    is_stock_run,
+    latest_model,
+    with_its_name,
+)
 from trainers.results.outputs import to_json
 
 _KINDS = "a .yaml config, a .demo, a recording, an .onnx model, a .pt checkpoint or a run"
@@ -54,7 +59,7 @@ def inspect_path(text: str, results_dir: str) -> Inspection:
     try:
         path = _find(text, results_dir)
         if is_behavior_folder(path):
-            path = _in_behavior_folder(path)
+            path = _in_behavior_folder(with_its_name(path))
         refuse_lfs_pointer(path)
         module, _, reader = _reader(path).partition(":")
         with _logged_warnings() as logged:
@@ -111,8 +116,8 @@ def _find(text: str, results_dir: str) -> Path:
 
 def _in_behavior_folder(home: Path) -> Path:
     """Its checkpoint. In a run of ML-Agents, its model stands in for one that is unreadable."""
-    model, checkpoint = latest_model(home.resolve()), latest_checkpoint(home)
-    unreadable = is_stock_run(home.resolve().parent) and not is_stock_checkpoint(checkpoint)
+    model, checkpoint = latest_model(home), latest_checkpoint(home)
+    unreadable = is_stock_run(home.parent) and not is_stock_checkpoint(checkpoint)
     return model if unreadable and model.is_file() else checkpoint
 
 

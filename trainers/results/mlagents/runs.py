@@ -11,11 +11,11 @@ import re
 import shutil
 import zipfile
 from collections.abc import Iterator
-from itertools import count
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bridge.errors import PlaybridgeError
+from bridge.errors import InputError, PlaybridgeError
 from bridge.files import PARTIAL, with_room
 from trainers.results.folder import LATEST, RunFolder, latest_checkpoint
 
@@ -73,6 +73,14 @@ def is_stock_run(run: Path) -> bool:
     return folder.logs.is_dir() and not ours
 
 
+def with_its_name(home: Path) -> Path:
+    """A behavior's folder as the user wrote it, unless that hides its name, as `.` does."""
+    if home.is_symlink():
+        return home.resolve()
+    name = home.resolve().name
+    return home if home.name == name else home / ".." / name
+
+
 def latest_model(home: Path) -> Path:
     """That of a behavior's folder, which may not exist. Until a run of ML-Agents ends well, it has
     only numbered ones."""
@@ -82,7 +90,7 @@ def latest_model(home: Path) -> Path:
     return _newest(home, ".onnx") or model
 
 
-def is_our_model(path: Path) -> bool:
+def _is_our_model(path: Path) -> bool:
     with path.open("rb") as file:
         return b"playbridge" in file.read(20)  # a model begins with its producer
 
@@ -91,7 +99,7 @@ def has_outdated_model(home: Path) -> bool:
     """Whether a behavior's checkpoint has learnt on since ML-Agents wrote its model: a later
     sitting was killed, or its export failed."""
     model, newest = latest_model(home), _newest(home, ".pt")
-    if not (newest and _newest(home, ".onnx") and model.is_file()) or is_our_model(model):
+    if not (newest and _newest(home, ".onnx") and model.is_file()) or _is_our_model(model):
         return False
     return is_stock_checkpoint(newest) and not _same(model, newest.with_suffix(".onnx"))
 
@@ -100,6 +108,28 @@ def _newest(home: Path, suffix: str) -> Path | None:
     steps = {file: re.search(r"-(\d+)$", file.stem) for file in home.glob(f"*{suffix}")}
     numbered = {int(step[1]): file for file, step in steps.items() if step}
     return numbered[max(numbered)] if numbered else None
+
+
+def keep_their_model(model: Path) -> None:
+    """Before `export` replaces it. One that ML-Agents wrote can't be made again."""
+    try:
+        if not model.is_file() or _is_our_model(model):
+            return
+        shutil.copyfile(model, copy := next(it for it in _kept_names(model) if not it.exists()))
+    except OSError as error:
+        raise InputError(f"Can't keep a copy of {model}: {error.strerror}.") from error
+    logger.info("The model that was there is kept as %s.", copy)
+
+
+def _kept_names(model: Path) -> Iterator[Path]:
+    return _numbered_names(model.with_name(f"{model.name}.mlagents"))
+
+
+def _original(file: Path) -> Path | None:
+    """What ML-Agents left under that name, if anything. `export` may have replaced a model."""
+    if file.suffix != ".onnx" or not _is_our_model(file):
+        return file
+    return [None, *takewhile(Path.exists, _kept_names(file))][-1]
 
 
 def back_up(run: Path) -> dict[str, Path]:
@@ -111,7 +141,7 @@ def back_up(run: Path) -> dict[str, Path]:
     theirs = {home.name: home / LATEST for home in homes if is_stock_checkpoint(home / LATEST)}
     if not theirs:
         return {}
-    for backup in numbered_names(run / BACKUP):
+    for backup in _numbered_names(run / BACKUP):
         copies = {name: with_room(backup / name / LATEST, 0) for name in theirs}
         if not backup.exists():
             _copy(run, homes, backup)
@@ -120,7 +150,7 @@ def back_up(run: Path) -> dict[str, Path]:
     return copies
 
 
-def numbered_names(path: Path) -> Iterator[Path]:
+def _numbered_names(path: Path) -> Iterator[Path]:
     """`path`, and then the same with -2, -3 and so on."""
     yield path
     yield from (path.with_stem(f"{path.stem}-{number}") for number in count(2))
@@ -137,10 +167,10 @@ def _copy(run: Path, homes: list[Path], backup: Path) -> None:
     partial = run / f".{backup.name}{PARTIAL}"
     try:
         for file in files:
-            if file.is_file() and file != run / "run_logs/lock":
+            if file.is_file() and file != run / "run_logs/lock" and (original := _original(file)):
                 copy = partial / file.relative_to(run)
                 copy.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(file, copy)
+                shutil.copyfile(original, copy)
         partial.rename(backup)
     except OSError as error:
         shutil.rmtree(partial, ignore_errors=True)
