@@ -212,3 +212,13 @@ def test_their_skill_survives_a_new_value_and_a_new_sensor(go, theirs, stranded)
     chances = torch.cat(policy.log_probs, dim=1).exp().detach()
     np.testing.assert_allclose(chances, answers["chances"], atol=1e-5)
     assert "was sensor 1, [4], which we take to be at 0-3" in notes(result, "changed-behavior")
+
+
+@pytest.mark.parametrize("added", [(), (SensorSpec("added", (9,)),)])
+def test_a_goal_that_their_network_ignored_is_no_change(go, theirs, added):
+    theirs("goal-ignored")
+    spec = spec_of("goal-ignored")
+    scene = SpecScene(replace(spec, sensors=spec.sensors + added))
+    result = go("goal-ignored", scene=scene, run_id="new", initialize_from="theirs")
+    said = notes(result, "changed-behavior")
+    assert "keeps the weights of sensor 1" in said if added else not said

@@ -60,6 +60,12 @@ CHANGES = {  # old sensors, new sensors, where each old one is in the new, and n
     "a sensor first": ([VECTOR], [vector("added", 5), VECTOR], [(1, ALL)], {}),
     "swapped": ([VECTOR, vector("b", 5)], [vector("b", 5), VECTOR], [(1, ALL), (0, ALL)], {}),
     "a stack": ([stack(2, 2)], [stack(3, 3)], [(0, np.s_[:, [3, 4, 6, 7]])], {}),
+    "a tag, for three rays": (
+        [vector("RayPerceptionSensor", 9)],
+        [vector("RayPerceptionSensor", 12)],
+        [(0, np.s_[:, [0, 2, 3, 4, 6, 7, 8, 10, 11]])],
+        {},
+    ),
     "a camera": ([VECTOR], [image(20), VECTOR], [(1, ALL)], {}),
     "a channel": ([image(20)], [VECTOR, image(20, channels=4)], [(1, np.s_[:, :3])], {}),
     "a channel, flat": (

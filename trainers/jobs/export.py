@@ -85,7 +85,8 @@ def _convert(theirs: StockCheckpoint, scene: Inspection | None) -> Checkpoint:
     try:
         spec = theirs.spec(scene.specs[scene.pick(theirs.name)] if scene else None)
     except UnknownSensors as error:
-        silent = f"Neither {theirs.path} nor --against tells" if scene else f"{theirs.path} lacks"
+        path = theirs.path
+        silent = f"Neither {path} nor --against tells" if scene else f"{path} doesn't tell"
         raise InputError(
             f"{silent} {error}. Give --against any .onnx of this behavior, or the file from "
             "`playbridge doctor --json scene.json`, which has everything."

@@ -5,6 +5,7 @@ A new input starts at zero weight, a new continuous action at 0, and a new choic
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -22,11 +23,18 @@ NEW_CHOICES = 0.02  # the most probability that a branch's new choices start wit
 
 
 class Growth:
-    """From the `old` spec of a behavior to its `new` one."""
+    """From the `old` spec of a behavior to its `new` one.
 
-    def __init__(self, old: BehaviorSpec, new: BehaviorSpec) -> None:
+    A network that has no use for `goals` doesn't show which they were, if it is ML-Agents'.
+    """
+
+    def __init__(self, old: BehaviorSpec, new: BehaviorSpec, goals: bool = True) -> None:
         self.old, self.new = old, new
-        self.pairs = pair_sensors(old.sensors, new.sensors)
+        both = [[replace(it, goal=it.goal and goals) for it in spec.sensors] for spec in (old, new)]
+        self.pairs = pair_sensors(*both)
+        self.is_needed = bool(new.differences(old)) or any(
+            self.pairs.get(n) != n or it.goal != both[0][n].goal for n, it in enumerate(both[1])
+        )
         self.sensors = {
             index: Layout(_size(old.sensors[was]), sources(old.sensors[was], new.sensors[index]))
             for index, was in self.pairs.items()
@@ -38,12 +46,6 @@ class Growth:
         sizes, keys = dict(enumerate(before)), [self.branches.get(n, -1) for n in range(len(now))]
         parts = [(was, Layout.appended(sizes.get(was, 0), now[n])) for n, was in enumerate(keys)]
         self.choices = Layout.joined(sizes, parts)
-
-    @property
-    def is_needed(self) -> bool:
-        goals = [[each.goal for each in spec.sensors] for spec in (self.old, self.new)]
-        same = all(was == index for index, was in self.pairs.items()) and goals[0] == goals[1]
-        return bool(self.new.differences(self.old)) or not same
 
     def adapt(self, learner: nn.Module, saved: Mapping[str, Any]) -> dict[str, Any]:
         """`saved`, with as many tensors as can be in the shapes that the learner has."""

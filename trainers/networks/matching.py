@@ -60,10 +60,21 @@ def sources(old: SensorSpec, new: SensorSpec) -> list[int | None]:
     if old.name.startswith("obs_") and old.shape[axis] % frames[1] == 0:  # its name is lost
         frames[0] = frames[1]
     before, now = old.shape[axis] // frames[0], new.shape[axis] // frames[1]
+    places: list[int | None] = [place if place < before else None for place in range(now)]
+    if (
+        "RayPerception" in new.name
+        and (rays := now - before) > 1
+        and rays % 2
+        and not before % rays
+    ):
+        # Rays come in pairs, so it has gained a tag. Each ray has its tags, a miss and a distance.
+        places, width = [*range(before)], before // rays
+        for end in range(before, 0, -width):
+            places.insert(end - 2, None)
     return [
-        frame * before + place if frame >= 0 and place < before else None
+        frame * before + place if frame >= 0 and place is not None else None
         for frame in range(frames[0] - frames[1], frames[0])
-        for place in range(now)
+        for place in places
     ]
 
 

@@ -64,7 +64,8 @@ def load_what_fits(learner: Learner, checkpoint: Checkpoint, source: Path) -> di
     """For a new run. Its optimizers start afresh. Returns the weights as they were fitted to it."""
     saved, findings = checkpoint.learner, Findings()
     state = _shaped_like(learner, saved)
-    growth = Growth(checkpoint.spec, learner.policy.actor.spec)
+    actor = learner.policy.actor
+    growth = Growth(checkpoint.spec, actor.spec, actor.settings.goal_conditioning_type != "none")
     if growth.is_needed and isinstance(learner, nn.Module):
         saved = growth.adapt(learner, saved)
         what = "\n".join([f"The behavior has changed since {source}:", *growth.account()])

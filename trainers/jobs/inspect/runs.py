@@ -38,7 +38,7 @@ def _describe_stock(theirs: StockCheckpoint) -> Inspection:
         found.lines[1:1] = [row(f"sensor {index}", each) for index, each in enumerate(traces)]
         found.facts |= {"observation_shapes": None, "sensor_names": None}
         found.specs, found.checks = {}, {theirs.name: theirs.misfits}
-        found.warnings.append(f"{theirs.path} lacks {error}, so `export` needs --against.")
+        found.warnings.append(f"{theirs.path} doesn't tell {error}: `export` needs --against.")
     found.facts["written_by"] = f"mlagents {theirs.status.release}".strip()
     found.lines.append(row("written by", found.facts["written_by"]))
     return found
