@@ -143,6 +143,20 @@ def test_export_shows_paths_as_given(command, theirs, tmp_path, monkeypatch, fol
     assert str(tmp_path) not in done.out + done.err
 
 
+@pytest.mark.parametrize("output", ["results/theirs", "results/theirs/A.onnx"])
+def test_their_model_is_kept_too_if_the_output_names_its_place(command, theirs, output):
+    run = theirs("plain")
+    model = (run / "A.onnx").read_bytes()
+    assert command(f"export theirs --output {output}").status == 0
+    assert (run / "A.onnx.mlagents").read_bytes() == model
+
+
+def test_a_checkpoint_that_is_in_no_run_gets_its_model_beside_it(command, theirs, tmp_path):
+    shutil.copytree(theirs("plain") / "A", tmp_path / "Downloads")
+    assert command("export Downloads/checkpoint.pt").status == 0
+    assert (tmp_path / "Downloads/Downloads.onnx").exists()
+
+
 def test_a_numbered_model_gives_the_shapes_if_the_last_export_broke_off(command, theirs):
     run = theirs("simple")
     (run / "A.onnx").rename(run / "A/A-500.onnx")
@@ -222,7 +236,20 @@ def without(path, part):
     torch.save({"Policy": {k: v for k, v in data["Policy"].items() if part not in k}}, path)
 
 
+def add(path, name, tensor):
+    data = torch.load(path, weights_only=True)
+    data["Policy"][name] = tensor
+    torch.save(data, path)
+
+
+def test_a_layer_that_ml_agents_lacks_is_not_left_out_in_silence(command, theirs):
+    add(theirs("plain") / "A/checkpoint.pt", "network_body.norm.weight", torch.ones(8))
+    assert "Its network_body.norm is left out" in command("export theirs").err
+
+
+LOG_STD = "action_model._continuous_distribution.log_sigma"
 SPOILT = {
+    "diverged": (lambda path: add(path, LOG_STD, torch.full((1, 2), torch.nan)), "has a NaN"),
     "empty": (lambda path: path.write_bytes(b""), "is damaged"),
     "cut": (lambda path: path.write_bytes(path.read_bytes()[:2000]), "is damaged"),
     "an empty dict": (lambda path: torch.save({}, path), "it is empty"),

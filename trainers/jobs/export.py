@@ -12,7 +12,7 @@ from trainers.export.packages import Package
 from trainers.jobs.inspect.inspection import Inspection
 from trainers.jobs.inspect.paths import inspect_path
 from trainers.results.folder import LATEST, find_checkpoints
-from trainers.results.mlagents.runs import keep_their_model, with_its_name
+from trainers.results.mlagents.runs import is_stock_checkpoint, keep_their_model, with_its_name
 
 if TYPE_CHECKING:
     from trainers.results.checkpoints import Checkpoint
@@ -48,10 +48,10 @@ def export(
     for path, checkpoint in trained.items():
         package = unity_package or checkpoint.spec.unity_package
         model = export_onnx(checkpoint.actor(trust_code), package)
-        target = _model_path(path, checkpoint.spec.name)
+        target = usual = _model_path(path, checkpoint.spec.name, run)
         if output:
-            target = output if single else output / target.name
-        else:
+            target = output if single else output / usual.name
+        if target.resolve() == usual.resolve():
             keep_their_model(target)
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -96,9 +96,12 @@ def _convert(theirs: StockCheckpoint, scene: Inspection | None) -> Checkpoint:
     return theirs.converted(spec)
 
 
-def _model_path(checkpoint: Path, behavior: str) -> Path:
+def _model_path(checkpoint: Path, behavior: str, given: str) -> Path:
     """Where training puts this checkpoint's model. A copy kept elsewhere gets it beside itself."""
     home, name = with_its_name(checkpoint.parent), safe_name(behavior)
     if checkpoint.name != LATEST:
         return checkpoint.with_name(f"{checkpoint.name.removesuffix('.pt')}.onnx")
-    return (home.parent if home.name == name else checkpoint.parent) / f"{name}.onnx"
+    in_run = home.name == name
+    if Path(given).name == LATEST and is_stock_checkpoint(checkpoint):  # named after any folder
+        in_run &= any((home.parent / it).exists() for it in ("run_logs", "configuration.yaml"))
+    return (home.parent if in_run else checkpoint.parent) / f"{name}.onnx"

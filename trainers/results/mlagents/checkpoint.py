@@ -1,5 +1,6 @@
 """One of its .pt files, and the same as a checkpoint of ours."""
 
+import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -18,6 +19,12 @@ from trainers.results.mlagents.runs import Status, latest_model
 from trainers.results.mlagents.sensors import Sensors, UnknownSensors
 from trainers.results.mlagents.weights import Tensors, under, within
 
+logger = logging.getLogger(__name__)
+
+_KNOWN = re.compile(  # the modules of a policy, and its constants
+    r"[^.]*|value_heads\..*|action_model\._(continuous|discrete)_distribution\..*|network_body\."
+    r"(observation_encoder|processors|x_self_encoder|rsa|_body_endoder|linear_encoder|lstm)\..*"
+)
 _CRITIC, _Q = "Optimizer:critic", "Optimizer:q_network"
 # By trainer: each Adam, and the modules that it trains, in order.
 _OPTIMIZERS: dict[str, dict[str, tuple[str, ...]]] = {
@@ -55,6 +62,15 @@ class StockCheckpoint:
             self._read_policy(data["Policy"])
             self.step = int(next(iter(data.get("global_step", {"none": 0}).values())))
             groups = "network_body.self_attn.fc_q.weight" in data.get(_CRITIC, ())
+            unknown = [name for name in data["Policy"] if not _KNOWN.fullmatch(name)]
+            ruined = any(each.isnan().any() for each in self.actor_weights.values())
+        if ruined:
+            raise InputError(f"{path} has a NaN in its policy. Go back to a numbered checkpoint.")
+        if unknown:
+            logger.warning(
+                "%s is from a changed ML-Agents. Its %s is left out, so it may not act as it did.",
+                *(path, unknown[0].rpartition(".")[0]),
+            )
         squashed = _Q in data or "log_std_head.bias" in self.actor_weights
         self.trainer_type = "sac" if squashed else "poca" if groups else "ppo"
 
