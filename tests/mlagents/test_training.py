@@ -144,6 +144,22 @@ def test_lessons_and_elo_go_on_and_none_of_their_files_is_lost(go, theirs, relea
     assert len(list(run.glob("mlagents-backup*"))) == 1
 
 
+@pytest.mark.parametrize("stranded", [False, True])
+def test_the_backup_has_their_models_though_ours_were_exported(go, theirs, command, stranded):
+    run = theirs("plain", stranded=stranded)
+    (run / f"A/A-{STEP}.pt").write_bytes((run / "A/checkpoint.pt").read_bytes())
+    for sitting in () if stranded else ("first", "second"):
+        assert command("export theirs").status == 0
+        for model in "A.onnx", f"A/A-{STEP}.onnx":
+            (run / model).write_text(f"{model} of their {sitting} sitting")
+    before = {name: it for name, it in contents(run).items() if name.endswith(".onnx")}
+    for path in "theirs", f"results/theirs/A/A-{STEP}.pt":
+        assert command(f"export {path}").status == 0
+    go("plain", resume=True)
+    kept = contents(run / "mlagents-backup")
+    assert {name: it for name, it in kept.items() if ".onnx" in name} == before
+
+
 def test_a_run_that_ml_agents_has_replaced_gets_a_backup_of_its_own(go, theirs, stored):
     run = theirs("plain")
     go("plain", resume=True)
@@ -196,3 +212,13 @@ def test_their_skill_survives_a_new_value_and_a_new_sensor(go, theirs, stranded)
     chances = torch.cat(policy.log_probs, dim=1).exp().detach()
     np.testing.assert_allclose(chances, answers["chances"], atol=1e-5)
     assert "was sensor 1, [4], which we take to be at 0-3" in notes(result, "changed-behavior")
+
+
+@pytest.mark.parametrize("added", [(), (SensorSpec("added", (9,)),)])
+def test_a_goal_that_their_network_ignored_is_no_change(go, theirs, added):
+    theirs("goal-ignored")
+    spec = spec_of("goal-ignored")
+    scene = SpecScene(replace(spec, sensors=spec.sensors + added))
+    result = go("goal-ignored", scene=scene, run_id="new", initialize_from="theirs")
+    said = notes(result, "changed-behavior")
+    assert "keeps the weights of sensor 1" in said if added else not said

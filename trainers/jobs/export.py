@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +12,7 @@ from trainers.export.packages import Package
 from trainers.jobs.inspect.inspection import Inspection
 from trainers.jobs.inspect.paths import inspect_path
 from trainers.results.folder import LATEST, find_checkpoints
-from trainers.results.mlagents.runs import is_our_model, numbered_names
+from trainers.results.mlagents.runs import is_stock_checkpoint, keep_their_model, with_its_name
 
 if TYPE_CHECKING:
     from trainers.results.checkpoints import Checkpoint
@@ -49,11 +48,11 @@ def export(
     for path, checkpoint in trained.items():
         package = unity_package or checkpoint.spec.unity_package
         model = export_onnx(checkpoint.actor(trust_code), package)
-        target = _model_path(path, checkpoint.spec.name)
+        target = usual = _model_path(path, checkpoint.spec.name, run)
         if output:
-            target = output if single else output / target.name
-        else:
-            _keep_foreign_model(target)
+            target = output if single else output / usual.name
+        if target.resolve() == usual.resolve():
+            keep_their_model(target)
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -86,7 +85,8 @@ def _convert(theirs: StockCheckpoint, scene: Inspection | None) -> Checkpoint:
     try:
         spec = theirs.spec(scene.specs[scene.pick(theirs.name)] if scene else None)
     except UnknownSensors as error:
-        silent = f"Neither {theirs.path} nor --against tells" if scene else f"{theirs.path} lacks"
+        path = theirs.path
+        silent = f"Neither {path} nor --against tells" if scene else f"{path} doesn't tell"
         raise InputError(
             f"{silent} {error}. Give --against any .onnx of this behavior, or the file from "
             "`playbridge doctor --json scene.json`, which has everything."
@@ -96,23 +96,12 @@ def _convert(theirs: StockCheckpoint, scene: Inspection | None) -> Checkpoint:
     return theirs.converted(spec)
 
 
-def _model_path(checkpoint: Path, behavior: str) -> Path:
+def _model_path(checkpoint: Path, behavior: str, given: str) -> Path:
     """Where training puts this checkpoint's model. A copy kept elsewhere gets it beside itself."""
-    home, name = checkpoint.parent.resolve(), safe_name(behavior)
+    home, name = with_its_name(checkpoint.parent), safe_name(behavior)
     if checkpoint.name != LATEST:
         return checkpoint.with_name(f"{checkpoint.name.removesuffix('.pt')}.onnx")
-    return (home.parent if home.name == name else home) / f"{name}.onnx"
-
-
-def _keep_foreign_model(target: Path) -> None:
-    """One that ML-Agents wrote there can't be made again."""
-    try:
-        if is_our_model(target):
-            return
-        names = numbered_names(target.with_name(f"{target.name}.mlagents"))
-        shutil.copyfile(target, copy := next(each for each in names if not each.exists()))
-    except FileNotFoundError:
-        return
-    except OSError as error:
-        raise InputError(f"Can't keep a copy of {target}: {error.strerror}.") from error
-    logger.info("The model that was there is kept as %s.", copy)
+    in_run = home.name == name
+    if Path(given).name == LATEST and is_stock_checkpoint(checkpoint):  # named after any folder
+        in_run &= any((home.parent / it).exists() for it in ("run_logs", "configuration.yaml"))
+    return (home.parent if in_run else checkpoint.parent) / f"{name}.onnx"
