@@ -154,6 +154,15 @@ def test_a_trained_model_plays_the_probe_and_keeps_its_weights(tmp_path, stop_at
     assert same(*(each.learners["Identity"].actor.state_dict() for each in (old, new)))
 
 
+def test_xqc_without_auto_does_not_play_an_earlier_model_at_random(tmp_path):
+    train_on(Identity(0, (3,)), small(max_steps=5000), tmp_path, run_id="old")
+    network = small()["default_settings"]["network_settings"]
+    xqc = {"trainer_type": "xqc", "network_settings": network, "max_steps": 3000}
+    xqc["hyperparameters"] = {"buffer_init_steps": 3000}
+    train_on(scene := Identity(0, (3,)), {"default_settings": xqc}, tmp_path, initialize_from="old")
+    assert scene.score > 0.8
+
+
 def test_a_kill_in_the_probe_does_not_lose_the_model_that_it_starts_from(tmp_path):
     old = train_on(Identity(0, (3,)), small(max_steps=600), tmp_path, run_id="old")
     path, left_by_a_kill = tmp_path / "ppo" / "Identity" / LATEST, []

@@ -114,6 +114,13 @@ def test_what_has_no_place_here_is_named_and_the_run_goes_on(go, theirs, kind, s
     assert result.behaviors["A"]["updates"] > 1
 
 
+def test_their_replay_is_named_once_and_not_looked_for(go, theirs):
+    theirs("sac")
+    hyper = KINDS["sac"].settings().get("hyperparameters", {}) | {"save_replay_buffer": True}
+    result = go("sac", resume=True, behavior={"hyperparameters": hyper})
+    assert "its replay" in notes(result) and not notes(result, "no-replay")
+
+
 @pytest.mark.parametrize(
     ("release", "kind", "elo"), [("1.1.0", "plain", 1345.5), ("0.25.0", "entities", 1200)]
 )

@@ -12,6 +12,7 @@ from trainers.results.mlagents.runs import (
     is_stock_checkpoint,
     is_stock_run,
     latest_model,
+    with_its_name,
 )
 
 logger = logging.getLogger(__name__)
@@ -27,7 +28,7 @@ def behaviors_in(run: Path) -> list[str]:
 def policy_file(folder: Path, behavior: str, best: bool) -> Path:
     """In a run's folder, or a behavior's. The model where there is one: it starts sooner than a
     checkpoint, and names no code."""
-    home = folder.resolve() if is_behavior_folder(folder) else RunFolder(folder).find(behavior)
+    home = with_its_name(folder) if is_behavior_folder(folder) else RunFolder(folder).find(behavior)
     files = [latest_model(home), latest_checkpoint(home)]
     if best:
         files = [home / f"{home.name}-best.{suffix}" for suffix in ("onnx", "pt")]

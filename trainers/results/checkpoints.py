@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import warnings
 import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
@@ -109,7 +110,8 @@ def load_file(path: Path) -> Any:
         with zipfile.ZipFile(path) as archive:
             if damaged := archive.testzip():  # torch itself looks at no checksum
                 raise zipfile.BadZipFile(damaged)
-        with path.open("rb") as file:  # by name, torch can't open every path on Windows
+        # By name, torch can't open every path on Windows. It warns of a file that it then refuses.
+        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
             return torch.load(file, map_location="cpu", weights_only=True)
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise InputError(f"Can't read the checkpoint {path}: {error.strerror}.") from error

@@ -144,7 +144,7 @@ class Behavior:
             parts=parts,
         )
 
-    def restore(self, saved: Checkpoint, path: Path) -> None:
+    def restore(self, saved: Checkpoint, path: Path, *, with_files: bool = True) -> None:
         self.metrics.restore(saved.metrics)
         if self.learner is None:
             self.step = 0 if self.probe else saved.step
@@ -158,7 +158,7 @@ class Behavior:
             if isinstance(self.learner, Anchored) and ANCHOR in saved.parts:
                 self.learner.anchor_to(saved.parts[ANCHOR])
             self.step, self.history, self.learner.updates = saved.step, saved.history, saved.updates
-            if isinstance(self.learner, KeepsFiles):
+            if with_files and isinstance(self.learner, KeepsFiles):
                 self.learner.load_files(path.parent)
             _restore_random_state(self.learner, saved.random)
 

@@ -21,7 +21,7 @@ from trainers.accel.threads import Threads, is_heavy
 from trainers.auto.chooser import Earlier, choose, with_choices
 from trainers.auto.resume import kept_choices, resumed_settings
 from trainers.auto.scene import Scene
-from trainers.config import BehaviorSettings, RunConfig
+from trainers.config import BehaviorSettings, RunConfig, XQCSettings
 from trainers.config.imports import import_object
 from trainers.learner import Anchored, Context, Learner
 from trainers.play.policies import load_policy
@@ -153,7 +153,6 @@ class Learners:
     def _settle(self, behavior: Behavior, scene: Scene) -> BehaviorSettings:
         """Its settings, with all that is left to us chosen."""
         settings, earlier = behavior.settings, None
-        usual = settings.network_settings.attention_size
         if behavior.start:
             saved = behavior.start.checkpoint
             earlier = Earlier(saved.network, on_policy=saved.kind == "clipped")
@@ -165,10 +164,8 @@ class Learners:
             logger.info("%s", choices.account(scene))
             for hint in choices.hints:
                 behavior.findings.add(hint)
-        elif earlier and (size := earlier.network.get("attention_size", usual)) != usual:
-            # ML-Agents has no such key, so its configs can't say what an early release chose.
-            behavior.chosen = {"network_settings": {"attention_size": size}}
-            settings = with_choices(behavior.name, settings, behavior.chosen)
+        elif earlier and (chosen := _to_go_on_from(earlier, settings)):
+            behavior.chosen, settings = chosen, with_choices(behavior.name, settings, chosen)
         return settings
 
     def _add_learner(self, behavior: Behavior, settings: BehaviorSettings) -> Learner:
@@ -236,3 +233,15 @@ class Learners:
         why = "--plain-torch turns it off" if self._plain else f"this {device.type} doesn't have it"
         findings.warn("no-bfloat16", f"It learns without bfloat16: {why}.", "Leave out --bfloat16.")
         return False
+
+
+def _to_go_on_from(earlier: Earlier, settings: BehaviorSettings) -> dict[str, Any]:
+    """Other defaults, for a config without `auto`, so that the earlier model plays as it did."""
+    chosen: dict[str, Any] = {}
+    usual = settings.network_settings.attention_size
+    # ML-Agents has no such key, so its configs can't say what an early release chose.
+    if (size := earlier.network.get("attention_size", usual)) != usual:
+        chosen["network_settings"] = {"attention_size": size}
+    if isinstance(settings.hyperparameters, XQCSettings):
+        chosen["hyperparameters"] = {"random_steps": 0}
+    return chosen

@@ -67,7 +67,7 @@ def take_over(theirs: StockCheckpoint, spec: BehaviorSpec, learners: Learners) -
     signals, fresh = list(behavior.settings.reward_signals), behavior.checkpoint({})
     weights = _fitting(fresh, theirs.converted(spec, signals).learner)
     merged = replace(saved, learner=weights, random=fresh.random, metrics=fresh.metrics, parts={})
-    behavior.restore(merged, theirs.path)
+    behavior.restore(merged, theirs.path, with_files=False)
     lost = _fresh_parts(fresh.learner, weights)
     lost += _load_moments(learner, theirs.moments(signals), saved.updates)
     lost += ["its replay"] * isinstance(learner, KeepsFiles)
