@@ -2,7 +2,7 @@
 
 import logging
 import zlib
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,13 +15,13 @@ from bridge.experience.table import Experience
 from bridge.findings import Findings, forwarding
 from bridge.specs import BehaviorSpec
 from bridge.steps import Policy
-from trainers.accel.kernels import has_bfloat16
+from trainers.accel.kernels import has_bfloat16, onednn_products
 from trainers.accel.scope import accelerated
-from trainers.accel.threads import Threads
+from trainers.accel.threads import Threads, is_heavy
 from trainers.auto.chooser import Earlier, choose, with_choices
 from trainers.auto.resume import kept_choices, resumed_settings
 from trainers.auto.scene import Scene
-from trainers.config import BehaviorSettings, RunConfig
+from trainers.config import BehaviorSettings, RunConfig, XQCSettings
 from trainers.config.imports import import_object
 from trainers.learner import Anchored, Context, Learner
 from trainers.play.policies import load_policy
@@ -32,7 +32,7 @@ from trainers.results.folder import RunFolder, initial_checkpoint
 from trainers.rewards.cloning import Cloning
 from trainers.run.behavior import Behavior
 from trainers.run.budget import Budget
-from trainers.run.devices import choose_device, device_for
+from trainers.run.devices import batch_size, choose_device, device_for
 from trainers.run.network_notes import note_network, refuse_what_the_package_gets_wrong
 from trainers.run.probe import VERSION, Probe, start_normalizers, wants_probe
 from trainers.run.trainer import ThreadedTrainer, Trainer
@@ -53,6 +53,7 @@ class Learners:
         self.budget = Budget(config)
         self._built: dict[str, Learner] = {}
         self._instances: dict[type, Any] = {}
+        self.process_settings = ExitStack()  # to be undone as the run ends
 
     def expect(self, saved: Checkpoint) -> None:
         """Tells the budget what a behavior that is about to resume has been given to learn with."""
@@ -152,7 +153,6 @@ class Learners:
     def _settle(self, behavior: Behavior, scene: Scene) -> BehaviorSettings:
         """Its settings, with all that is left to us chosen."""
         settings, earlier = behavior.settings, None
-        usual = settings.network_settings.attention_size
         if behavior.start:
             saved = behavior.start.checkpoint
             earlier = Earlier(saved.network, on_policy=saved.kind == "clipped")
@@ -164,10 +164,8 @@ class Learners:
             logger.info("%s", choices.account(scene))
             for hint in choices.hints:
                 behavior.findings.add(hint)
-        elif earlier and (size := earlier.network.get("attention_size", usual)) != usual:
-            # ML-Agents has no such key, so its configs can't say what an early release chose.
-            behavior.chosen = {"network_settings": {"attention_size": size}}
-            settings = with_choices(behavior.name, settings, behavior.chosen)
+        elif earlier and (chosen := _to_go_on_from(earlier, settings)):
+            behavior.chosen, settings = chosen, with_choices(behavior.name, settings, chosen)
         return settings
 
     def _add_learner(self, behavior: Behavior, settings: BehaviorSettings) -> Learner:
@@ -208,15 +206,20 @@ class Learners:
         if config.checkpoint_settings.inference and actor.kind == "deterministic":
             learner.policy.deterministic = True  # its noise is for exploring, and no part of it
 
-        large = actor.is_large(dict(settings.hyperparameters).get("batch_size", 1))
+        large = actor.is_large(batch_size(settings))
+        heavy = isinstance(learner, nn.Module) and is_heavy(learner, batch_size(settings))
+        # A user's network acts in torch, on any number of rows, and oneDNN keeps a kernel for each.
+        if heavy and actor.is_traceable and self.device.type == "cpu" and not self._plain:
+            self.process_settings.enter_context(onednn_products())
         threads = self.threads.plan(
             large=large,
+            heavy=heavy,
             threaded=settings.threaded,
             jobs=actor.is_traceable and not settings.threaded and not self._plain,
             outlasting=learner.policy.critic is None,  # or acting needs the critic
         )
-        bfloat16 = self._takes_bfloat16(device, findings)
-        accel = partial(accelerated, actor, findings, large, bfloat16)
+        bfloat16 = self._takes_bfloat16(device, findings) and heavy
+        accel = partial(accelerated, actor, findings, bfloat16)
         kind = ThreadedTrainer if settings.threaded else Trainer
         on_policy = settings.trainer.traits.on_policy
         scope = nullcontext if self._plain else accel
@@ -230,3 +233,15 @@ class Learners:
         why = "--plain-torch turns it off" if self._plain else f"this {device.type} doesn't have it"
         findings.warn("no-bfloat16", f"It learns without bfloat16: {why}.", "Leave out --bfloat16.")
         return False
+
+
+def _to_go_on_from(earlier: Earlier, settings: BehaviorSettings) -> dict[str, Any]:
+    """Other defaults, for a config without `auto`, so that the earlier model plays as it did."""
+    chosen: dict[str, Any] = {}
+    usual = settings.network_settings.attention_size
+    # ML-Agents has no such key, so its configs can't say what an early release chose.
+    if (size := earlier.network.get("attention_size", usual)) != usual:
+        chosen["network_settings"] = {"attention_size": size}
+    if isinstance(settings.hyperparameters, XQCSettings):
+        chosen["hyperparameters"] = {"random_steps": 0}
+    return chosen
