@@ -49,16 +49,30 @@ def past_matters(table: Experience) -> bool:
 
 def _error(inputs: Array, targets: Array) -> float:
     """The share of the variance that ridge regression on random features (Rahimi and Recht 2007)
-    leaves unexplained, on rows that it wasn't fitted to."""
+    leaves unexplained, on rows that it wasn't fitted to.
+
+    Products are float32. In float64, and so in all of `np.linalg`, they overrun the stack with
+    OpenBLAS 0.3.34, which numpy 2.5 brings, on Windows with AMD's Zen 4 and 5.
+    """
     x, y, rng = _standardized(inputs), _standardized(targets), np.random.default_rng(0)
-    waves = x @ rng.normal(0, x.shape[1] ** -0.5, (x.shape[1], _FEATURES))
-    x = np.hstack([x, np.cos(waves + rng.uniform(0, 2 * np.pi, _FEATURES))])
+    waves = x @ rng.normal(0, x.shape[1] ** -0.5, (x.shape[1], _FEATURES)).astype(np.float32)
+    x = np.hstack([x, np.cos(waves + rng.uniform(0, 2 * np.pi, _FEATURES))], dtype=np.float32)
     held = rng.random(len(x)) < 0.25
-    weights = np.linalg.solve(x[~held].T @ x[~held] + np.eye(x.shape[1]), x[~held].T @ y[~held])
+    weights = _solve(x[~held].T @ x[~held] + np.eye(x.shape[1]), x[~held].T @ y[~held])
     return float(np.square(x[held] @ weights - y[held]).sum() / max(np.square(y[held]).sum(), 1))
+
+
+def _solve(a: Array, b: Array) -> Array:
+    """Gauss-Jordan elimination. `a` is positive definite, so it needs no pivoting."""
+    both = np.hstack([a, b])
+    for i in range(len(a)):
+        row = both[i, i:] / both[i, i]
+        both[:, i:] -= np.outer(both[:, i], row)
+        both[i, i:] = row
+    return both[:, len(a) :].astype(np.float32)
 
 
 def _standardized(columns: Array) -> Array:
     deviation = columns.std(axis=0)
     result: Array = (columns - columns.mean(axis=0)) / np.where(deviation > 0, deviation, 1)
-    return result
+    return result.astype(np.float32)
