@@ -181,4 +181,4 @@ def test_random_play_never_imports_torch(tmp_path):
     code = f"import sys, trainers.cli\nassert trainers.cli.main({words}) == 0\nprint(*sys.modules)"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
-    assert {b"torch", b"grpc"} & set(done.stdout.split()) == {b"grpc"}
+    assert {b"torch", b"pyarrow"} & set(done.stdout.split()) == {b"pyarrow"}
