@@ -94,7 +94,8 @@ class _Graph:
                 dtype = torch.result_type(leaves([*arguments.values()])[0], given)
                 given = torch.tensor(given, dtype=dtype, device="cpu")
             values.append(self.value(given, each.type))
-        return list(self._insert(schema.name, values, len(schema.returns)).outputs())
+        node = self._insert(schema.name, values, count := len(schema.returns))
+        return [*map(node.outputsAt, range(count))]  # its iterator would end in a slow C++ throw
 
     def value(self, given: Any, kind: Any) -> Any:
         if isinstance(given, core.Value):
