@@ -91,13 +91,6 @@ def test_a_slower_game_gets_more_updates_for_each_step():
     assert periods[2] / periods[1] == pytest.approx(10, rel=0.1)
 
 
-@pytest.mark.parametrize(("deaths", "speed", "tau"), [(5, 2000, 1), (5, 20, 0.02), (0, 2000, 0.02)])
-def test_only_a_scene_with_deaths_and_few_updates_gets_no_target_network(deaths, speed, tau):
-    scene = seen(SpecScene(SPEC))
-    scene.terminals = deaths
-    assert chosen(scene, game_speed=speed).hyperparameters.tau == tau
-
-
 @pytest.mark.parametrize("trainer", ["sac", "td3", "maddpg"])
 def test_every_trainer_with_replay_gets_the_same_rule_for_updates(trainer):
     scene = seen(SpecScene(SPEC))

@@ -231,9 +231,6 @@ def _xqc(scene: Scene, settings: BehaviorSettings, choices: Choices, taught: boo
     pick = choices.pick
     at_random = int(min(_round(100 * scene.episode_length), pick("max_steps", 0) // 12, 10_000))
     pick("hyperparameters.random_steps", 0 if taught else at_random)
-    # With no death to tie them down, or many updates for a step, values run ahead of the data.
-    if not scene.terminals or pick("hyperparameters.steps_per_update", 0) < 1:
-        pick("hyperparameters.tau", 0.02)
     extrinsic = settings.reward_signals.get("extrinsic")
     given = extrinsic is None or "gamma" in extrinsic.model_fields_set
     if pick("hyperparameters.adaptive_gamma", not given):

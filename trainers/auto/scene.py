@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bridge.experience.table import Ending, Experience
+from bridge.experience.table import Experience
 from bridge.specs import BehaviorSpec
 from bridge.steps import Array
 
@@ -18,7 +18,7 @@ class Scene:
         self.agents = 1  # the most that were alive at once
         self.teams: set[int] = set()
         self.grouped = False
-        self.steps = self.episodes = self.terminals = 0
+        self.steps = self.episodes = 0
         self._tables: list[Experience] = []
         self._rows = self._bytes = 0
 
@@ -31,7 +31,7 @@ class Scene:
         self.grouped |= bool(table.group_id.any() or table.group_reward.any())
         self.steps += len(table.transitions)
         self.episodes += int(table.done.sum())
-        self.terminals += int(np.count_nonzero(table.ending == Ending.TERMINAL))
+
         if not self.is_full:
             self._tables.append(table)
             self._rows, self._bytes = self._rows + len(table), self._bytes + table.nbytes

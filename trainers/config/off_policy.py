@@ -55,7 +55,7 @@ class XQCSettings(ReplaySettings):
     buffer_init_steps: Natural = 1000
     random_steps: Natural = 5000  # played at random, while it already learns
     steps_per_update: Positive = 2.0
-    tau: Fraction = 1.0  # which needs no target network
+    tau: Fraction = 0.03  # at 1 there is no target network
     recency_bias: Recency = 2.5
     n_step: Annotated[int, Field(ge=1, le=100)] = 5
     policy_delay: Count = 2  # critic updates per actor update
