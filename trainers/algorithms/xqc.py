@@ -135,8 +135,8 @@ class XQC(nn.Module):
         """A gradient step on each of its batches. The metrics are those of the last."""
         hyper, errors, policy_losses = self.hyper, [], Losses()
         late = max(3 * step - 2 * self.max_steps, 0)  # the schedule takes the run's last third
-        left = scheduled(1.0, hyper.learning_rate_schedule, late, self.max_steps, end=0.1)
-        self.entropy_share.fill_(left * hyper.target_entropy_share)
+        left = scheduled(1.0, hyper.learning_rate_schedule, late, self.max_steps)
+        self.entropy_share.fill_((0.1 + 0.9 * left) * hyper.target_entropy_share)
         self.critic_optimizer.learning_rate = rate = left * hyper.learning_rate
         self.actor_optimizer.learning_rate = ACTOR_RATE * rate
         reward, discount, alive = n_step_rewards(sample, self.signals)

@@ -50,7 +50,7 @@ class SACSettings(ReplaySettings):
 class XQCSettings(ReplaySettings):
     batch_size: Annotated[int, Field(ge=2)] = 128  # for batch norm
     learning_rate: NonNegative = 2e-3
-    learning_rate_schedule: Schedule = "linear"  # down to a tenth, in the last third of the run
+    learning_rate_schedule: Schedule = "linear"  # in the last third of the run
     buffer_size: Count = 1_000_000
     buffer_init_steps: Natural = 1000
     random_steps: Natural = 5000  # played at random, while it already learns
