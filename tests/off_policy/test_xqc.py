@@ -65,6 +65,15 @@ def test_a_timeout_keeps_bootstrapping(tmp_path, interrupted, tau, value):
     assert metrics["Policy/Extrinsic Value"] == pytest.approx(value, rel=0.1)
 
 
+def test_choices_sharpen_before_the_learning_rate_falls(tmp_path):
+    settings = config(360, learning_rate=0.01, target_entropy_share=0.5)
+    learner = train_on(Identity(0, (3,)), settings, tmp_path).learners["Identity"]
+    expected = {60: (0.5, 0.01), 120: (0.275, 0.01), 240: (0.05, 0.01), 300: (0.05, 0.005)}
+    for step, pair in expected.items():
+        rate = learner.train_on(learner.replay.sample(1, 0), step)["Policy/Learning Rate"]
+        assert (learner.entropy_share.item(), rate) == pytest.approx(pair)
+
+
 def test_a_shifted_distribution_keeps_its_mass_and_moves_its_mean():
     bins, before = torch.linspace(-5, 5, 51), torch.randn(3, 1, 51).softmax(dim=2)
     reward, discount = torch.tensor([[0.33], [-1.0], [9.0]]), torch.tensor([[0.9], [0.0], [0.5]])

@@ -134,10 +134,9 @@ class XQC(nn.Module):
     def train_on(self, sample: Sample, step: int) -> dict[str, float]:
         """A gradient step on each of its batches. The metrics are those of the last."""
         hyper, errors, policy_losses = self.hyper, [], Losses()
-        late = max(3 * step - 2 * self.max_steps, 0)  # the schedule takes the run's last third
-        left = scheduled(1.0, hyper.learning_rate_schedule, late, self.max_steps)
-        self.entropy_share.fill_((0.1 + 0.9 * left) * hyper.target_entropy_share)
-        self.critic_optimizer.learning_rate = rate = left * hyper.learning_rate
+        # Choices sharpen while the rate is still high enough to learn from where they lead.
+        self.entropy_share.fill_((0.1 + 0.9 * self.left(step, 1 / 6)) * hyper.target_entropy_share)
+        self.critic_optimizer.learning_rate = rate = self.left(step, 2 / 3) * hyper.learning_rate
         self.actor_optimizer.learning_rate = ACTOR_RATE * rate
         reward, discount, alive = n_step_rewards(sample, self.signals)
         batches = sample.batches(torch.stack([reward / self.scale, discount * alive], dim=1))
@@ -159,6 +158,11 @@ class XQC(nn.Module):
             **self.signals.tagged("Gamma", self.signals.gammas),
             "Policy/Learning Rate": rate,
         }
+
+    def left(self, step: int, start: float) -> float:
+        """The schedule, from 1 to 0, over the third of the run that begins at the share `start`."""
+        gone = max(round(3 * (step - start * self.max_steps)), 0)
+        return scheduled(1.0, self.hyper.learning_rate_schedule, gone, self.max_steps)
 
     def fit_critics(self, batch: Batch, next_rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
         """Gives the encoding, each row's loss [critics, B, signals], and the mean targets."""
