@@ -236,6 +236,27 @@ def test_it_says_what_a_scene_seems_to_need(game, kinds):
     assert [each.kind for each in choose(seen(game, 1000), written()).hints] == kinds
 
 
+class Crashes:
+    """It pays what it last showed, but for a rare huge loss that only the past foretells."""
+
+    agents, spec = 8, BehaviorSpec("Crashes", (SensorSpec("x", (2,)),), 1)
+
+    def reset(self, engine):
+        self.ticks, self.shown = 0, np.zeros((self.agents, 2))
+        return self.step(None, engine)
+
+    def step(self, actions, engine):
+        self.ticks += 1
+        reward = self.shown[:, 0] - 100 * (self.ticks % 40 == 0)
+        self.shown = engine.rng.normal(size=self.shown.shape)
+        self.shown[:, 1] += 8 * (self.ticks % 40 == 38)
+        return [agent_list(self.spec, [self.shown], reward=reward)]
+
+
+def test_a_few_huge_rewards_do_not_decide_that_memory_is_needed():
+    assert not memory_check.past_matters(seen(Crashes(), 1000).experience)
+
+
 def test_a_board_games_many_moves_are_spared_the_memory_check(monkeypatch):
     monkeypatch.delattr(memory_check, "_error")
     scene = seen(SpecScene(BehaviorSpec("Board", SPEC.sensors, 0, (4672,)), 50), 400)

@@ -38,7 +38,11 @@ def past_matters(table: Experience) -> bool:
     present = np.concatenate([here, table.continuous[rows], *choices], axis=1)
     reward = (table.reward.astype(float) + table.group_reward)[rows + 1, None]
     targets = [seen[rows + 1] - here]
-    targets += [reward] * int(np.count_nonzero(reward != np.median(reward)) >= _LEAST_REWARDS)
+    reward -= np.median(reward)
+    if np.count_nonzero(reward) >= _LEAST_REWARDS:
+        # A few huge rewards, as for a crash, would decide it by which of them are held out.
+        most = np.sort(np.abs(reward), axis=None)[-_LEAST_REWARDS]
+        targets.append(reward.clip(-most, most))
     for target in targets:
         alone = _error(present, target)
         helped = min(_error(np.hstack([present, past]), target) for past in (change, earlier))
