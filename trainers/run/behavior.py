@@ -116,8 +116,12 @@ class Behavior:
             **self.notes,
         }
 
-    def checkpoint(self, parts: dict[str, Any]) -> Checkpoint:
-        if self._trainer:
+    def state_beside_job(self) -> dict[str, Any] | None:
+        return self._trainer.state_beside_job() if self._trainer else None
+
+    def checkpoint(self, parts: dict[str, Any], state: dict[str, Any] | None = None) -> Checkpoint:
+        """Unless it is given the learner's `state`, it waits for the learner to be at rest."""
+        if self._trainer and not state:
             self.wait()
             self._trainer.verify()
         if isinstance(self.learner, Anchored) and (weights := self.learner.anchor_weights()):
@@ -137,7 +141,7 @@ class Behavior:
             saved_at=time.time(),
             step=self.step,
             updates=self.updates,
-            learner=dict(learner.state_dict()) if learner else {},
+            learner=state or (dict(learner.state_dict()) if learner else {}),
             random=_random_state(learner) if learner else {},
             metrics=self.metrics.totals(),
             history=self.history,

@@ -74,10 +74,7 @@ class Guard:
 
     def _keep(self) -> None:
         self._updates = self._learner.updates
-        self._state = {
-            name: value.clone() if isinstance(value, Tensor) else copy.deepcopy(value)
-            for name, value in self._learner.state_dict().items()
-        }
+        self._state = copy_of_state(self._learner)
 
     def _roll_back(self) -> None:
         self._learner.load_state_dict(self._state)
@@ -88,6 +85,13 @@ class Guard:
         self.rollbacks += 1
         what = f"An update of {self._behavior!r} gave NaN or infinity, and is rolled back."
         self._findings.warn("rolled-back", what, _CURE)
+
+
+def copy_of_state(learner: Learner) -> dict[str, Any]:
+    return {
+        name: value.clone() if isinstance(value, Tensor) else copy.deepcopy(value)
+        for name, value in learner.state_dict().items()
+    }
 
 
 @torch.no_grad()

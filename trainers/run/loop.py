@@ -142,10 +142,12 @@ class Run:
         self._numbered |= {behavior.name: behavior.step for behavior in numbered}
 
     def save_best(self, behavior: Behavior) -> None:
+        """While rewards rise this comes at each summary, so it doesn't wait for a critic's fit."""
         with self._timed("learning"):
-            behavior.wait()
+            if not (state := behavior.state_beside_job()):
+                behavior.wait()
         with self._timed("saving"):
-            self._saver.save_best(behavior, self._parts(behavior))
+            self._saver.save_best(behavior, behavior.checkpoint(self._parts(behavior), state))
 
     @contextmanager
     def _timed(self, part: str) -> Iterator[None]:

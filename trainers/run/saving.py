@@ -9,6 +9,7 @@ from bridge.errors import FileInUseError, PlaybridgeError
 from bridge.files import atomic_write
 from trainers.export.onnx import export_onnx
 from trainers.learner import KeepsFiles
+from trainers.results.checkpoints import Checkpoint
 from trainers.results.folder import LATEST, RunFolder
 from trainers.run.behavior import Behavior
 
@@ -48,10 +49,10 @@ class Saver:
         if isinstance(behavior.learner, KeepsFiles):
             behavior.learner.save_files(home)
 
-    def save_best(self, behavior: Behavior, parts: dict[str, Any]) -> None:
+    def save_best(self, behavior: Behavior, checkpoint: Checkpoint) -> None:
         self._folder.make(behavior.name)
         path = self._folder.best(behavior.name)
-        _write_unless_in_use(behavior, path, behavior.checkpoint(parts).to_bytes())
+        _write_unless_in_use(behavior, path, checkpoint.to_bytes())
         self._export(behavior, [path.with_suffix(".onnx")])
 
     def _export(self, behavior: Behavior, paths: list[Path]) -> None:

@@ -5,15 +5,17 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from functools import partial
+from typing import Any
 
 import numpy as np
+from torch import nn
 
 from bridge.experience.table import Experience
 from bridge.findings import Findings
 from trainers.accel.threads import Share, ThreadPlan, share_of
 from trainers.learner import Job, Learner
 from trainers.rewards.cloning import Cloning
-from trainers.run.guard import Guard
+from trainers.run.guard import Guard, copy_of_state
 from trainers.run.worker import Jobs, Results
 
 
@@ -40,6 +42,7 @@ class Trainer:
         self._findings = findings or Findings(name)
         self._guard: Guard | None = None
         self._seconds = 0.0  # that the last update took
+        self._before_job: dict[str, Any] = {}  # the state, while a job runs beside the game
 
     @property
     def rollbacks(self) -> int:
@@ -57,6 +60,7 @@ class Trainer:
 
     def wait(self) -> Results:
         """Until nothing changes the learner."""
+        self._before_job = {}
         return [metrics for metrics in self._jobs.take() if self._accept(metrics)]
 
     def catch_up(self) -> Results:
@@ -70,6 +74,14 @@ class Trainer:
         """Before a save, and after `wait`: rolls back a state that isn't finite."""
         if self._guard:
             self._guard.verify()
+
+    def state_beside_job(self) -> dict[str, Any] | None:
+        """While a job runs: today's actor, and the rest as it was before the job began."""
+        if self._before_job and isinstance(self.learner, nn.Module):
+            for name, module in self.learner.named_modules():
+                if module is self.policy.actor:
+                    return self._before_job | module.state_dict(prefix=f"{name}.")
+        return None
 
     def _update(self, experience: Experience, step: int) -> Mapping[str, float]:
         learner, jobs, threads = self.learner, self._jobs, self._threads
@@ -93,6 +105,7 @@ class Trainer:
             if not (self._guard.accept_actor(metrics) if later else self._accept(metrics)):
                 return {}
         for job in later:
+            self._before_job = copy_of_state(learner)
             self._start(job)
             jobs.protect(learner)
         return metrics
