@@ -106,6 +106,12 @@ def test_a_written_gamma_gets_an_n_step_to_suit_it(gamma, n_step):
     assert result.hyperparameters.n_step == n_step
 
 
+@pytest.mark.parametrize(("extrinsic", "n_step"), [({}, 8), ({"gamma": 0.95}, 2)])
+def test_discrete_actions_alone_get_a_longer_n_step(extrinsic, n_step):
+    scene = seen(SpecScene(BehaviorSpec("A", SPEC.sensors, 0, (3,))))
+    assert chosen(scene, reward_signals={"extrinsic": extrinsic}).hyperparameters.n_step == n_step
+
+
 def test_ppo_gets_settings_from_the_episodes_the_crowd_and_the_rewards():
     keys = {"network_settings": {"memory": {}}}
     short = chosen(seen(SpecScene(SPEC, episode_length=5)), **keys)

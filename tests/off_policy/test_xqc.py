@@ -83,7 +83,7 @@ def test_a_shifted_distribution_keeps_its_mass_and_moves_its_mean():
 
 
 def statistics_after(steps, episode, rewarded_every=1, actions=1, end=Ending.INTERRUPTED):
-    spec = replace(SPEC, continuous_size=actions)
+    spec = replace(SPEC, continuous_size=actions, discrete_branches=() if actions else (3,))
     signals = RewardSignals(spec, BehaviorSettings(), Context())
     statistics, step = ReturnStatistics(spec, signals, adaptive=True), np.arange(1, steps + 2)
     ending = np.where(step % episode == 0, end, Ending.OPEN)
@@ -100,6 +100,7 @@ def horizon(*arguments, **options):
 def test_a_longer_horizon_sums_more_rewards_up_to_the_setting():
     short, long = (statistics_after(60_000, episode) for episode in (10, 1000))
     assert (short.n_step(5), long.n_step(5), long.n_step(2)) == (1, 3, 2)
+    assert statistics_after(60_000, 1000, actions=0).n_step(20) == 8
 
 
 def test_the_horizon_follows_the_episodes_the_experience_and_the_gaps_between_rewards():

@@ -233,11 +233,14 @@ def _xqc(scene: Scene, settings: BehaviorSettings, choices: Choices, taught: boo
     pick("hyperparameters.random_steps", 0 if taught else at_random)
     extrinsic = settings.reward_signals.get("extrinsic")
     given = extrinsic is None or "gamma" in extrinsic.model_fields_set
+    continuous = scene.spec.continuous_size > 0
+    n_step = XQCSettings().n_step if continuous else 8
     if pick("hyperparameters.adaptive_gamma", not given):
         most = f" up to {extrinsic.gamma:g}" if extrinsic else ""
         choices.reasons.append(f"Gamma follows the episodes, and rises with experience{most}.")
     elif extrinsic:
-        pick("hyperparameters.n_step", n_step_for(extrinsic.gamma, XQCSettings().n_step))
+        n_step = n_step_for(extrinsic.gamma, n_step, continuous)
+    pick("hyperparameters.n_step", n_step)
 
 
 def _rewards(scene: Scene, settings: BehaviorSettings, choices: Choices) -> None:

@@ -16,12 +16,14 @@ from trainers.config.base import (
 )
 
 Recency = Annotated[float, Field(ge=1, le=10)]
-MOST_BACKUPS = 40  # that it should take a reward to travel the horizon
+MOST_BACKUPS, MOST_DISCRETE_BACKUPS = 40, 13  # that it should take a reward to travel the horizon
 
 
-def n_step_for(gamma: float, most: int) -> int:
-    """The rewards to sum before bootstrapping. Each adds the noise of one more old action."""
-    return min(math.ceil(1 / max(1 - gamma, 1e-6) / MOST_BACKUPS), most)
+def n_step_for(gamma: float, most: int, continuous: bool = True) -> int:
+    """The rewards to sum before bootstrapping. Each adds the noise of one more old action. Where
+    all actions are discrete, an old one is often today's too, so more can be summed."""
+    backups = MOST_BACKUPS if continuous else MOST_DISCRETE_BACKUPS
+    return min(math.ceil(1 / max(1 - gamma, 1e-6) / backups), most)
 
 
 class ReplaySettings(Hyperparameters):

@@ -32,6 +32,7 @@ class ReturnStatistics(nn.Module):
     def __init__(self, spec: BehaviorSpec, signals: RewardSignals, adaptive: bool) -> None:
         super().__init__()
         self._actions = spec.continuous_size + len(spec.discrete_branches)
+        self._continuous = spec.continuous_size > 0
         self._given, self._endless = signals.gammas.copy(), signals.endless
         self._adapts = np.array([adaptive and name == "extrinsic" for name in signals.names])
         # By signal. The rows are named in `add`. From the fourth on, they fade over the window.
@@ -78,7 +79,8 @@ class ReturnStatistics(nn.Module):
         return np.where(self._adapts, found, self._given)
 
     def n_step(self, most: int) -> int:
-        return n_step_for(float(self.gammas().max()), most) if self._adapts.any() else most
+        found = n_step_for(float(self.gammas().max()), most, self._continuous)
+        return found if self._adapts.any() else most
 
     def get_extra_state(self) -> Tensor:
         return torch.from_numpy(self._state.copy())
