@@ -79,7 +79,8 @@ def test_it_changes_no_number_however_late_the_critic_is(trainer, run, large, me
     assert saved["critic_optimizer.step"] == late.behaviors["Identity"]["updates"] > 0
     best = [Checkpoint.read(each.folder / "Identity/Identity-best.pt") for each in (late, prompt)]
     assert same(best[0].learner, best[1].learner)
-    assert best[0].learner["critic_optimizer.step"] == best[0].updates > 0
+    # A best model doesn't wait for the fit that is under way, which is 12 steps.
+    assert best[0].learner["critic_optimizer.step"] == best[0].updates - 12 > 0
     assert losses[: len(losses) // 2] == losses[len(losses) // 2 :]
 
 
