@@ -36,7 +36,7 @@ class Context:
     `defer(job)` hands the loop work on weights that nothing else is using, such as a critic's fit.
     It returns the job's metrics if it ran at once, and otherwise the loop reports them. The job
     has ended before `learn` is next given as many rows as it demands, and before any save
-    but that of a best model, which takes those weights from before the job.
+    but that of a best model, which takes all except the actor from before the job.
     """
 
     seed: int = 0

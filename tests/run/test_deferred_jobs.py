@@ -132,6 +132,26 @@ def test_a_nan_in_a_job_is_rolled_back_and_never_saved(
     assert all_saved_are_finite(tmp_path / "run")
 
 
+def test_a_best_model_that_does_not_wait_is_finite_too(run, large, monkeypatch, tmp_path):
+    update, saves = ppo.PPO.update, []
+
+    def spoil_the_second(learner, *given):
+        metrics = update(learner, *given)
+        if learner.updates == 24 and not saves:
+            learner.optimizer.moments[1, 0] = math.inf
+        return metrics
+
+    def save(run, harvest):
+        if not saves and any(each.updates == 24 for each in with_a_job(run)):
+            saves.append(run.save_best(run.behaviors["Identity"]))
+
+    monkeypatch.setattr(ppo.PPO, "update", spoil_the_second)
+    run(small(summary_freq=10**6), torch_threads=2, callbacks=[Hooks(on_harvest=save)])
+    best = Checkpoint.read(tmp_path / "run/Identity/Identity-best.pt")
+    assert best.updates == 12
+    assert best.learner["optimizer.moments"].isfinite().all()
+
+
 def test_an_update_that_spoils_both_networks_is_rolled_back_once(run, large, monkeypatch, caplog):
     calls = itertools.count(1)
     monkeypatch.setattr(

@@ -55,7 +55,7 @@ class Guard:
     def verify(self) -> bool:
         """Checks all of the state. It is kept if it is finite, and otherwise rolled back."""
         began, state = time.perf_counter(), self._learner.state_dict()
-        if not _finite(state[name] for name in state.keys() - self._constants):
+        if not self.is_finite(state):
             self._roll_back()
             return False
         if self._learner.updates != self._updates:
@@ -63,6 +63,9 @@ class Guard:
         self._keep()
         self._credit = began - time.perf_counter()
         return True
+
+    def is_finite(self, state: Mapping[str, Any]) -> bool:
+        return _finite(state[name] for name in state.keys() - self._constants)
 
     def _refuse(self) -> bool:
         if self._failures >= _MOST_IN_A_ROW:

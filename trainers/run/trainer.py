@@ -76,11 +76,12 @@ class Trainer:
             self._guard.verify()
 
     def state_beside_job(self) -> dict[str, Any] | None:
-        """While a job runs: today's actor, and the rest as it was before the job began."""
-        if self._before_job and isinstance(self.learner, nn.Module):
+        """While a job runs: today's actor, and the rest as it was before the job, if finite."""
+        if self._before_job and self._guard and isinstance(self.learner, nn.Module):
             for name, module in self.learner.named_modules():
                 if module is self.policy.actor:
-                    return self._before_job | module.state_dict(prefix=f"{name}.")
+                    state = self._before_job | module.state_dict(prefix=f"{name}.")
+                    return state if self._guard.is_finite(state) else None
         return None
 
     def _update(self, experience: Experience, step: int) -> Mapping[str, float]:
