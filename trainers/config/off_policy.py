@@ -19,7 +19,7 @@ Recency = Annotated[float, Field(ge=1, le=10)]
 MOST_BACKUPS, MOST_DISCRETE_BACKUPS = 40, 13  # that it should take a reward to travel the horizon
 
 
-def n_step_for(gamma: float, most: int, continuous: bool = True) -> int:
+def n_step_for(gamma: float, most: int, continuous: bool) -> int:
     """The rewards to sum before bootstrapping. Each adds the noise of one more old action. Where
     all actions are discrete, an old one is often today's too, so more can be summed."""
     backups = MOST_BACKUPS if continuous else MOST_DISCRETE_BACKUPS

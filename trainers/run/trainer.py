@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from torch import nn
 
 from bridge.experience.table import Experience
 from bridge.findings import Findings
@@ -77,12 +76,10 @@ class Trainer:
 
     def state_beside_job(self) -> dict[str, Any] | None:
         """While a job runs: today's actor, and the rest as it was before the job, if finite."""
-        if self._before_job and self._guard and isinstance(self.learner, nn.Module):
-            for name, module in self.learner.named_modules():
-                if module is self.policy.actor:
-                    state = self._before_job | module.state_dict(prefix=f"{name}.")
-                    return state if self._guard.is_finite(state) else None
-        return None
+        if not (self._before_job and self._guard):
+            return None
+        state = self._before_job | self.policy.actor.state_dict(prefix="actor.")
+        return state if self._guard.is_finite(state) else None
 
     def _update(self, experience: Experience, step: int) -> Mapping[str, float]:
         learner, jobs, threads = self.learner, self._jobs, self._threads
