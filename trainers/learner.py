@@ -11,9 +11,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar, cast, runtime_checkable
 
 import torch
 
-from bridge.experience.intake import Intake
-from bridge.experience.table import Experience
-from bridge.findings import Findings
+from bridge import Experience, Findings, Intake
 from trainers.config import BehaviorSettings
 from trainers.config.imports import import_object
 from trainers.policy import ActorPolicy

@@ -12,8 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from bridge.specs import BehaviorSpec
-from bridge.steps import Array
+from bridge import Array, BehaviorSpec
 from trainers.algorithms.xqc import XQC
 from trainers.auto.pace import update_seconds
 from trainers.buffers import Table

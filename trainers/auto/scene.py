@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from bridge.experience.table import Experience
-from bridge.specs import BehaviorSpec
-from bridge.steps import Array, scaled
+from bridge import Array, BehaviorSpec, Experience
+from bridge.steps import scaled
 
 LEAST_STEPS = 1000  # that say enough of a scene
 MOST_ROWS, MOST_BYTES = 50_000, 64_000_000  # later rows are left out

@@ -10,9 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bridge.experience.table import Ending, Experience
-from bridge.specs import BehaviorSpec
-from bridge.steps import Array
+from bridge import Array, BehaviorSpec, Ending, Experience
 from trainers.buffers.replay.budget import flight_bytes
 from trainers.buffers.replay.table import core_layout, row_bytes
 from trainers.config.network import MemorySettings

@@ -7,10 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bridge.errors import InputError
-from bridge.experience.table import Ending, Experience
-from bridge.specs import BehaviorSpec
-from bridge.steps import Array
+from bridge import Array, BehaviorSpec, Ending, Experience, InputError
 from bridge.text import format_bytes
 from trainers.buffers.transitions import observations_in
 

@@ -10,8 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bridge.experience.table import Ending, Experience
-from bridge.steps import Array
+from bridge import Array, Ending, Experience
 from trainers.networks.tensors import as_floats, as_tensor
 
 

@@ -5,10 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from bridge.collector import Harvest
+from bridge import Array, Experience, Harvest
 from bridge.experience.episodes import Tally, join
-from bridge.experience.table import Experience, Mates
-from bridge.steps import Array
+from bridge.experience.table import Mates
 
 
 def merge(parts: Sequence[Harvest]) -> Harvest:

@@ -7,12 +7,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
-from bridge.collector import Harvest
-from bridge.errors import PlayerError
+from bridge import Break, Ending, Findings, Harvest, PlayerError
 from bridge.experience.episodes import Tally
-from bridge.experience.table import Ending
-from bridge.findings import Findings
-from bridge.players import Break
 from trainers.cluster.messages import Delivery, Launch, Orders, Remote, SentConfig
 
 logger = logging.getLogger(__name__)

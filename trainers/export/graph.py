@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
 
-from bridge.errors import InputError
-from bridge.steps import Array
+from bridge import Array, InputError
 
 PRODUCER = "playbridge"
 CLIPS_OUTLIERS = "clips_outliers"  # a key in the metadata of a model that does

@@ -8,8 +8,7 @@ import numpy as np
 from google.protobuf.message import DecodeError, Message
 from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, numpy_helper
 
-from bridge.errors import InputError
-from bridge.specs import BehaviorSpec, SensorSpec
+from bridge import BehaviorSpec, InputError, SensorSpec
 from bridge.wire.behaviors import MAX_SENSORS
 from trainers.export.graph import Node
 

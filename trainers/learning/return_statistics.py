@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from bridge.experience.table import Ending, Experience
-from bridge.specs import BehaviorSpec
-from bridge.steps import Array
+from bridge import Array, BehaviorSpec, Ending, Experience
 from trainers.config.hyperparameters import n_step_for
 from trainers.rewards import RewardSignals
 

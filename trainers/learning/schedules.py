@@ -3,8 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from bridge.experience.table import Experience
-from bridge.specs import BehaviorSpec
+from bridge import BehaviorSpec, Experience
 from trainers.buffers import ReplayBuffer, Transitions
 from trainers.config import BehaviorSettings
 from trainers.learner import Context

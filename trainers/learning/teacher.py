@@ -14,8 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from bridge.experience.table import Experience
-from bridge.steps import Array
+from bridge import Array, Experience
 from trainers.buffers import Rows, Transitions
 from trainers.learning.anchor import shapes_of
 from trainers.networks import Actor, as_tensor, join, update_normalizers

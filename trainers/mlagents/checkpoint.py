@@ -9,8 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
-from bridge.errors import InputError
-from bridge.specs import BehaviorSpec
+from bridge import BehaviorSpec, InputError
 from trainers.config.network import MemorySettings
 from trainers.mlagents import weights
 from trainers.mlagents.runs import Status, latest_model

@@ -10,8 +10,7 @@ from dataclasses import replace
 from itertools import combinations, islice
 from typing import NamedTuple
 
-from bridge.errors import InputError
-from bridge.specs import SensorSpec
+from bridge import InputError, SensorSpec
 from trainers.config import NetworkSettings
 from trainers.mlagents.weights import Tensors, numbered, under
 from trainers.networks.encoders.image import image_encoder

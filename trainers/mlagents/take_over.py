@@ -5,9 +5,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from bridge.errors import InputError
-from bridge.findings import Finding, Findings
-from bridge.specs import BehaviorSpec
+from bridge import BehaviorSpec, Findings, InputError
+from bridge.findings import Finding
 from trainers.config import BehaviorSettings, RunConfig
 from trainers.learner import KeepsFiles, Learner
 from trainers.mlagents.checkpoint import StockCheckpoint

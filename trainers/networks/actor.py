@@ -6,10 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from bridge.errors import InputError
+from bridge import Array, BehaviorSpec, InputError, Steps
 from bridge.experience.ranges import UsualRanges
-from bridge.specs import BehaviorSpec
-from bridge.steps import Array, Steps
 from trainers.config import NetworkSettings
 from trainers.networks.body import Body
 from trainers.networks.distributions import LOG_STD_RANGE, MASKED, ActionDistribution, Kind

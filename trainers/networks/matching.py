@@ -7,9 +7,8 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from bridge import Array, SensorSpec
 from bridge.moments import Moments
-from bridge.specs import SensorSpec
-from bridge.steps import Array
 
 Old = TypeVar("Old")
 New = TypeVar("New")

@@ -17,10 +17,8 @@ from typing import Any
 
 import numpy as np
 
-from bridge.errors import InputError, PolicyError
-from bridge.findings import Findings
-from bridge.specs import BehaviorSpec, branch_slices
-from bridge.steps import Actions, Array, Policy, Steps
+from bridge import Actions, Array, BehaviorSpec, Findings, InputError, Policy, PolicyError, Steps
+from bridge.specs import branch_slices
 
 logger = logging.getLogger(__name__)
 

@@ -4,8 +4,7 @@ import logging
 from collections.abc import Iterable
 from pathlib import Path
 
-from bridge.errors import InputError
-from bridge.players import Sampler
+from bridge import InputError, Sampler
 from bridge.text import printable
 from trainers.config import RunConfig
 from trainers.config.load import load_quietly

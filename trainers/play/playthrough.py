@@ -7,13 +7,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from bridge.collector import MOST_EXCHANGES, Collector, Harvest
-from bridge.experience.intake import QueueLimits
-from bridge.experience.table import Experience
-from bridge.players import Players
+from bridge import BehaviorSpec, Collector, Experience, Harvest, Players, Policy, QueueLimits
+from bridge.collector import MOST_EXCHANGES
 from bridge.recordings.recorder import INTAKE
-from bridge.specs import BehaviorSpec
-from bridge.steps import Policy
 from trainers.play.scores import Score
 from trainers.play.wrappers import StepLimit
 

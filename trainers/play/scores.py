@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from bridge import Array, Ending
 from bridge.experience.episodes import Tally
-from bridge.experience.table import Ending
 from bridge.moments import Moments
-from bridge.steps import Array
 from bridge.text import printable
 
 _ENDINGS = [ending for ending in Ending if ending != Ending.OPEN]

@@ -8,9 +8,8 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from bridge.players import AgentList, Break, Players, Report
-from bridge.specs import SensorSpec, branch_slices
-from bridge.steps import Actions, Array
+from bridge import Actions, AgentList, Array, Break, Players, Report, SensorSpec
+from bridge.specs import branch_slices
 from bridge.text import printable
 from trainers.play.wrappers import PlayersWrapper
 

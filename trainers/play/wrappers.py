@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bridge.players import Break, Players, Report
-from bridge.steps import Actions
+from bridge import Actions, Break, Players, Report
 
 
 class PlayersWrapper:

@@ -11,10 +11,9 @@ from torch import nn
 from bridge.specs import branch_slices
 from bridge.steps import Actions, Array, Policy, Steps
 from trainers.accel.acting import FastActor
-from trainers.networks.actor import Actor, Heads, torch_heads
-from trainers.networks.body import Body
+from trainers.networks import Actor, Body, as_tensor
+from trainers.networks.actor import Heads, torch_heads
 from trainers.networks.distributions import CLIP, HALF_LOG_2PI, MASKED
-from trainers.networks.tensors import as_tensor
 
 
 class ActorPolicy(Policy):

@@ -13,10 +13,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from bridge.errors import InputError
+from bridge import BehaviorSpec, InputError
 from bridge.experience.ranges import UsualRanges
 from bridge.files import refuse_lfs_pointer
-from bridge.specs import BehaviorSpec
 from trainers.config import NetworkSettings
 from trainers.config.trainer_types import TRAINER_TYPES
 from trainers.networks.actor import Actor

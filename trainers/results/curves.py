@@ -15,9 +15,8 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from bridge.errors import InputError, PlaybridgeError
+from bridge import Array, InputError, PlaybridgeError
 from bridge.files import write_file
-from bridge.steps import Array
 from bridge.text import printable
 from trainers.results.events import read_scalars
 from trainers.results.folder import LATEST, METRICS, RunFolder

@@ -6,8 +6,7 @@ from torch import Tensor, nn
 from bridge.steps import Array
 from trainers.config import BehaviorSettings
 from trainers.learner import Context
-from trainers.networks.actor import Actor
-from trainers.networks.tensors import as_tensor
+from trainers.networks import Actor, as_tensor
 from trainers.optim import Adam
 from trainers.policy import ActorPolicy
 from trainers.rewards.demonstrations import Demonstrations

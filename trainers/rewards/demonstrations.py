@@ -6,13 +6,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from bridge.errors import InputError
+from bridge import Array, BehaviorSpec, Experience, InputError, open_dataset
 from bridge.experience.outliers import OutlierGuard
-from bridge.experience.table import Experience
 from bridge.findings import forwarding
-from bridge.recordings.dataset import open_dataset
-from bridge.specs import BehaviorSpec
-from bridge.steps import Array
 from trainers.buffers import Transitions
 from trainers.buffers.rollout import padded_sequences
 from trainers.learner import Context

@@ -6,8 +6,7 @@ from torch import Tensor
 from bridge.specs import BehaviorSpec
 from trainers.buffers import Transitions
 from trainers.config.reward_signals import RewardSignalSettings
-from trainers.networks.body import Body
-from trainers.networks.distributions import one_hot
+from trainers.networks import Body, one_hot
 
 
 def signal_body(spec: BehaviorSpec, settings: RewardSignalSettings, extra_size: int = 0) -> Body:

@@ -14,8 +14,7 @@ import torch
 from torch import Tensor
 
 from bridge.steps import Array
-from trainers.buffers import ReplayBuffer, Transitions
-from trainers.buffers.replay.table import Layout
+from trainers.buffers import Layout, ReplayBuffer, Transitions
 from trainers.networks import as_tensor
 
 CODE_SIZE = 32

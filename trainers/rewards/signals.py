@@ -6,9 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bridge.experience.table import Ending, Experience
-from bridge.specs import BehaviorSpec
-from bridge.steps import Array
+from bridge import Array, BehaviorSpec, Ending, Experience
 from trainers.buffers import Transitions
 from trainers.config import BehaviorSettings
 from trainers.learner import Context

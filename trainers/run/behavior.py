@@ -7,13 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from bridge.collector import Harvest
-from bridge.experience.intake import Intake
+from bridge import BehaviorSpec, Experience, Findings, Harvest, Intake, Policy
 from bridge.experience.ranges import UsualRanges
-from bridge.experience.table import Experience
-from bridge.findings import Findings
-from bridge.specs import BehaviorSpec
-from bridge.steps import Policy
 from trainers.config import BehaviorSettings
 from trainers.learner import Learner, Progress
 from trainers.results.health import History

@@ -7,9 +7,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from bridge.errors import InputError
-from bridge.findings import Findings
-from bridge.specs import BehaviorSpec
+from bridge import BehaviorSpec, Findings, InputError
 from trainers.config import BehaviorSettings
 from trainers.networks import Actor
 

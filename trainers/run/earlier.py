@@ -9,10 +9,8 @@ from typing import Any, Protocol, Self, cast
 
 from torch.nn import Module
 
-from bridge.errors import InputError
-from bridge.findings import Finding, Findings
-from bridge.specs import BehaviorSpec
-from bridge.steps import Array
+from bridge import Array, BehaviorSpec, Findings, InputError
+from bridge.findings import Finding
 from trainers.config import BehaviorSettings
 from trainers.learner import Anchored, Grows, KeepsFiles, Learner, Replays
 from trainers.mlagents.checkpoint import open_checkpoint

@@ -9,8 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bridge.errors import PlaybridgeError
-from bridge.findings import Findings
+from bridge import Findings, PlaybridgeError
 from trainers.learner import Learner
 
 _MOST_IN_A_ROW = 5

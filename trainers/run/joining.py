@@ -3,9 +3,7 @@
 import logging
 from typing import Any
 
-from bridge.errors import InputError
-from bridge.findings import Findings
-from bridge.specs import BehaviorSpec
+from bridge import BehaviorSpec, Findings, InputError
 from trainers.auto.resume import resumed_settings
 from trainers.config import RunConfig
 from trainers.mlagents.checkpoint import StockCheckpoint

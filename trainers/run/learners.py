@@ -8,10 +8,9 @@ from typing import Any
 
 import torch
 
-from bridge.errors import InputError
-from bridge.findings import Finding, Findings
-from bridge.specs import NO_CHANNELS, BehaviorSpec
-from bridge.steps import Policy
+from bridge import BehaviorSpec, Findings, InputError, Policy
+from bridge.findings import Finding
+from bridge.specs import NO_CHANNELS
 from bridge.text import format_bytes
 from trainers.accel.kernels import has_bfloat16, onednn_products
 from trainers.accel.tape import accelerated

@@ -4,12 +4,8 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from bridge.errors import InputError
-from bridge.experience.table import Experience
-from bridge.findings import Finding, Findings
-from bridge.recordings.dataset import open_dataset
-from bridge.specs import BehaviorSpec
-from bridge.steps import Policy
+from bridge import BehaviorSpec, Experience, Findings, InputError, Policy, open_dataset
+from bridge.findings import Finding
 from bridge.text import format_bytes
 from trainers.auto.pace import Speedometer
 from trainers.auto.scene import LEAST_STEPS, MOST_BYTES, MOST_ROWS, SceneStatistics

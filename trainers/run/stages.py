@@ -9,10 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from bridge.collector import Harvest
-from bridge.errors import InputError
+from bridge import BehaviorSpec, Harvest, InputError
 from bridge.findings import forwarding
-from bridge.specs import BehaviorSpec
 from trainers.auto.chooser import Earlier, choose, with_choices
 from trainers.auto.resume import changed_settings, kept_choices, resumed_settings
 from trainers.config import BehaviorSettings, RunConfig

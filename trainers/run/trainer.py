@@ -12,8 +12,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from bridge.experience.table import Experience
-from bridge.findings import Findings
+from bridge import Experience, Findings
 from trainers.accel.threads import Share, ThreadPlan, share_of
 from trainers.config import Traits
 from trainers.learner import Job, Learner

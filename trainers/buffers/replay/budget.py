@@ -9,8 +9,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from bridge.errors import InputError
-from bridge.specs import BehaviorSpec
+from bridge import BehaviorSpec, InputError
 from bridge.text import format_bytes
 from trainers.buffers.replay.file import FILE_NAME
 from trainers.buffers.replay.sampler import PRIORITY_BYTES

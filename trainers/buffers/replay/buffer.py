@@ -9,9 +9,7 @@ from typing import cast
 
 import numpy as np
 
-from bridge.experience.table import Experience
-from bridge.specs import BehaviorSpec
-from bridge.steps import Array
+from bridge import Array, BehaviorSpec, Experience
 from bridge.text import format_bytes
 from trainers.buffers.replay.budget import (
     ROUND_BYTES,

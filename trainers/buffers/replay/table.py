@@ -13,10 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from bridge.errors import PlaybridgeError
-from bridge.experience.table import Ending, Experience
-from bridge.specs import BehaviorSpec, SensorSpec
-from bridge.steps import Array
+from bridge import Array, BehaviorSpec, Ending, Experience, PlaybridgeError, SensorSpec
 
 Layout: TypeAlias = Mapping[str, tuple[Any, tuple[int, ...]]]  # each column's dtype and row shape
 

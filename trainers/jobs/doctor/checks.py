@@ -7,11 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bridge.errors import InputError
-from bridge.experience.table import Ending
+from bridge import Array, Ending, InputError, open_dataset
 from bridge.findings import LEVELS, Finding
-from bridge.recordings.dataset import open_dataset
-from bridge.steps import Array
 from trainers.config import BehaviorSettings, RunConfig
 from trainers.config.trainer_types import AUTO, CustomSettings
 from trainers.jobs.doctor.notes import Notes

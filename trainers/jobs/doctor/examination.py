@@ -11,13 +11,11 @@ from pathlib import Path
 from textwrap import fill
 from typing import Any
 
+from bridge import EngineConfigurationChannel, InputError, Players
 from bridge.catalog import default_config
-from bridge.errors import InputError
 from bridge.findings import LEVELS, Finding
-from bridge.players import Players
 from bridge.specs import spec_facts
 from bridge.text import printable
-from bridge.wire.channels import EngineConfigurationChannel
 from trainers.config import RunConfig, load_config
 from trainers.jobs.doctor.checks import TwoScales, can_compare, compare, diagnose
 from trainers.jobs.doctor.playtest import Length, Playtest

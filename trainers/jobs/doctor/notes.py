@@ -5,10 +5,9 @@ from itertools import islice
 
 import numpy as np
 
+from bridge import Array, BehaviorSpec, Ending, Experience, SensorSpec
 from bridge.experience.episodes import Episode
-from bridge.experience.table import Ending, Experience
-from bridge.specs import BehaviorSpec, SensorSpec, branch_slices
-from bridge.steps import Array
+from bridge.specs import branch_slices
 from trainers.auto.scene import SceneStatistics
 from trainers.play.scores import Spread
 

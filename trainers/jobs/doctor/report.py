@@ -10,9 +10,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from PIL import Image
 
+from bridge import Array, Ending
 from bridge.experience.episodes import Episode
-from bridge.experience.table import Ending
-from bridge.steps import Array
 from bridge.text import printable
 from trainers.auto.chooser import choose
 from trainers.auto.scene import LEAST_STEPS

@@ -7,9 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from bridge.errors import InputError
-from bridge.specs import BehaviorSpec
-from bridge.steps import Policy
+from bridge import BehaviorSpec, InputError, Policy
 from trainers.play.policies import PolicyMap, PolicySource, split_choice
 from trainers.results.folder import RunFolder, saved_policies
 

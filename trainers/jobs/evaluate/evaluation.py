@@ -12,10 +12,9 @@ from itertools import combinations
 from os import PathLike, fspath
 from typing import Any
 
-from bridge.collector import Harvest
-from bridge.errors import InputError
-from bridge.findings import Findings, forwarding
-from bridge.players import SAME_SEED, Players
+from bridge import Findings, Harvest, InputError, Players
+from bridge.findings import forwarding
+from bridge.players import SAME_SEED
 from trainers.config import RunConfig, load_config
 from trainers.jobs.evaluate.contestants import Lineup, Options
 from trainers.jobs.evaluate.estimates import Match

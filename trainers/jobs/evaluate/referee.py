@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
-from bridge.collector import Harvest
+from bridge import Ending, Harvest
 from bridge.experience.episodes import Episode, Episodes, rows_of
-from bridge.experience.table import Ending
 from trainers.jobs.evaluate.shares import Seat, Shares
 from trainers.play.games import DRAW, Event, Games, Party, Phase, party_name
 from trainers.results.metrics import MOST_TAGS, Series

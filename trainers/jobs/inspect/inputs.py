@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from bridge.errors import InputError
-from bridge.recordings.dataset import open_dataset
+from bridge import InputError, open_dataset
 from trainers.config import BehaviorSettings, load_config
 from trainers.jobs.inspect.inspection import Inspection, row, spec_rows
 from trainers.play.policies import check_policy

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from bridge.errors import InputError
-from bridge.specs import BehaviorSpec
+from bridge import BehaviorSpec, InputError
 
 
 @dataclass

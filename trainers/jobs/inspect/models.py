@@ -5,9 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from bridge.errors import PlaybridgeError
+from bridge import BehaviorSpec, PlaybridgeError
 from bridge.sim.scene import agent_list
-from bridge.specs import BehaviorSpec
 from bridge.text import format_bytes
 from trainers.export.loader_checks import check_model, misfits
 from trainers.export.model_file import ModelFile

@@ -9,9 +9,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from bridge import InputError, PlaybridgeError, Players
 from bridge.catalog import default_config
-from bridge.errors import InputError, PlaybridgeError
-from bridge.players import Players
 from bridge.system import available_cores, memory_limit
 from bridge.text import argument
 from trainers.config.load import ConfigSource

@@ -18,8 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bridge.collector import Harvest
-from bridge.errors import PlaybridgeError, PlayerError, ProtocolError
+from bridge import Harvest, PlaybridgeError, PlayerError, ProtocolError
 from bridge.findings import Finding
 from trainers.config import RunConfig
 from trainers.config.base import REMARK

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from bridge.specs import SensorSpec
-from bridge.steps import Array
+from bridge import Array, SensorSpec
 from trainers.networks.encoders.vector import Normalizer
 from trainers.networks.tensors import as_floats, as_tensor
 

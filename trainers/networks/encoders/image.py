@@ -5,8 +5,7 @@ import math
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from bridge.errors import InputError
-from bridge.specs import SensorSpec
+from bridge import InputError, SensorSpec
 from trainers.networks.layers import linear
 
 _CONVOLUTIONS = {  # filters, kernel, stride

@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bridge.experience.table import Experience
-from bridge.steps import Array
+from bridge import Array, Experience
 from trainers.rewards.change.forest import find_peers, is_within
 from trainers.rewards.change.steps import AGE, PaidSteps, StepSample
 

@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 from pydantic import TypeAdapter
 
-from bridge.collector import Harvest
-from bridge.experience.table import Ending
+from bridge import Array, Ending, Harvest
 from bridge.findings import LEVELS, Finding, Level
-from bridge.steps import Array
 from bridge.text import printable
 from trainers.results.health import (
     FEW_EPISODES,

@@ -3,8 +3,7 @@
 import logging
 from pathlib import Path
 
-from bridge.collector import Harvest
-from bridge.recordings.recorder import Recorder
+from bridge import Harvest, Recorder
 from trainers.run.callbacks import Callback
 from trainers.run.loop import Run
 

@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from bridge.collector import Harvest
-from bridge.errors import InputError, PlaybridgeError
+from bridge import Harvest, InputError, PlaybridgeError
 from bridge.players import Aggregation
 from bridge.text import printable
 from trainers.config.document import write_document

@@ -8,12 +8,9 @@ from typing import Any, cast
 import numpy as np
 import torch
 
-from bridge.collector import Harvest
-from bridge.errors import InputError, PlaybridgeError
-from bridge.experience.table import Experience
+from bridge import Array, Experience, Harvest, InputError, PlaybridgeError
 from bridge.files import atomic_write
 from bridge.findings import Finding
-from bridge.steps import Array
 from trainers.learner import Replays
 from trainers.mlagents.checkpoint import open_checkpoint
 from trainers.results.checkpoints import Checkpoint

@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from bridge.collector import Harvest
+from bridge import Array, Harvest
 from bridge.experience.episodes import rows_of
 from bridge.players import Aggregation
-from bridge.steps import Array
 from trainers.config.behavior import SelfPlaySettings
 from trainers.play.games import Event, Games, Phase
 from trainers.policy.actor_policy import ActorPolicy
