@@ -16,22 +16,21 @@ MOST_OVERSAMPLING = 30  # times a marked row's usual share of a batch
 
 
 class Successes(nn.Module):
-    """Counts what has been won, in units of the best reward. A cost of time wins nothing, and
-    where all rewards are costs, a cost below the usual one is a gain."""
+    """Counts gains by their effective number, (Σ gain)² / Σ gain², so that small ones beside a
+    large one count for little. A gain is what a reward has over the usual cost of a step."""
 
-    COLUMNS: ClassVar[Layout] = {
-        "success": (np.float32, ())
-    }  # the large reward that soon follows a row
+    # The large reward that soon follows a row.
+    COLUMNS: ClassVar[Layout] = {"success": (np.float32, ())}
 
     def __init__(self, table: Table) -> None:
         super().__init__()
         self._table = table
-        self.won = self.best = 0.0
+        self.won = self.squares = self.best = 0.0
 
     @property
     def rarity(self) -> float:
         """1 while nothing has been won, and 0 once rewards are common."""
-        count = self.won / self.best if self.best else 0.0
+        count = self.won**2 / self.squares if self.squares else 0.0
         rarity = 1 / (1 + count / ENOUGH)
         return rarity if rarity > NEGLIGIBLE else 0.0
 
@@ -41,7 +40,9 @@ class Successes(nn.Module):
             return
         table, marks = self._table, np.asarray(self._table.columns["success"])
         cost = max(-float(np.median(reward)), 0.0)
-        self.won += float(np.maximum(reward + cost, 0).sum())
+        gain = np.maximum(reward + cost, 0).astype(np.float64)
+        self.won += float(gain.sum())
+        self.squares += float(gain @ np.maximum(gain, cost))  # noise in a cost is no success
         if (best := max(float(reward.max()), cost)) > self.best:
             self.best, used = best, marks[: table.size]
             used[used < LARGE * best] = 0
@@ -58,7 +59,7 @@ class Successes(nn.Module):
         return min(most * self.rarity, MOST_OVERSAMPLING * np.count_nonzero(marks) / len(marks))
 
     def get_extra_state(self) -> dict[str, float]:
-        return {"won": self.won, "best": self.best}
+        return {"won": self.won, "squares": self.squares, "best": self.best}
 
     def set_extra_state(self, state: dict[str, float]) -> None:
-        self.won, self.best = state["won"], state["best"]
+        self.won, self.squares, self.best = state["won"], state["squares"], state["best"]
