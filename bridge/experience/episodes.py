@@ -106,6 +106,7 @@ class Tally:
     peak_live_agents: int = 0
     # A row as each episode starts and another as it ends, however it does, in their order.
     events: Episodes = field(default_factory=lambda: NO_EPISODES)
+    running: Episodes = field(default_factory=lambda: NO_EPISODES)  # as they stand at its end
     # Decisions that will never be a transition: `unanswered`, `not_finite` or `only_played`.
     left_out: Counter[str] = field(default_factory=Counter)
     clipped: int = 0  # readings of a sensor or a reward that were outliers

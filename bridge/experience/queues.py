@@ -168,7 +168,9 @@ class TrajectoryQueues:
 
     def take_tallies(self) -> dict[str, Tally]:
         tallies = {name: behavior.tally for name, behavior in self._behaviors.items()}
-        for behavior in self._behaviors.values():
+        for name, running in self.running().items():
+            behavior = self._behaviors[name]
+            behavior.tally.running = running
             behavior.tally.events = behavior.log.take(self._fresh_from)
             live = behavior.tally.live_agents
             behavior.tally = Tally(live_agents=live, peak_live_agents=live)

@@ -60,7 +60,7 @@ def _add(total: Tally, tally: Tally) -> None:
     total.left_out.update(tally.left_out)
     total.clipped += tally.clipped
     total.ranges = tally.ranges or total.ranges
-    total.live_agents = tally.live_agents
+    total.live_agents, total.running = tally.live_agents, tally.running
     total.peak_live_agents = max(total.peak_live_agents, tally.peak_live_agents)
 
 

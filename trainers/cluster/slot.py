@@ -32,7 +32,7 @@ class ActorSlot:
         self.node: str | None = None
         self.pid: int | None = None  # None until the present actor has started
         self.steps = self.bytes = self.replacements = self.peak_lag = 0
-        self.live: dict[str, int] = {}  # agents, by behavior
+        self.live: dict[str, Tally] = {}  # each behavior's latest, which tells of its live agents
         self.waiting_for: str | None = None
         self.has_more = False
         self._start, self._launch = start, launch
@@ -68,7 +68,7 @@ class ActorSlot:
             raise type(error)(f"{self}: {error}")
         for name, tally in harvest.tallies.items():
             self.steps += tally.decisions
-            self.live[name] = tally.live_agents
+            self.live[name] = Tally(live_agents=tally.live_agents, running=tally.running)
             self._losses = 0 if tally.decisions else self._losses
         return harvest
 
@@ -89,7 +89,8 @@ class ActorSlot:
         )
         lost = Harvest(
             tallies={
-                n: Tally(endings=Counter({Ending.ABANDONED: c})) for n, c in self.live.items()
+                name: Tally(endings=Counter({Ending.ABANDONED: last.live_agents}))
+                for name, last in self.live.items()
             },
             breaks=[Break(player, "crash") for player in self._players],
         )

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from bridge.collector import Harvest
 from bridge.errors import PlayerError
-from bridge.experience.episodes import Tally
+from bridge.experience.episodes import Tally, join
 from bridge.experience.intake import Intake, QueueLimits
 from bridge.link.settings import BUILD_TIMEOUT, PlayerSettings
 from bridge.players import Sampler
@@ -221,11 +221,13 @@ class Cluster:
             self._held_bytes += table.nbytes
             self._held_rows[name] += len(table.transitions)
         for name, tally in harvest.tallies.items():
-            peak = self._live(name) - tally.live_agents + tally.peak_live_agents
+            peak = self._live(name).live_agents - tally.live_agents + tally.peak_live_agents
             self._peaks[name] = max(self._peaks[name], peak)
 
-    def _live(self, behavior: str) -> int:
-        return sum(slot.live.get(behavior, 0) for slot in self.slots)
+    def _live(self, behavior: str) -> Tally:
+        tallies = [slot.live.get(behavior, Tally()) for slot in self.slots]
+        agents = sum(each.live_agents for each in tallies)
+        return Tally(live_agents=agents, running=join([each.running for each in tallies]))
 
     def _is_due(self, demand: Mapping[str, int]) -> bool:
         return (
@@ -246,8 +248,9 @@ class Cluster:
         harvest = Round(**vars(merge(self._held)), decisions_by_lag=self._lags)
         harvest.stale = self._oldest_generation < self._config.generation
         for name, peak in self._peaks.items():
-            tally = harvest.tallies.setdefault(name, Tally())
-            tally.live_agents, tally.peak_live_agents = self._live(name), peak
+            tally, live = harvest.tallies.setdefault(name, Tally()), self._live(name)
+            tally.live_agents, tally.running = live.live_agents, live.running
+            tally.peak_live_agents = peak
         self._round += bool(harvest.experience)
         self._held, self._held_bytes = [], 0
         self._lags, self._oldest_generation = Counter(), math.inf

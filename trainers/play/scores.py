@@ -12,6 +12,7 @@ from bridge import Array, Ending
 from bridge.experience.episodes import Tally
 from bridge.moments import Moments
 from bridge.text import printable
+from trainers.results.estimates import t_975
 
 _ENDINGS = [ending for ending in Ending if ending != Ending.OPEN]
 _UNFINISHED = 0.2  # the share of decisions outside whole episodes from which we speak of a bias
@@ -48,12 +49,6 @@ class Spread(Moments):
             return None
         spread = {"std": self.std, "interval": self.interval, "min": self.low, "max": self.high}
         return {"count": self.count, "mean": self.mean, **spread}
-
-
-def t_975(freedom: int) -> float:
-    """Abramowitz and Stegun's series 26.7.5, which is within 0.2% from 3 degrees of freedom."""
-    series = sum(c / freedom**n for n, c in enumerate((1.96, 2.3723, 2.8225, 2.5558, 1.5895)))
-    return {1: 12.706, 2: 4.303}.get(freedom, series)
 
 
 class Score:

@@ -17,7 +17,7 @@ from bridge.findings import forwarding
 from bridge.players import SAME_SEED
 from trainers.config import RunConfig, load_config
 from trainers.jobs.evaluate.contestants import Lineup, Options
-from trainers.jobs.evaluate.estimates import Match
+from trainers.jobs.evaluate.matches import Match
 from trainers.jobs.evaluate.ranking import Record, rank
 from trainers.jobs.evaluate.referee import Referee, Rules
 from trainers.play.games import DRAW, LOSS, WIN

@@ -8,9 +8,10 @@ from statistics import fmean
 from typing import Any
 
 from bridge.text import columns
-from trainers.jobs.evaluate.estimates import Estimate, Match, average, estimate, ratings
+from trainers.jobs.evaluate.matches import Match, ratings
 from trainers.jobs.evaluate.referee import Referee, Return
 from trainers.play.scores import counted
+from trainers.results.estimates import Estimate, average, estimate
 
 _MOST_STATS_SHOWN = 20
 

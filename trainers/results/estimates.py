@@ -1,0 +1,215 @@
+"""The one estimator: from episodes to a mean return with a 95% interval.
+
+The episodes that have ended are too often the short ones. So a sample is all the episodes that
+began in some stretch of play, and one that is still running hands its weight to those that lasted
+longer than it has so far. That is Kaplan and Meier's estimate, in Efron's form.
+"""
+
+import math
+from collections import deque
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bridge import Array, Ending
+from bridge.experience.episodes import NO_EPISODES, Episodes, Tally, join
+
+FEW_EPISODES = 16  # fewer are too thin to rest anything on
+_UNSEEN_TAIL = 50
+_OPEN_ENDED = 0.2  # the share of the decisions, in episodes that outlast all that have ended
+_MOST_KEPT = 20_000  # ended episodes, of each behavior
+
+
+class Estimate(NamedTuple):
+    """The interval reaches so far `below` and `above` the mean: for ever, if nothing bounds it."""
+
+    mean: float
+    below: float
+    above: float
+    episodes: int = 0  # that have ended
+
+    @property
+    def interval(self) -> list[float] | None:
+        bounded = math.isfinite(self.below + self.above)
+        return [self.mean - self.below, self.mean + self.above] if bounded else None
+
+    @property
+    def is_measured(self) -> bool:
+        """Whether it is bounded, and from enough episodes for its interval to be trusted."""
+        return self.episodes >= FEW_EPISODES and self.interval is not None
+
+    def beats(self, other: "Estimate", by: float = 0.0) -> bool:
+        """Whether the interval of the difference lies above `by`."""
+        rounding = 1e-6 * abs(other.mean) + 1e-9  # rewards come as 32-bit floats
+        return self.mean - other.mean > math.hypot(self.below, other.above) + by + rounding
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"mean": self.mean, "interval": self.interval, "episodes": self.episodes}
+
+    def __str__(self) -> str:
+        if self.interval:
+            return "{:.4g} ({:.3g} to {:.3g})".format(self.mean, *self.interval)
+        return f"{self.mean:.4g} so far"
+
+
+def estimate(values: Sequence[float] | Array, games: Iterable[Hashable] | None = None) -> Estimate:
+    """Of whole results, at least one. Those of one game aren't independent, so count as one."""
+    mean = math.fsum(values) / len(values)
+    influence = np.asarray(values, np.float64) - mean
+    return _with_interval(mean, influence, games or range(len(values)), len(values))
+
+
+def score(episodes: Episodes, values: Array | None = None) -> Estimate | None:
+    """The mean return, with the group's, or else the mean of `values`. None until one has ended.
+
+    Give it a row for every episode that began in some stretch: its end, or else how it stands.
+    """
+    returns = episodes.reward + episodes.group_reward if values is None else values
+    ended = (episodes.ending == Ending.TERMINAL) | (episodes.ending == Ending.INTERRUPTED)
+    order = np.lexsort((ended, episodes.length))
+    order = order[~episodes.spoiled[order]]
+    episodes, returns, ended = episodes[order], returns[order].astype(np.float64), ended[order]
+    if not ended.any():
+        return None
+    # Those that have outlasted every ended episode have no heirs, and count as they stand.
+    heirless = np.arange(len(ended)) > np.flatnonzero(ended)[-1]
+    counts = ended | heirless
+    longer = np.arange(len(ended))[::-1].clip(min=1)
+    weight = np.cumprod(np.r_[1.0, np.where(counts, 1.0, 1 + 1 / longer)[:-1]])
+    mean = float(np.average(returns[counts], weights=weight[counts]))
+
+    # Each episode's influence on the mean. A running one stands for the mean of its heirs.
+    own = np.where(counts, weight * (returns - mean), 0.0)
+    handed_on = np.where(counts, 0.0, _sum_from(own) / _sum_from(weight * counts) * weight)
+    influence = own + handed_on - np.cumsum(np.r_[0.0, (handed_on / longer)[:-1]])
+    result = _with_interval(mean, influence, _games(episodes), int(ended.sum()))
+    if not heirless.any():
+        return result
+
+    # They may earn as much again, and then end with any reward that has ended an episode.
+    share = weight[heirless].sum() / len(ended)
+    again, last = float(returns[heirless].mean()), episodes.last_reward[ended]
+    if values is not None:
+        again, last = 0.0, returns[ended] - returns[heirless].mean()
+    loss = share * (max(-again, 0) + max(-last.min(), 0))
+    gain = share * (max(again, 0) + max(last.max(), 0))
+    decisions = weight * counts * episodes.length
+    if decisions[heirless].sum() > _OPEN_ENDED * decisions.sum():  # nobody knows how long they last
+        loss, gain = math.inf if again < 0 else loss, math.inf
+    return result._replace(below=float(result.below + loss), above=float(result.above + gain))
+
+
+def average(estimates: Sequence[Estimate]) -> Estimate:
+    """Of independent means. Each side of the interval adds up as a standard error would."""
+    means, below, above, episodes = zip(*estimates, strict=True)
+    count = len(estimates)
+    reach = math.hypot(*below) / count, math.hypot(*above) / count
+    return Estimate(sum(means) / count, *reach, sum(episodes))
+
+
+def t_975(freedom: int) -> float:
+    """Abramowitz and Stegun's series 26.7.5, which is within 0.2% from 3 degrees of freedom."""
+    series = sum(c / freedom**n for n, c in enumerate((1.96, 2.3723, 2.8225, 2.5558, 1.5895)))
+    return {1: 12.706, 2: 4.303}.get(freedom, series)
+
+
+def _with_interval(
+    mean: float, influence: Array, games: Iterable[Hashable], episodes: int
+) -> Estimate:
+    """Student's interval misses too often when rewards are lopsided, as with rare failures. So the
+    side of the long tail is stretched, by Johnson's correction of t for skewness. A small sample
+    has mostly missed the end of its tail, so that is raised, by a factor found by simulation."""
+    numbers: dict[Hashable, int] = {}
+    errors = np.bincount([numbers.setdefault(each, len(numbers)) for each in games], influence)
+    count = min(len(errors), episodes)
+    if count < 2:
+        return Estimate(mean, math.inf, math.inf, episodes)
+    squares = float(errors @ errors)
+    error, t = math.sqrt(squares * count / (count - 1)) / len(influence), t_975(count - 1)
+    units = errors / (math.sqrt(squares) or 1)
+    skew = float((units**3).sum())  # of the mean
+    # Pearson's bound makes this 0 if there are only two values, which hide no tail.
+    variety = min(max(len(errors) * (float((units**4).sum()) - skew**2) - 1, 0), 1)
+    stretch = skew * (2 * t**2 + 1) / 6 * (1 + _UNSEEN_TAIL * variety / count)
+    return Estimate(mean, max(t, t - stretch) * error, max(t, t + stretch) * error, episodes)
+
+
+def _sum_from(values: Array) -> Array:
+    """Of each value and all after it."""
+    return np.cumsum(values[::-1])[::-1]
+
+
+def _games(episodes: Episodes) -> Iterable[Hashable]:
+    """Group mates who end together share a game, and most of their luck."""
+    party = np.where(episodes.group_id != 0, episodes.group_id, -1 - np.arange(len(episodes)))
+    return zip(episodes.player.tolist(), episodes.tick.tolist(), party.tolist(), strict=True)
+
+
+class RecentEpisodes:
+    """One behavior's latest episodes, of those that began since `restart`.
+
+    An episode's `id` here is its place in the order in which they began, over all players.
+    """
+
+    def __init__(self) -> None:
+        self.begun = 0
+        self._first = 0  # before this place, ended episodes may be missing
+        self._places: dict[int, int] = {}  # of the running episodes, by the queues' id
+        self._running = NO_EPISODES
+        self._ended: deque[tuple[int, Episodes]] = deque()  # with `begun` as it was by then
+        self._kept = 0
+
+    def restart(self) -> None:
+        """The game has changed, so no episode that has begun counts any more."""
+        self._places.clear()
+        self._ended.clear()
+        self._first, self._kept = self.begun, 0
+
+    def add(self, tally: Tally, left_out: Collection[int] = ()) -> None:
+        """Takes every tally. The `left_out` teams are opponents, whose episodes don't count."""
+        self._running, events = tally.running, tally.events
+        if not len(events):
+            return
+        starts = events.ending == Ending.OPEN
+        counted = starts & ~events.stale & ~np.isin(events.team, list(left_out))
+        for episode_id in events.id[counted].tolist():
+            self._places[episode_id] = self.begun
+            self.begun += 1
+        if len(ended := self._placed(events[~starts])):
+            self._ended.append((self.begun, ended))
+            self._kept += len(ended)
+        while self._kept > _MOST_KEPT and len(self._ended) > 1:
+            self._first, oldest = self._ended.popleft()
+            self._kept -= len(oldest)
+        if len(self._places) > 2 * len(self._running):
+            running = self._places.keys() & self._running.id.tolist()
+            self._places = {each: self._places[each] for each in running}
+
+    @property
+    def running(self) -> Episodes:
+        return self._placed(self._running)
+
+    def since(self, begun: int) -> Episodes:
+        """Those that began after `self.begun` had this value, ready for `score`."""
+        begun = max(begun, self._first)
+        newer = takewhile(lambda each: each[0] > begun, reversed(self._ended))
+        episodes = join([*(ended for _, ended in newer), self.running])
+        sample: Episodes = episodes[episodes.id >= begun]
+        return sample
+
+    def latest(self, count: int = 100) -> Episodes:
+        """The last `count` to end, or one for each agent, and all that have begun since those."""
+        wanted, first = max(count, len(self._running)), self.begun
+        for _, ended in reversed(self._ended):
+            first, wanted = min(first, int(ended.id[-wanted:].min())), wanted - len(ended)
+            if wanted <= 0:
+                return self.since(first)
+        return self.since(self._first)
+
+    def _placed(self, episodes: Episodes) -> Episodes:
+        places = np.array([self._places.get(each, -1) for each in episodes.id.tolist()], np.int64)
+        known: Episodes = episodes[places >= 0]
+        known["id"] = places[places >= 0]
+        return known
