@@ -114,10 +114,12 @@ def _own_callbacks(config: RunConfig, seed: int, live_display: bool) -> list[Cal
     from trainers.run.callbacks.recording import Recording
     from trainers.run.callbacks.reports import Reports
     from trainers.run.callbacks.reward_changes import RewardChanges
+    from trainers.run.callbacks.rivals import Rivals
     from trainers.run.callbacks.self_play import SelfPlay
 
     health = Health(console=live_display)
-    own: list[Callback] = [health, Display(live_display), Curriculum(config, seed), SelfPlay(seed)]
+    own: list[Callback] = [Rivals(), health, Display(live_display)]
+    own += [Curriculum(config, seed), SelfPlay(seed)]
     if (data := config.data_settings).record:
         # First, so that it gets the last harvest even if another one fails on it.
         own.insert(0, Recording(data.record, data.record_max_rows, data.record_max_bytes))

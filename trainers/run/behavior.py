@@ -49,6 +49,7 @@ class Behavior:
         self.notes: dict[str, Any] = {}  # more for summary.json
 
         self.teams: list[int] = []  # in the order in which they appeared
+        self.rivals: tuple[str, ...] = ()  # the behaviors that it plays against; itself may be one
         self.opponents: dict[int, Policy] = {}  # teams that play, but teach nobody
         self.elo: float | None = None  # its rating, once it has had an opponent in self-play
 

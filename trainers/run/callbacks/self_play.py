@@ -160,7 +160,9 @@ class SelfPlay(Callback):
             league.swap(self._rng)
         self._games = Games()
         self._field(run)
-        run.source.reset()
+        # ML-Agents resets, which answers open decisions with zeros: that may be a masked move.
+        if not all(run.config.for_behavior(name).auto for name in self._leagues):
+            run.source.reset()
 
     def _field(self, run: Run) -> None:
         for league in self._leagues.values():
