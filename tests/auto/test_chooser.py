@@ -44,7 +44,8 @@ def chosen(scene, earlier=None, **keys):
     ("options", "keys", "trainer"),
     [
         ({}, {}, "xqc"),
-        ({"group_size": 2}, {}, "poca"),
+        ({"group_size": 2}, {}, "xqc"),
+        ({"group_size": 2}, {"hyperparameters": {"beta": 0.01}}, "poca"),
         ({"agents": 200}, {}, "xqc"),
         ({"agents": 200}, {"game_speed": 10**6}, "xqc"),
         ({}, {"game_speed": 10**6, "max_steps": 40_000}, "xqc"),

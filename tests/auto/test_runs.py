@@ -40,7 +40,7 @@ def saved_settings(result):
         (QUICK, {}, "xqc"),
         (QUICK | MEMORY, {}, "xqc"),
         (MEMORY | {"trainer_type": "ppo"}, {}, "ppo"),
-        (MEMORY, {"group_size": 2}, "poca"),
+        (MEMORY | {"trainer_type": "poca"}, {"group_size": 2}, "poca"),
     ],
 )
 def test_the_saved_config_trains_the_same_weights(tmp_path, settings, options, trainer):

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bridge import Array, BehaviorSpec, Experience, InputError, Intake
+from bridge import BehaviorSpec, Experience, InputError, Intake
 from trainers.algorithms.td3 import TD3
 from trainers.buffers import Rows, Sample
 from trainers.config import BehaviorSettings, MADDPGSettings, NetworkSettings, Traits
 from trainers.learner import Context
-from trainers.learning import Member, Roster, Target
-from trainers.networks import Encoder, QNetworks, as_tensor, join, mlp, update_normalizers
+from trainers.learning import Group, Member, Roster, Target
+from trainers.networks import Encoder, QNetworks, join, mlp, update_normalizers
 from trainers.optim import Adam
 
 # The other behaviors that mates can have, by name. Each is encoded as its own settings say.
@@ -88,86 +88,53 @@ class MADDPG(TD3):
         # Each batch has other mates, and the critics may be rebuilt, so no tape would last.
         self.critic_step, self.actor_step = self.update_critics, self.update_actor
         self.intake = Intake(horizon=1, mates=True, groups=hyper.groups)
-        self.findings, self.roster = context.findings, context.shared(Roster)
-        network, signals = built_in(self.network.model_dump()), self.signals.names
-        self.roster[spec.name] = Member(
-            self.replay, network, signals, self.target_action, self.target_value
+        own = Member(
+            self.replay, self.actor, self.signals.names, self.target_action, self.target_value
         )
-        self.most_mates = 0  # that any agent has had
+        self.findings = context.findings
+        self.group = Group(own, context.shared(Roster), context.findings)
 
     def build_critics(self, others: Others | None = None) -> GroupCritics:
         count, outputs = 2 if self.hyper.twin_critics else 1, len(self.signals.names)
         return GroupCritics(self.spec, self.network, others or {}, count, outputs)
 
-    def group(self) -> dict[str, Member]:
-        """The behaviors that its critics can read."""
-        return {name: self.roster[name] for name in self.critics.places if name in self.roster}
-
     def encode(self, rows: Rows, *, target: bool = False) -> Tensor:
         """Mates do what they did, or in a target what their own target actors would do."""
-        links, mates = np.asarray(rows.mates), []
-        for name, member in self.group().items():
-            # In a target, a mate that has died does nothing more.
-            if (held := member.replay.holds(links, alive=target)).any():
-                seen = member.replay.rows(links[held])
+        mates = []
+        # In a target, a mate that has died does nothing more.
+        for member, owner, seen in self.group.mates(rows, alive=target):
+            if (name := member.replay.spec.name) in self.critics.places:
                 did = [member.target_action(seen)] if target else [seen.continuous, seen.choices]
-                owner = as_tensor(held.nonzero()[0], self.actor.device)
                 mates.append(MateRows(name, owner, seen.observations, join(did)))
         critics = cast(GroupCritics, self.target_critics.network) if target else self.critics
         return critics.encode_group(rows.observations, mates)
 
     def next_value(self, sample: Sample, alive: Tensor) -> Tensor:
-        """In a scene's own groups, a dead member's future is that of a mate who lives on."""
+        """Only in a scene's own groups does a dead member share its mates' future."""
         value = super().next_value(sample, alive)
-        if self.hyper.groups != "scene" or "extrinsic" not in self.signals.names:
-            return value
-        column = self.signals.names.index("extrinsic")
-        dead = np.flatnonzero(alive[:, column].numpy(force=True) == 0)
-        survivor, others = self.pick_survivors(sample.at_end("mates")[dead])
-        for member in self.group().values():
-            if (held := member.replay.holds(survivor)).any() and "extrinsic" in member.signals:
-                view = member.replay.rows(survivor[held])._replace(mates=torch.tensor(others[held]))
-                theirs = member.target_value(view)[:, member.signals.index("extrinsic")]
-                value[as_tensor(dead[held], self.actor.device), column] = theirs
+        if self.hyper.groups == "scene":
+            value += self.group.value_after_death(sample)
         return value
 
-    def pick_survivors(self, links: Array) -> tuple[Array, Array]:
-        """For each row of links, one living mate at random, if any, and the rest. 0 is no link."""
-        living = np.any(
-            [it.replay.holds(links, alive=True) for it in self.group().values()], axis=0
-        )
-        others, rows = np.where(living, links, 0), np.arange(len(links))
-        picked = (living + self.replay.rng.random(links.shape)).argmax(axis=1)
-        survivor = others[rows, picked]
-        others[rows, picked] = 0
-        return survivor, others
-
     def remember(self, experience: Experience) -> None:
-        met = [name for name, (rows, _) in experience.mates.items() if self.meet(name, rows)]
-        most = self.replay.add_with_mates(experience, {it: self.roster[it].replay for it in met})
-        self.most_mates, name = max(self.most_mates, most), self.spec.name
-        if most > self.hyper.max_mates:
-            what = f"{name}: the critic sees only {self.hyper.max_mates} mates of a larger group."
-            self.findings.warn("too-many-mates", what, "Raise max_mates.")
+        self.group.remember(experience, self.replay.add(experience))
+        for name, (rows, _) in experience.mates.items():
+            if len(rows) and name != self.spec.name and name in self.group.roster:
+                self.meet(self.group.roster[name], rows)
         learning = self.updates and self.replay.transitions >= self.hyper.batch_size
-        if learning and not self.most_mates:
+        if learning and not self.group.most_mates:
             self.findings.warn(
                 "no-mates",
-                f"{name}: no agent has had a group mate, so this is plain DDPG.",
+                f"{self.spec.name}: no agent has had a group mate, so this is plain DDPG.",
                 "Put agents in groups in the scene, or set the hyperparameter `groups`.",
             )
 
-    def meet(self, name: str, rows: Experience) -> bool:
-        """Makes the critics able to read these rows of some mates, if that can be done."""
-        if len(rows) and name not in self.roster:
-            what = f"its mates in {name} don't learn by maddpg, so the critic leaves them out."
-            self.findings.warn("unseen-mates", f"{self.spec.name}: {what}", about=name)
-        elif len(rows) and name != self.spec.name:
-            kind = self.roster[name].replay.spec, self.roster[name].network
-            if self.critics.others.get(name) != kind:
-                self.rebuild_critics({**self.critics.others, name: kind})
-            update_normalizers([self.critics.encoder(name)], rows.observations)
-        return len(rows) > 0 and name in self.roster
+    def meet(self, member: Member, rows: Experience) -> None:
+        """Makes the critics able to read these rows of another behavior."""
+        name, kind = rows.spec.name, (rows.spec, built_in(member.actor.settings.model_dump()))
+        if self.critics.others.get(name) != kind:
+            self.rebuild_critics({**self.critics.others, name: kind})
+        update_normalizers([self.critics.encoder(name)], rows.observations)
 
     def rebuild_critics(self, others: Others) -> None:
         """Keeps the weights that still fit."""

@@ -15,6 +15,7 @@ traces of the earlier encodings, which replay keeps with each row.
 
 While successes are rare, it pays itself for novelty, replays the steps that led to them, keeps its
 choices open, and drops some of the critics' inputs so that they can't learn those few by heart.
+With `max_mates`, the critics also see what an agent's group mates see, and its future outlasts it.
 With a teacher, the actions that it would take get a bonus on Q, which fades.
 """
 
@@ -44,11 +45,15 @@ from trainers.buffers import (
 from trainers.config import BehaviorSettings, NetworkSettings, Traits, XQCSettings
 from trainers.learner import Context
 from trainers.learning import (
+    SUMMARY_SIZE,
     Advice,
+    Group,
     Losses,
+    Member,
     ReplaySignals,
     ReplayTraces,
     ReturnStatistics,
+    Roster,
     Successes,
     Target,
     Teacher,
@@ -149,6 +154,11 @@ class XQC(nn.Module):
 
         encoder, count = self.actor.body.encoder, len(self.signals.names)
         n_in = self.actor.body.input_size + spec.continuous_size
+        self.group: Group | None = None
+        if hyper.max_mates:
+            offer = Member(self.replay, self.actor, self.signals.names, self.act, self.value)
+            self.group = Group(offer, context.shared(Roster), context.findings)
+            n_in += SUMMARY_SIZE
         shape = count, 1 + spec.mask_size, BINS
         self.critics = nn.ModuleList(BinCritic(n_in, network, shape) for _ in range(2))
         self.log_alpha = nn.Parameter(torch.full((2,), math.log(FIRST_ALPHA)))  # of each kind
@@ -167,7 +177,7 @@ class XQC(nn.Module):
         self.actor_optimizer = Adam([*own, self.log_alpha], rate)
         self.critic_step, self.actor_step = taped(self.fit_critics), taped(self.improve_policy)
         self.policy = WarmUpPolicy(self.actor, context.seed, network.deterministic)
-        self.intake = Intake(horizon=1)
+        self.intake = Intake(horizon=1, mates=hyper.max_mates > 0)
         self.updates = 0
 
     @staticmethod
@@ -212,6 +222,8 @@ class XQC(nn.Module):
         networks = self.actor, self.signals
         update_normalizers(networks, experience.observations, experience.transitions)
         links = self.replay.add(experience)
+        if self.group:
+            self.group.remember(experience, links)
         self.traces.add(self.replay.table, links)
         transitions = Transitions.of(experience, self.actor.device)
         reward = self.signals.by_row(transitions, self.replay.most_rows)
@@ -260,8 +272,13 @@ class XQC(nn.Module):
         self.actor_optimizer.learning_rate = ACTOR_RATE * rate
         paid = partial(self.reward, novelty=USUAL * hyper.novelty * rarity**2 * unsettled)
         reward, discount, alive = n_step_rewards(sample, self.signals, paid)
+        later = sample.next_rows()
+        if self.group:
+            reward += discount * self.group.value_after_death(sample) / self.scale
+            for rows in sample.rows, later:
+                rows.columns["group"] = self.group.summary(rows)
         batches = sample.batches(torch.stack([reward, discount * alive], dim=1))
-        for batch, next_rows in zip(batches, sample.next_rows().chunk(sample.count), strict=True):
+        for batch, next_rows in zip(batches, later.chunk(sample.count), strict=True):
             self.updates += 1
             encoded, error, value = self.critic_step(batch, next_rows)
             errors.append(error)
@@ -290,7 +307,7 @@ class XQC(nn.Module):
     def fit_critics(self, batch: Batch, next_rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
         """Gives the encoding, each row's loss [critics, B, signals], and the mean targets."""
         rows, outcome, weight = batch
-        encoded = self.traces.encode(rows)
+        encoded = self.encode(rows)
         seen = encoded
         if self.hyper.input_dropout:
             seen = encoded * ((torch.rand_like(encoded) >= self.dropout) / (1 - self.dropout))
@@ -306,7 +323,7 @@ class XQC(nn.Module):
 
     def next_distribution(self, rows: Rows) -> Tensor:
         """Z(s', a' ~ π), as probabilities [B, signals, BINS]."""
-        encoded = self.traces.encode(rows)
+        encoded = self.encode(rows)
         action, _, choices = self.draw(self.pi(encoded, rows.action_mask))
         critics = self.target.network if self.target else self.critics
         logits = self.logits(critics.eval(), encoded, action)
@@ -352,8 +369,23 @@ class XQC(nn.Module):
         loss = torch.stack(losses).sum()
         return {"Losses/Policy Loss": loss, "Policy/Entropy": torch.stack(entropies).sum()}
 
+    def encode(self, rows: Rows) -> Tensor:
+        """What the actor's hidden layers read, and then what only the critics see."""
+        encoded = self.traces.encode(rows)
+        return join([encoded, rows.columns["group"]]) if self.group else encoded
+
+    def act(self, rows: Rows) -> Tensor:
+        action, _, choices = self.draw(self.pi(self.traces.encode(rows), rows.action_mask))
+        return join([action, choices])
+
+    def value(self, rows: Rows) -> Tensor:
+        """[B, signals], for a mate that has died."""
+        assert self.group
+        rows.columns["group"] = self.group.summary(rows)
+        return self.next_distribution(rows) @ self.bins * self.scale
+
     def pi(self, encoded: Tensor, mask: Tensor | None) -> ActionDistribution:
-        features, _ = self.actor.body.after_encoder(encoded)
+        features, _ = self.actor.body.after_encoder(encoded[:, : self.actor.body.input_size])
         return self.actor.distribution(features, mask)
 
     def draw(self, policy: ActionDistribution) -> tuple[Tensor, Tensor, Tensor]:
@@ -392,7 +424,8 @@ class XQC(nn.Module):
 
 def own_columns(hyper: XQCSettings, memory_size: int) -> Layout:
     novelty = Novelty.COLUMNS if hyper.novelty else {}
-    return {**Successes.COLUMNS, **novelty, **ReplayTraces.columns(memory_size)}
+    mates: Layout = {"mates": (np.int64, (hyper.max_mates,))} if hyper.max_mates else {}
+    return {**Successes.COLUMNS, **novelty, **mates, **ReplayTraces.columns(memory_size)}
 
 
 def chosen(logits: Tensor, choices: Tensor) -> Tensor:

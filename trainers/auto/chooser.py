@@ -30,6 +30,7 @@ Value = TypeVar("Value")
 MOST_PERIOD = 64  # steps for an update, beyond which replay wouldn't show each step even once
 BATCH, SMALL_BATCH, SLOW_UPDATE = 128, 64, 0.02  # the small one where updates take so many seconds
 LEAST_BATCH, LEAST_BUFFER = 8, 100  # however little memory there is
+MOST_MATES = 16
 MOST_REPLAY_BYTES = 800_000_000
 _IMAGE_ENCODERS = (20, "simple"), (5, "match3"), (0, "fully_connected")  # by their least side
 
@@ -139,8 +140,6 @@ def _trainer(
         return settings.trainer_type, "as the config says"
     if theirs := sorted(keys & ONLY_XQC):
         return "xqc", f"since the config sets {theirs[0]}"
-    if groups:
-        return on_policy, "since its agents are in groups"
     if theirs := sorted(keys & ONLY_PPO):
         return on_policy, f"since the config sets {theirs[0]}"
     if memory and not memory.get("traces"):
@@ -262,6 +261,9 @@ def _xqc(
     pick = choices.pick
     at_random = int(min(_round(100 * scene.episode_length), pick("max_steps", 0) // 12, 10_000))
     pick("hyperparameters.random_steps", 0 if taught else at_random)
+    if scene.grouped:
+        pick("hyperparameters.max_mates", MOST_MATES)
+        choices.reasons.append("Its agents are in groups, so the critics see their mates.")
     extrinsic = settings.reward_signals.get("extrinsic")
     given = extrinsic is None or "gamma" in extrinsic.model_fields_set
     longest_gamma = 1.0

@@ -94,6 +94,7 @@ class XQCSettings(ReplaySettings):
     target_deviation: Positive = 0.15  # of continuous actions, which run from -1 to 1
     target_entropy_share: Fraction = 0.25  # of the most that a branch's allowed choices can have
     adaptive_gamma: bool = True  # `n_step` and the extrinsic `gamma` are then the most that it uses
+    max_mates: Natural = 0  # of an agent's group, that the critics see
     # These three help where rewards are rare, and fade as rewards are found.
     novelty: NonNegative = 0.0  # the size of a bonus for new sights, where a large return is 1
     success_share: Annotated[float, Field(ge=0, le=0.5)] = 0.0  # of a batch: steps before successes

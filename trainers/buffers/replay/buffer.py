@@ -81,10 +81,13 @@ class ReplayBuffer:
         """Stores the rows, and joins each to its outcome. Returns a link to each row."""
         return self._noticed(self.table.add(experience))
 
-    def add_with_mates(self, experience: Experience, buffers: Mapping[str, ReplayBuffer]) -> int:
-        """Also stores the mates' rows, in their behaviors' `buffers`, and links to them in the
-        column `mates`. Returns the most that any row had, though it keeps only those that fit."""
-        links, (width,) = self.add(experience), self.table.layout["mates"][1]
+    def link_mates(
+        self, experience: Experience, links: Array, buffers: Mapping[str, ReplayBuffer]
+    ) -> int:
+        """After `add`: stores the mates' rows, in their behaviors' `buffers`, and links to them in
+        the column `mates`. Returns the most that any row had, though it keeps only those that fit.
+        """
+        (width,) = self.table.layout["mates"][1]
         found = [np.full((len(experience), width), NO_LINK)]
         costs = np.full(len(experience), flight_bytes(self.spec))
         for name, buffer in buffers.items():
