@@ -1,6 +1,7 @@
 """From a scene's statistics to settings. No rule may depend on a name, or read the clock."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar
 
@@ -241,7 +242,7 @@ def _replay(
         batch //= 2
     batch = pick("hyperparameters.batch_size", batch)
     sizes = [digit * 10**power for power in range(2, 6) for digit in range(2, 11)]
-    fitting = [rows for rows in sizes if fits(batch, rows)]
+    fitting = sizes[: bisect_left(sizes, True, key=lambda rows: not fits(batch, rows))]
     pick("hyperparameters.buffer_size", max(fitting, default=LEAST_BUFFER))
 
     steps = draft.max_steps

@@ -14,7 +14,7 @@ from bridge.text import format_bytes
 from trainers.buffers.replay.file import FILE_NAME
 from trainers.buffers.replay.sampler import PRIORITY_BYTES
 from trainers.buffers.replay.table import BOOKKEEPING_BYTES, Layout, core_layout, row_bytes
-from trainers.config import BehaviorSettings, MADDPGSettings, ReplaySettings
+from trainers.config import BehaviorSettings, ReplaySettings
 from trainers.learner import Context
 
 logger = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ def replay_need(
 ) -> int:
     """The least budget in which `plan_replay` cuts nothing, if mates are like the agent itself."""
     hyper = cast(ReplaySettings, settings.hyperparameters)
-    mates = hyper.max_mates if isinstance(hyper, MADDPGSettings) else 0
+    mates = getattr(hyper, "max_mates", 0)
     declared = {**memory_column(settings), "mates": (np.int64, (mates,)), **(columns or {})}
     stored = hyper.buffer_size * (_step_bytes(spec, declared, hyper) + _SPARE_BYTES)
     batches = _round_bytes(hyper.batch_size * flight_bytes(spec) * (1 + mates))
