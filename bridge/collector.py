@@ -134,7 +134,7 @@ class Collector:
     def _serve(self, events: Sequence[Report | Break], harvest: Harvest) -> None:
         reports = [event for event in events if isinstance(event, Report)]
         arrivals = {
-            (spec.name, team): Arrival(spec, team)
+            (spec.name, team): Arrival(spec.with_parts_split(), team)
             for report in reports
             for spec, team, _ in report.lists
             if not self._queues.is_assigned(spec.name, team)

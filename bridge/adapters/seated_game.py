@@ -53,7 +53,7 @@ class SeatedGame:
             self.close()
             raise
         self.seats = {
-            key: Seats(self._game.specs[key], count or seen, refill=only_one)
+            key: Seats(self._game.specs[key].with_parts_split(), count or seen, refill=only_one)
             for key, seen in census.items()
         }
         self.in_play = False

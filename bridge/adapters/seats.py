@@ -6,6 +6,7 @@ import numpy as np
 
 from bridge.experience.episodes import Episode
 from bridge.experience.table import Ending
+from bridge.reward_parts import without_parts
 from bridge.specs import BehaviorSpec
 from bridge.steps import Array, Steps
 
@@ -109,7 +110,7 @@ class Seats:
         self._pay(seat, episode)
         sensors, row = self.observations, seat
         if steps is not None and episode.ending in (Ending.TERMINAL, Ending.INTERRUPTED):
-            sensors = steps.observations
+            sensors = without_parts(self.spec, steps.observations)
             row = int(np.argmax(steps.done & (steps.agent_id == episode.agent_id)))
         for final, sensor in zip(self.final_observations, sensors, strict=True):
             final[seat] = sensor[row]
@@ -123,7 +124,8 @@ class Seats:
             self.decision[seat] = latest.get(episode.agent_id, -1)
         asked = self.deciding
         entries = asking[self.decision[asked]]
-        for ours, theirs in zip(self.observations, steps.observations, strict=True):
+        sensors = without_parts(self.spec, steps.observations)
+        for ours, theirs in zip(self.observations, sensors, strict=True):
             ours[asked] = theirs[entries]
         self.action_mask[asked] = steps.action_mask[entries]
         self.decision[~self.playing] = -1  # it ended before anybody could answer

@@ -10,6 +10,7 @@ import numpy as np
 from bridge.experience.agents import EPISODE_COLUMNS, AgentTable
 from bridge.experience.ranges import UsualRanges
 from bridge.experience.table import Ending
+from bridge.specs import BehaviorSpec
 from bridge.steps import Array
 
 
@@ -33,6 +34,7 @@ class Episode(NamedTuple):
     spoiled: bool  # it reported a NaN or an infinity
     ending: int  # an `Ending`: OPEN until it has ended, and never ZERO_STEP
     stale: bool  # the game made its latest report before it had the latest parameters
+    reward_parts: dict[str, float] | None = None  # what each adds to `reward`, if there are parts
 
     @property
     def total_reward(self) -> float:
@@ -46,7 +48,7 @@ class Episode(NamedTuple):
 
 Episodes: TypeAlias = np.recarray[Any, Any]  # a row for each `Episode`, a column for each field
 
-_DTYPE = np.dtype((np.record, list(get_type_hints(Episode).items())))
+_DTYPE = np.dtype((np.record, list((get_type_hints(Episode) | {"reward_parts": object}).items())))
 NO_EPISODES: Episodes = np.recarray(0, _DTYPE)
 
 
@@ -71,11 +73,16 @@ class EpisodeLog:
     """Copies what the agent table knows of episodes. The rows are only put together in `take`,
     so that an exchange pays for little more than the copying."""
 
-    def __init__(self) -> None:
+    def __init__(self, spec: BehaviorSpec) -> None:
+        self._weights = spec.reward_weights
+        self._parts: list[dict[str, float]] = []  # for each row of the entries
         self._entries: list[tuple[list[Array], int, int]] = []  # columns, team, ending
 
     def add(self, agents: AgentTable, slots: Array, team: int, ending: Ending) -> None:
         self._entries.append(([agents[name][slots] for name in EPISODE_COLUMNS], team, int(ending)))
+        if weights := self._weights:
+            paid = agents["reward_parts"][slots, : len(weights)] * list(weights.values())
+            self._parts += [dict(zip(weights, row, strict=True)) for row in paid.tolist()]
 
     def take(self, fresh_from: Array) -> Episodes:
         """`fresh_from` has each player's first tick under the latest parameters."""
@@ -89,6 +96,8 @@ class EpisodeLog:
         table["team"] = np.array(teams).repeat(counts)
         table["ending"] = np.array(endings).repeat(counts)
         table["stale"] = table["tick"] < fresh_from[table["player"]]
+        if self._weights:
+            table["reward_parts"], self._parts = self._parts, []
         self._entries.clear()
         return table.view(np.recarray)
 

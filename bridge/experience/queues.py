@@ -142,7 +142,7 @@ class TrajectoryQueues:
 
     def running(self) -> dict[str, Episodes]:
         """Each behavior's open episodes, as they stand."""
-        logs = {name: EpisodeLog() for name in self._behaviors}
+        logs = {name: EpisodeLog(it.queue.spec) for name, it in self._behaviors.items()}
         for team, slots in self._by_team(self._agents.live()):
             logs[team.behavior.queue.spec.name].add(self._agents, slots, team.team_id, Ending.OPEN)
         return {name: log.take(self._fresh_from) for name, log in logs.items()}

@@ -52,6 +52,9 @@ class RowQueue:
             pool["action_mask"][rows] = steps.action_mask
         for name in ("reward", "group_reward", "player", "agent_id", "group_id"):
             pool[name][rows] = getattr(steps, name)
+        if steps.reward_parts is not None:
+            for part, paid in zip(self.spec.reward_parts, steps.reward_parts.T, strict=True):
+                pool[part.key][rows] = paid
         for name, column in columns.items():
             pool[name][rows] = column
         pool["serial"][rows] = np.arange(self._serial, self._serial + count)

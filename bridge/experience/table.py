@@ -62,12 +62,13 @@ class Experience:
     team: Array  # int32
     group_id: Array  # int32; 0 for none
     version: Array  # int64: of the policy that answered
-    extras: dict[str, Array] = field(default_factory=dict)  # from `Actions.extras`
+    # From `Actions.extras`, and as `reward/PART` what each part of `reward` paid, unweighted.
+    extras: dict[str, Array] = field(default_factory=dict)
     mates: dict[str, Mates] = field(default_factory=dict)  # by behavior, if they were asked for
 
     @staticmethod
     def layout(spec: BehaviorSpec, memory_size: int = 0) -> dict[str, tuple[Any, tuple[int, ...]]]:
-        """The dtype and row shape of each column but `next` and the extras."""
+        """The dtype and row shape of each column but `next` and a policy's extras."""
         return {
             **{f"obs_{i}": (sensor.dtype, sensor.shape) for i, sensor in enumerate(spec.sensors)},
             "action_mask": (np.bool_, (spec.mask_size,)),
@@ -75,6 +76,7 @@ class Experience:
             "discrete": (np.int32, (len(spec.discrete_branches),)),
             "memory": (np.float32, (memory_size,)),
             **{name: (dtype, ()) for name, dtype in _SCALARS.items()},
+            **{part.key: (np.float32, ()) for part in spec.reward_parts},
         }
 
     @classmethod

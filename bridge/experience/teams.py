@@ -20,6 +20,7 @@ from bridge.experience.outliers import OutlierGuard
 from bridge.experience.rows import RowQueue
 from bridge.experience.table import Ending
 from bridge.findings import Findings
+from bridge.reward_parts import follow_clipping, take_parts
 from bridge.steps import Actions, Array, Policy, Steps
 
 Cleaned: TypeAlias = tuple[Steps, Array | None]  # and which rows weren't finite, if any
@@ -29,7 +30,7 @@ class BehaviorState:
     """What a behavior's teams share."""
 
     def __init__(self, queue: RowQueue) -> None:
-        self.queue, self.tally, self.log = queue, Tally(), EpisodeLog()
+        self.queue, self.tally, self.log = queue, Tally(), EpisodeLog(queue.spec)
         self.findings = Findings(queue.spec.name)
         self.nan_guard = NanGuard(queue.spec, self.findings)
         self.patience = Patience(queue.spec.name, self.findings)
@@ -39,12 +40,15 @@ class BehaviorState:
 
     def clean(self, steps: Steps) -> Cleaned:
         """A list as policies and learners may see it. Call it once for each."""
+        if self.queue.spec.reward_parts:
+            steps = take_parts(self.queue.spec, steps)
         if self.outliers and self.outliers.passes(steps):
             return steps, None
         will_clip = bool(self.outliers) or all(self.clips_outliers.values())
         steps, bad = self.nan_guard.clean(steps, will_clip)
         if self.outliers:
-            steps, clipped = self.outliers.clip(steps)
+            tame, clipped = self.outliers.clip(steps)
+            steps = follow_clipping(steps, tame)
             self.tally.clipped += clipped
             self.tally.ranges = self.outliers.usual_ranges()
         return steps, bad
@@ -198,6 +202,9 @@ class Team:
         # A first decision's rewards follow no action of this episode: they are to cancel out.
         agents["reward"][slots] = -steps.reward[new]
         agents["group_reward"][slots] = -steps.group_reward[new]
+        if (parts := steps.reward_parts) is not None:
+            width = parts.shape[1]
+            agents.require("reward_parts", np.float64, (width,))[slots, :width] = -parts[new]
         agents["group_id"][slots] = steps.group_id[new]
         if self.keeps_state:
             agents["state"][slots] = [{} for _ in slots]
@@ -238,6 +245,8 @@ class Team:
         agents = self.agents
         agents["reward"][slots] += steps.reward
         agents["group_reward"][slots] += steps.group_reward
+        if (parts := steps.reward_parts) is not None:
+            agents["reward_parts"][slots, : parts.shape[1]] += parts
         agents["tick"][slots] = message.tick
         if bad is not None:
             self._spoil(slots[bad])

@@ -48,7 +48,8 @@ class KnownBehaviors:
                 raise ProtocolError(
                     f"Behavior {spec.name!r} has other sensors or actions than before "
                     "(before vs now):\n  " + "\n  ".join(differences) + "\n"
-                    "Undo the change to carry on with this run, or start a new run."
+                    "Undo the change to carry on with this run, or start a new run. If only its "
+                    "reward parts have changed, --resume takes the new ones."
                 )
             if spec != known:  # a sensor was renamed, or its compression was switched
                 pairs = zip(steps.observations, known.sensors, strict=True)

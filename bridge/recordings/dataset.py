@@ -29,6 +29,7 @@ from bridge.recordings.shards import (
     read_shard,
     row_bytes,
 )
+from bridge.reward_parts import weigh, without_parts
 from bridge.specs import BehaviorSpec
 from bridge.steps import Array, as_dtype
 
@@ -92,9 +93,10 @@ class Dataset:
         self._sources: dict[str, list[Recorded]] = {}
         for source in sources:
             name = (spec or source.spec).name
-            ours = self.specs.setdefault(name, spec or source.spec)
+            theirs = source.spec.with_parts_split()
+            ours = self.specs.setdefault(name, spec or theirs.weighted({}))
             siblings = self._sources.setdefault(name, [])
-            if lines := ours.differences(source.spec):
+            if lines := ours.differences(theirs):
                 other = "the behavior" if spec else siblings[0].path
                 title = f"{source.path} doesn't fit {name!r}. Leave it out, or record it again."
                 raise InputError("\n  ".join([f"{title}\nOf {other} vs this file:", *lines]))
@@ -104,7 +106,7 @@ class Dataset:
         self._origins = count(zlib.crc32(paths))
 
     def fitting(self, spec: BehaviorSpec) -> Dataset:
-        """The data for a behavior, under its name and with its sensors' dtypes.
+        """The data for a behavior, under its name, with its sensors' dtypes and reward weights.
 
         That is the data of the same name or, failing that, all that has the same shapes.
         Raises `InputError` with the differences if there is none.
@@ -188,6 +190,7 @@ class Dataset:
             for origin in set(found.tolist()).difference(renamed):
                 renamed[origin] = _ORIGINS + next(self._origins) % _ORIGINS
             shift = (np.array([renamed[each] for each in found]) - found)[index] << _ORIGIN_SHIFT
+            experience = _paid_as(spec, experience)
             pairs = zip(experience.observations, spec.sensors, strict=True)
             yield replace(
                 experience,
@@ -237,6 +240,22 @@ class Dataset:
             "and record again.",
             spec.name,
         )
+
+
+def _paid_as(spec: BehaviorSpec, table: Experience) -> Experience:
+    """With the behavior's reward parts and weights, whichever the file has. A recording keeps its
+    parts as columns, and a demo as sensors."""
+    reward, sensors = table.reward, table.observations
+    if paid := {part.name: table.extras[part.key] for part in table.spec.reward_parts}:
+        reward = np.sum(list(paid.values()), axis=0)  # the game's own, if it was recorded weighted
+    elif (own := table.spec.with_parts_split()).reward_parts:
+        paid = {part.name: sensors[part.index][:, 0] for part in own.reward_parts[:-1]}
+        sensors = without_parts(own, sensors)
+    extras = {}
+    if spec.reward_parts:
+        reward, parts = weigh(spec, reward, paid)
+        extras = {part.key: parts[:, at] for at, part in enumerate(spec.reward_parts)}
+    return replace(table, observations=sensors, reward=reward, extras=extras)
 
 
 def relink(

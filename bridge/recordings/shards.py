@@ -20,7 +20,7 @@ from bridge.files import refuse_lfs_pointer
 from bridge.specs import BehaviorSpec
 from bridge.steps import Array
 
-VERSION = 1
+VERSION = 2  # it adds the columns `reward/PART`, for a game that reports parts of its reward
 SUFFIX = ".parquet"
 CHUNK_BYTES = 1_000_000  # files are read this much at a time, so that is a row group's size too
 _KEY = b"playbridge"

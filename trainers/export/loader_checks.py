@@ -40,7 +40,7 @@ def check_model(
 
 def misfits(file: ModelFile, spec: BehaviorSpec) -> list[str]:
     """The checks that compare a model with a behavior."""
-    return [*_check_sensors(file, spec), *_check_action_sizes(file, spec)]
+    return [*_check_sensors(file, spec.as_sent()), *_check_action_sizes(file, spec)]
 
 
 def sensor_inputs(spec: BehaviorSpec, version: int | None) -> dict[str, list[int]]:

@@ -1,5 +1,6 @@
 """Reads an ONNX file that anybody may have written."""
 
+import json
 from collections.abc import Collection, Iterator
 from itertools import takewhile
 from typing import Any, TypeVar
@@ -9,9 +10,11 @@ from google.protobuf.message import DecodeError, Message
 from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, numpy_helper
 
 from bridge import BehaviorSpec, InputError, SensorSpec
+from bridge.specs import RewardPart
 from bridge.wire.behaviors import MAX_SENSORS
 from trainers.export.graph import Node
 
+REWARD_PARTS = "reward_parts"  # in our metadata: the index of each input that is one, by its name
 _M = TypeVar("_M", bound=Message)
 _STANDARD_DOMAINS = "", "ai.onnx"
 _FACTS = (
@@ -59,8 +62,19 @@ class ModelFile:
         goals, package = self._goal_inputs(), "2.0" if self.barracuda_inputs() else ""
         shapes = zip(self.sensor_names, self.observation_shapes, strict=True)
         sensors = tuple(SensorSpec(it, tuple(shape), goal=it in goals) for it, shape in shapes)
+        parts = self.reward_parts() if self.version != 2 else ()
+        sensors = tuple(it for at, it in enumerate(sensors) if all(at != p.index for p in parts))
         branches = tuple(self.discrete_branches)
-        return BehaviorSpec(name, sensors, self.continuous_size, branches, package)
+        return BehaviorSpec(name, sensors, self.continuous_size, branches, package, parts)
+
+    def reward_parts(self) -> tuple[RewardPart, ...]:
+        """Those that it declares as inputs, and ignores."""
+        metadata = {each.key: each.value for each in self.proto.metadata_props}
+        try:
+            places = json.loads(metadata.get(REWARD_PARTS, "{}"))
+            return tuple(RewardPart(name, int(index)) for name, index in places.items())
+        except (AttributeError, OverflowError, RecursionError, TypeError, ValueError):
+            return ()
 
     def sensor_shape(self, name: str) -> list[Any]:
         shape = self.inputs.get(name, [1, 0])[1:]

@@ -5,6 +5,7 @@ So we run the actor, and translate each call that it makes (tracing.py, operator
 """
 
 import copy
+import json
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,8 +14,10 @@ from onnx import TensorProto, ValueInfoProto
 from torch import Tensor
 
 from bridge.experience.ranges import LARGEST, Bounds
+from bridge.reward_parts import without_parts
 from bridge.specs import UNKNOWN_PACKAGE, SensorSpec
 from trainers.export.graph import CLIPS_OUTLIERS, ExportError, Graph, PackageError, port
+from trainers.export.model_file import REWARD_PARTS
 from trainers.export.packages import Package, faults
 from trainers.export.sessions import open_session
 from trainers.export.tracing import Trace
@@ -42,6 +45,8 @@ def export_onnx(actor: Actor, unity_package: str | None = None) -> bytes:
     for node, how in faults(model.graph.needed_by(model.outputs), package):
         raise PackageError(node.call, how, node.origin)
     metadata = {CLIPS_OUTLIERS: "true"} if actor.ranges else {}
+    if parts := actor.spec.reward_parts:
+        metadata[REWARD_PARTS] = json.dumps({part.name: part.index for part in parts})
     serialized = model.graph.to_bytes(model.inputs, model.outputs, **metadata)
     try:
         open_session(serialized, to_run=False)
@@ -77,7 +82,8 @@ class _Model:
         self._constant("version_number", [package.model_version])
         self._constant("memory_size", [size])
         with self._trace:
-            observations = self._observations(spec.sensors)
+            # Unity wants an input for every sensor, so reward parts get one, which nothing reads.
+            observations = without_parts(spec, self._observations(spec.as_sent().sensors))
             if actor.ranges:
                 for index, bounds in actor.ranges.bounds.items():
                     observations[index] = _clipped(observations[index], bounds)

@@ -1,5 +1,6 @@
 """Plays an ONNX model as Unity would, with onnxruntime and without torch."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from bridge.errors import InputError, PolicyError
 from bridge.specs import BehaviorSpec, branch_slices
 from bridge.steps import Actions, Array, Policy, Steps, best_choices, scaled
 from trainers.export.graph import CLIPS_OUTLIERS
-from trainers.export.loader_checks import check_model, sensor_inputs
+from trainers.export.loader_checks import check_model, misfits, sensor_inputs
 from trainers.export.model_file import ModelFile, find_all
 from trainers.export.packages import RANDOM_OPERATORS
 from trainers.export.sessions import open_session
@@ -31,7 +32,9 @@ class OnnxPolicy(Policy):
         file = ModelFile(model)
         self._is_old = file.version == 2  # it has no deterministic outputs, and draws no choice
         mode = "deterministic_" if deterministic and not self._is_old else ""
-        problems = check_model(model, spec, deterministic=bool(mode))
+        # It plays a game that has gained or lost reward parts since it was exported.
+        own = replace(spec, reward_parts=file.reward_parts()) if misfits(file, spec) else spec
+        problems = check_model(model, own, deterministic=bool(mode))
         unfed = sorted(UNFED_INPUTS & file.inputs.keys())
         if problems := problems + [f"Its input {name} is TensorFlow's." for name in unfed]:
             lines = "".join(f"\n  {problem}" for problem in problems)
@@ -42,7 +45,8 @@ class OnnxPolicy(Policy):
         self.spec, self._deterministic = spec, deterministic
         self.memory_size = file.memory_size or 0
         self.clips_outliers = any(each.key == CLIPS_OUTLIERS for each in file.proto.metadata_props)
-        self._inputs, self._sensors = set(file.inputs), sensor_inputs(spec, file.version)
+        self._inputs, self._sensors = set(file.inputs), sensor_inputs(own.as_sent(), file.version)
+        self._parts = own.reward_parts
         self._reordered, self._channels_last = file.barracuda_inputs(), file.channels_last
         # ML-Agents wrote the LSTM of version 2, and at first some inputs, for a single agent.
         fixed_batch = any(shape[:1] == [1] for shape in file.inputs.values())
@@ -93,7 +97,8 @@ class OnnxPolicy(Policy):
         return best_choices(scores, branch_slices(self.spec))
 
     def _feed(self, steps: Steps) -> dict[str, Array]:
-        feed = {name: self._sensor(name, steps) for name in self._sensors}
+        sensors = self._as_sent(steps) if self._parts else steps.observations
+        feed = {name: self._sensor(name, sensors) for name in self._sensors}
         if "vector_observation" in self._inputs:
             feed.setdefault("vector_observation", np.zeros((len(steps), 0), np.float32))
         if "action_masks" in self._inputs:
@@ -106,8 +111,18 @@ class OnnxPolicy(Policy):
             feed["recurrent_in"] = (fresh if steps.memory is None else steps.memory)[:, None]
         return feed
 
-    def _sensor(self, name: str, steps: Steps) -> Array:
-        parts = [scaled(steps.observations[index]) for index in self._sensors[name]]
+    def _as_sent(self, steps: Steps) -> list[Array]:
+        """With the reward parts among the observations. Only ML-Agents' models read those."""
+        sensors, paid = list(steps.observations), steps.reward_parts
+        if paid is None or self._parts != self.spec.reward_parts:
+            paid = np.zeros((len(steps), len(self._parts)), np.float32)
+        for index, column in sorted((it.index, at) for at, it in enumerate(self._parts)):
+            if index >= 0:
+                sensors.insert(index, paid[:, [column]])
+        return sensors
+
+    def _sensor(self, name: str, sensors: list[Array]) -> Array:
+        parts = [scaled(sensors[index]) for index in self._sensors[name]]
         rows = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
         if name in self._reordered:  # the reverse of what the graph does first
             count, entities, features = rows.shape

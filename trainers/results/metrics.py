@@ -14,10 +14,12 @@ from bridge.experience.table import Ending
 from bridge.findings import Finding, Findings
 from bridge.moments import Moments
 from bridge.players import Aggregation, Stat
+from bridge.specs import OTHER
 
 REWARD = "Environment/Cumulative Reward"
 GROUP_REWARD = "Environment/Group Cumulative Reward"
 LENGTH = "Environment/Episode Length"
+PART = "Reward Parts/"  # and its name: what that part of the reward pays in an episode
 _ENDINGS = [ending.name.lower() for ending in Ending if ending != Ending.OPEN]
 MOST_TAGS = 2000  # past it, the game's stats get no more
 _MOST_SAMPLES = 4096
@@ -69,6 +71,12 @@ class Summary:
         """None if no episode ended."""
         return self.series[REWARD].value if REWARD in self.series else None
 
+    @property
+    def reward_parts(self) -> dict[str, float]:
+        """What each part adds to `mean_reward`."""
+        parts = (tag for tag in self.series if tag.startswith(PART))
+        return {tag.removeprefix(PART): self.series[tag].value for tag in parts}
+
 
 class Metrics:
     def __init__(self, findings: Findings) -> None:
@@ -79,6 +87,7 @@ class Metrics:
         self.live_agents = 0
         self.peak_live_agents = 0
         self.mean_reward: float | None = None
+        self.reward_parts: dict[str, float] = {}  # what each adds to `mean_reward`
         self._period: dict[str, Series] = {}
         self._findings = findings
 
@@ -98,6 +107,8 @@ class Metrics:
         self.add(REWARD, episodes.reward[own].tolist(), Aggregation.HISTOGRAM)
         self.add(GROUP_REWARD, episodes.group_reward[own].tolist(), Aggregation.HISTOGRAM)
         self.add(LENGTH, (episodes.length[own] - 1).tolist())
+        for parts in filter(None, episodes.reward_parts[own]):
+            self.note({PART + name: paid for name, paid in parts.items()})
 
     def note(self, values: Mapping[str, float]) -> None:
         for tag, value in values.items():
@@ -128,10 +139,12 @@ class Metrics:
         self.add("Agents/Live", [self.live_agents], Aggregation.MOST_RECENT)
         for name, count in {**self.episodes, "dropped": self.dropped_episodes}.items():
             self.add(f"Episodes/{name.replace('_', ' ').title()}", [count], Aggregation.MOST_RECENT)
-        summary = Summary(step, self._period, full)
-        self._period = {} if full else self._episode_series()
+        series, self._period = self._period, {} if full else self._episode_series()
+        if PART + OTHER in series and series[PART + OTHER].is_all_zero:
+            del series[PART + OTHER]
+        summary = Summary(step, series, full)
         if summary.mean_reward is not None and (full or self.mean_reward is None):
-            self.mean_reward = summary.mean_reward
+            self.mean_reward, self.reward_parts = summary.mean_reward, summary.reward_parts
         return summary
 
     @property
@@ -149,6 +162,7 @@ class Metrics:
             "live_agents": self.live_agents,
             "peak_live_agents": self.peak_live_agents,
             "mean_reward": self.mean_reward,
+            "reward_parts": self.reward_parts,
         }
 
     def restore(self, totals: Mapping[str, Any]) -> None:
@@ -157,10 +171,11 @@ class Metrics:
         self.episodes.update(totals["episodes"])
         self.dropped_episodes = totals["dropped_episodes"]
         self.peak_live_agents, self.mean_reward = totals["peak_live_agents"], totals["mean_reward"]
+        self.reward_parts = totals.get("reward_parts", {})
 
     def forget_returns(self) -> None:
         """After a change of the rewards."""
-        self.mean_reward = None
+        self.mean_reward, self.reward_parts = None, {}
         for tag in self._episode_series():
             del self._period[tag]
 
@@ -176,4 +191,4 @@ class Metrics:
 
     def _episode_series(self) -> dict[str, Series]:
         tags = REWARD, GROUP_REWARD, LENGTH
-        return {tag: self._period[tag] for tag in tags if tag in self._period}
+        return {tag: it for tag, it in self._period.items() if tag in tags or tag.startswith(PART)}

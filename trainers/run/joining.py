@@ -1,6 +1,7 @@
 """How behaviors join a run: from its folder at a resume, or as the game shows them."""
 
 import logging
+from dataclasses import replace
 from typing import Any
 
 from bridge import BehaviorSpec, Findings, InputError
@@ -65,6 +66,9 @@ class Joining:
             cure = "Undo the change, or start a new run with --initialize-from."
             raise InputError("\n".join([heading, *differences, cure]))
         behavior.spec = spec
+        if behavior.learner:  # its model needs an input for each part that the game sends now
+            actor = behavior.learner.policy.actor
+            actor.spec = replace(actor.spec, reward_parts=spec.reward_parts)
         return behavior
 
     def _add(self, behavior: Behavior, resumed: bool) -> Behavior:
