@@ -33,9 +33,9 @@ def test_the_report_holds_frames_ranges_and_lives(command, tmp_path):
     for source in page.values("src"):
         data = base64.b64decode(source.removeprefix("data:image/png;base64,"))
         assert np.array_equal(Image.open(io.BytesIO(data)), picture.transpose(1, 2, 0))
-    bars = [each.get("class") for tag, each in page.tags if tag == "rect"]
+    bars = [each["class"] for _, each in page.tags if "title" in each]
     assert bars.count("terminal") == done.data["behaviors"]["Patient"]["episodes"]["terminal"]
-    assert page.values("class").count("range") == 4
+    assert "IndexLeastGreatest0" in page.text and "Reward of an episodeCount" in page.text
     assert "Error: frozen-camera" in page.text
 
 

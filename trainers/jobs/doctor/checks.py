@@ -164,7 +164,7 @@ def _check_rewards(playtest: Playtest, name: str, settings: BehaviorSettings) ->
     notes, faults = playtest.notes[name], playtest.monitor.not_finite[name]
     broken = {place: bad for place, bad in faults.items() if isinstance(place, str)}
     for place, bad in broken.items():
-        what = f"The {place} is non-finite in {bad.rows:,} reports: {bad.example}."
+        what = f"The {place} is non-finite: {bad}."
         cure = "Look for a division by zero. Training drops every episode with a NaN or infinity."
         yield Finding("error", "non-finite-reward", what, cure)
     if broken or notes.reward.count < LEAST_ROWS:

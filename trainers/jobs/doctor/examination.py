@@ -19,7 +19,6 @@ from bridge.text import printable
 from trainers.config import RunConfig, load_config
 from trainers.jobs.doctor.checks import TwoScales, can_compare, compare, diagnose
 from trainers.jobs.doctor.playtest import Length, Playtest
-from trainers.jobs.inspect.inspection import actions_in_words, row
 from trainers.play.parameters import parameters_for
 from trainers.play.policies import PolicyMap
 from trainers.play.scores import counted
@@ -64,9 +63,10 @@ class Examination:
         yield from self.playtest.scores[name].lines(name)
         for index, each in enumerate(notes.sensors):
             low, high = each.bounds
-            yield row(f"sensor {index}", f"{each.sensor}, from {low:.3g} to {high:.3g}")
-        yield row("actions", actions_in_words(notes.spec))
-        yield row("time scales", self.comparisons.get(name, "not compared"))
+            yield f"  sensor {index:<6} {each.sensor}, from {low:.3g} to {high:.3g}"
+        continuous, branches = notes.spec.continuous_size, list(notes.spec.discrete_branches)
+        yield f"  actions       {continuous} continuous, discrete branches {branches or 'none'}"
+        yield f"  time scales   {self.comparisons.get(name, 'not compared')}"
 
     def lines(self) -> Iterator[str]:
         for name in self.playtest.notes:

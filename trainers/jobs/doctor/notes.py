@@ -1,5 +1,6 @@
 """What a behavior's experience shows, in bounded memory."""
 
+from collections import deque
 from collections.abc import Iterable
 from itertools import islice
 
@@ -14,8 +15,6 @@ from trainers.play.scores import Spread
 MOST_LIVES = 50_000  # later ones count in the scores, but aren't followed
 MOST_REWARDS = 100_000  # for the histogram
 _MOST_FRAMES = 8
-_FRAME_SIDE = 160  # larger frames are kept thinned
-_FRAME_CHANNELS = 12
 
 
 class Ranges:
@@ -24,7 +23,6 @@ class Ranges:
     def __init__(self, sensor: SensorSpec) -> None:
         self.sensor, self.rows = sensor, 0
         self.low, self.high = np.full(sensor.shape[-1], np.inf), np.full(sensor.shape[-1], -np.inf)
-        self._sum = np.zeros(sensor.shape[-1])
 
     def add(self, column: Array, rows: Array, pairs: Array) -> None:
         values = column[rows].reshape(-1, len(self.low)) if column.size else column[:0]
@@ -34,11 +32,6 @@ class Ranges:
             self.rows += len(values)
             self.low = np.minimum(self.low, values.min(axis=0))
             self.high = np.maximum(self.high, values.max(axis=0))
-            self._sum += values.sum(axis=0, dtype=np.float64)
-
-    @property
-    def mean(self) -> Array:
-        return self._sum / max(self.rows, 1)
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -50,17 +43,16 @@ class Ranges:
 
 
 class Camera:
-    """An image sensor. `frames` are spread over the whole watch. In `bounds`, white is 1."""
+    """An image sensor. `frames` has one from each of the last tables. In `bounds`, white is 1."""
 
     def __init__(self, sensor: SensorSpec) -> None:
         self.sensor = sensor
         self.rows = self.blank = 0  # frames, and those of one flat color
         self.pairs = self.changes = 0  # steps within episodes, and those that changed the frame
         self.varies = False
-        self.frames: list[Array] = []
+        self.frames: deque[Array] = deque(maxlen=_MOST_FRAMES)
         self._first: Array | None = None
         self._values = Spread()
-        self._stride = 1
 
     def add(self, column: Array, rows: Array, pairs: Array) -> None:
         if not len(rows) or not column.size:
@@ -74,22 +66,13 @@ class Camera:
         if self._first is None:
             self._first = column[0].copy()
         self.varies = self.varies or bool((column != self._first).any())
-        self._keep_frames(column, rows)
+        self.rows += len(rows)
+        self.frames.append(column[rows[-1]].copy())
 
     @property
     def bounds(self) -> tuple[float, float]:
         scale = 255 if self.sensor.dtype == "uint8" else 1
         return (self._values.low / scale, self._values.high / scale) if self.rows else (0.0, 0.0)
-
-    def _keep_frames(self, column: Array, rows: Array) -> None:
-        """Every `_stride`th frame. When they are too many, the stride doubles."""
-        first, self.rows = self.rows, self.rows + len(rows)
-        thin = -(-max(column.shape[2:]) // _FRAME_SIDE)
-        while (wanted := len(self.frames) * self._stride) < self.rows:
-            frame = column[rows[wanted - first], :_FRAME_CHANNELS, ::thin, ::thin]
-            self.frames.append(frame.copy())
-            if len(self.frames) > _MOST_FRAMES:
-                self.frames, self._stride = self.frames[::2], self._stride * 2
 
 
 class Notes:

@@ -16,7 +16,6 @@ from bridge.experience.intake import QueueLimits
 from bridge.experience.nan_guard import is_finite, zeroed
 from bridge.experience.table import Ending, Experience
 from bridge.players import AgentList, Break, Players, Report
-from bridge.steps import Array
 from trainers.auto.pace import Speedometer
 from trainers.jobs.doctor.notes import Notes
 from trainers.play.playthrough import Playthrough, PolicyFor
@@ -27,15 +26,6 @@ _LONGEST_TURN = 1.0  # seconds between polls that count. More is a pause in a he
 # ENOUGH_EPISODES. MOST_EXCHANGES outlasts the Max Step of Unity's examples, 5,000.
 LEAST_EXCHANGES, MOST_EXCHANGES, ENOUGH_EPISODES = 1200, 6000, 20
 _LEAST_ABSENCE = 200  # exchanges, before an agent can count as vanished
-
-
-@dataclass
-class NotFinite:
-    """One sensor's or reward's NaNs and infinities."""
-
-    example: str
-    where: Array  # bool, the shape of one row
-    rows: int = 0
 
 
 class Monitor(PlayersWrapper):
@@ -49,7 +39,8 @@ class Monitor(PlayersWrapper):
 
     def __init__(self, players: Players) -> None:
         super().__init__(players)
-        self.not_finite: defaultdict[str, dict[int | str, NotFinite]] = defaultdict(dict)
+        # By behavior, and then by a sensor's index or a reward's name: the first that it sent.
+        self.not_finite: defaultdict[str, dict[int | str, str]] = defaultdict(dict)
         self.ticks: Counter[int] = Counter()
         self.breaks: list[tuple[Break, int]] = []  # with the player's tick
         self.connected = self._has_agents = False
@@ -92,21 +83,12 @@ class Monitor(PlayersWrapper):
         spec, team, steps = entries
         if is_finite(steps):
             return entries
-        columns: list[tuple[int | str, Array]] = [
-            *enumerate(steps.observations),
-            ("reward", steps.reward),
-            ("group reward", steps.group_reward),
-        ]
-        for place, column in columns:
-            if (bad := ~np.isfinite(column)).any():
-                first = tuple(np.argwhere(bad)[0].tolist())
-                example = f"agent {steps.agent_id[first[0]]} sent {column[first]}"
-                if column.ndim > 1:
-                    example += f" at index {list(first[1:])}"
-                new = NotFinite(example, np.zeros(column.shape[1:], bool))
-                notes = self.not_finite[spec.name].setdefault(place, new)
-                notes.where |= bad.any(axis=0)
-                notes.rows += int(np.count_nonzero(bad.reshape(len(column), -1).any(axis=1)))
+        rewards = ("reward", steps.reward), ("group reward", steps.group_reward)
+        for place, column in (*enumerate(steps.observations), *rewards):
+            for row, *index in np.argwhere(~np.isfinite(column))[:1].tolist():
+                sent = f"agent {steps.agent_id[row]} sent {column[row, *index]}"
+                example = f"{sent} at index {index}" if index else sent
+                self.not_finite[spec.name].setdefault(place, example)
         return AgentList(spec, team, zeroed(steps))
 
 

@@ -7,7 +7,6 @@ import numpy as np
 from bridge.findings import Finding, Level
 from bridge.steps import Array
 from trainers.jobs.doctor.notes import Camera, Notes, Ranges
-from trainers.jobs.doctor.playtest import NotFinite
 
 HUGE, ABSURD = 50.0, 1e7  # added to ABSURD, a value under 1 is lost in float32
 LEAST_ROWS = 50  # before a value can be called constant
@@ -19,7 +18,7 @@ _RENDERING = (
 
 
 def check_sensors(
-    notes: Notes, not_finite: Mapping[int | str, NotFinite], normalized: bool
+    notes: Notes, not_finite: Mapping[int | str, str], normalized: bool
 ) -> Iterator[Finding]:
     blind = not not_finite and not any(each.varies for each in notes.sensors)
     for index, sensor in enumerate(notes.sensors):
@@ -28,16 +27,17 @@ def check_sensors(
             yield Finding(
                 "error",
                 "non-finite-observation",
-                f"{name} is non-finite in {bad.rows:,} reports: {bad.example}. Training drops "
-                "every episode with a NaN or an infinity.",
+                f"{name} is non-finite: {bad}. Training drops every episode with such a value.",
                 "Look for a division by zero, Acos of more than 1, or physics that has blown up.",
             )
         yield from _check_size(name, sensor, normalized)
-        if isinstance(sensor, Ranges):
-            if notes.reward.count >= LEAST_ROWS and sensor.sensor.nbytes:
-                yield from _check_constants(name, sensor, bad, blind)
-        elif sensor.rows >= LEAST_ROWS and not bad:
-            yield from _check_camera(name, sensor)
+        if bad:  # the zeros that stand in for those values would look constant
+            continue
+        if isinstance(sensor, Camera):
+            if sensor.rows >= LEAST_ROWS:
+                yield from _check_camera(name, sensor)
+        elif notes.reward.count >= LEAST_ROWS and sensor.sensor.nbytes:
+            yield from _check_constants(name, sensor, blind)
 
 
 def _check_size(name: str, sensor: Ranges | Camera, normalized: bool) -> Iterator[Finding]:
@@ -57,12 +57,8 @@ def _check_size(name: str, sensor: Ranges | Camera, normalized: bool) -> Iterato
     yield Finding(level, "huge-observation", what, cure)
 
 
-def _check_constants(
-    name: str, sensor: Ranges, bad: NotFinite | None, blind: bool
-) -> Iterator[Finding]:
+def _check_constants(name: str, sensor: Ranges, blind: bool) -> Iterator[Finding]:
     constant = sensor.low >= sensor.high
-    if bad:
-        constant &= ~bad.where.reshape(-1, len(constant)).any(axis=0)
     if constant.all():
         value = "the same" if any(sensor.bounds) else "all zeros"
         what = f"{name} is constant: it was {value} in every report."
