@@ -98,7 +98,7 @@ def test_a_run_its_checkpoint_and_its_model_agree(command, run):
     for part in ("Identity", "Identity/checkpoint.pt", "Identity.onnx"):
         assert shape_of(command("inspect --json", run / part).data) == shape_of(behavior)
     assert shape_of(behavior) == ([[5]], 2, [3])
-    assert "Identity.onnx passes" in command("inspect first").out
+    assert "loader_checks: passed" in command("inspect first").out
 
 
 @pytest.mark.parametrize("part", ["Identity/checkpoint.pt", "Identity.onnx"])

@@ -96,7 +96,7 @@ def test_a_run_of_0_25_is_told_of_its_package_and_inspect_claims_no_reward(comma
     theirs("plain", "0.25.0")
     assert "add --unity-package 1.x" in command("export theirs").err
     said = command("inspect theirs").out
-    assert f"{STEP:,} steps" in said and "mean reward" not in said
+    assert f"training_steps: {STEP}" in said and "mean_reward" not in said
 
 
 @pytest.mark.parametrize(

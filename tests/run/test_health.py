@@ -47,7 +47,7 @@ def test_a_collapse_is_said_as_it_lasts_and_at_the_end_with_the_best_model(run, 
     assert seen == [0, 0, 0, 0, 1, 1]
     assert finding["message"] in caplog.messages[-1]
     assert inspect(result.folder)["behaviors"]["Paid"]["health"] == [finding]
-    assert finding["message"] in inspect_run(result.folder).lines[-1]
+    assert finding["message"] in [*inspect_run(result.folder).lines()][-1]
 
 
 def test_the_history_survives_a_resume_unless_the_best_model_is_deleted(run):

@@ -274,7 +274,8 @@ def inspect(args: Namespace) -> int:
     if args.json:
         Output("-").write_json(found.to_dict())
     else:
-        print(*map(printable, [f"{args.path}: a {found.kind}", *found.lines]), sep="\n", flush=True)
+        lines = f"{args.path}: a {found.kind}", *found.lines()
+        print(*map(printable, lines), sep="\n", flush=True)
     for warning in found.warnings:
         logger.warning("%s", warning)
     for problem in found.problems:

@@ -1,6 +1,5 @@
 """One of its .pt files, and the same as a checkpoint of ours."""
 
-import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -9,7 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
-from bridge import BehaviorSpec, InputError
+from bridge import BehaviorSpec, Findings, InputError
 from trainers.config.network import MemorySettings
 from trainers.mlagents import weights
 from trainers.mlagents.runs import Status, latest_model
@@ -17,8 +16,6 @@ from trainers.mlagents.sensors import Sensors, UnknownSensors
 from trainers.mlagents.weights import Tensors, under, within
 from trainers.results.checkpoints import Checkpoint, load_file
 from trainers.results.folder import LATEST
-
-logger = logging.getLogger(__name__)
 
 _KNOWN = re.compile(  # the modules of a policy, and its constants
     r"[^.]*|value_heads\..*|action_model\._(continuous|discrete)_distribution\..*|network_body\."
@@ -68,10 +65,8 @@ class StockCheckpoint:
                 f"{path} has a NaN or an infinity in its policy. Go back to a numbered checkpoint."
             )
         if unknown:
-            logger.warning(
-                "%s is from a changed ML-Agents. Its %s is left out, so it may not act as it did.",
-                *(path, unknown[0].rpartition(".")[0]),
-            )
+            what = f"{path} is from a changed ML-Agents. Its {unknown[0].rpartition('.')[0]} is"
+            Findings().warn("not-carried-over", f"{what} left out, so it may not act as it did.")
         squashed = _Q in data or "log_std_head.bias" in self.actor_weights
         self.trainer_type = "sac" if squashed else "poca" if groups else "ppo"
 

@@ -4,51 +4,24 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bridge import InputError, open_dataset
-from trainers.config import BehaviorSettings, load_config
-from trainers.jobs.inspect.inspection import Inspection, row, spec_rows
+from trainers.config import BehaviorSettings
+from trainers.config.load import load_quietly
+from trainers.jobs.inspect.inspection import Inspection
 from trainers.play.policies import check_policy
 
 
 def inspect_config(path: Path) -> Inspection:
     """A file that it names and that is missing only warns: paths count from where `train` runs."""
-    config = load_config(path)
-    found = Inspection("config", config.to_data())
-    behaviors = {**config.behaviors, "default_settings": config.default_settings}
-    for name, settings in behaviors.items():
+    config = load_quietly(path)
+    written = config.model_dump(mode="json", exclude_unset=True)
+    found = Inspection("config", config.to_data(), brief=written)
+    found.warnings += [each.message for each in config.findings]
+    for name, settings in {**config.behaviors, "default_settings": config.default_settings}.items():
         if settings is not None:
-            found.lines += [name, *_rows(settings)]
             found.warnings += _check_files(name, settings, config.checkpoint_settings.results_dir)
-    if not found.lines:
+    if not config.every_behavior:
         found.warnings.append("The config has neither `behaviors` nor `default_settings`.")
-    for name, parameter in config.environment_parameters.items():
-        lessons = [lesson.name for lesson in parameter.curriculum]
-        found.lines.append(f"Environment parameter {name}")
-        if len(lessons) > 1:
-            found.lines.append(row("lessons", ", ".join(lessons)))
     return found
-
-
-def _rows(settings: BehaviorSettings) -> Iterator[str]:
-    if settings.policy is not None:
-        yield row("policy", f"{settings.policy}, which doesn't learn")
-        return
-    network = settings.network_settings
-    traits = [f"{network.num_layers} x {network.hidden_units} units"]
-    if network.normalize:
-        traits.append("normalized")
-    if network.memory:
-        traits.append(f"memory {network.lstm.memory_size}" if network.lstm else "memory")
-    if network.custom_network:
-        traits.append(network.custom_network)
-    parts = [key for key in ("self_play", "behavioral_cloning") if getattr(settings, key)]
-    values = settings.hyperparameters.model_dump(mode="json")
-    main = [key for key in ("batch_size", "buffer_size", "learning_rate") if key in values]
-    signals = settings.reward_signals.items()
-    yield row("trainer", ", ".join([settings.trainer_type, *parts]))
-    yield row("max_steps", f"{settings.max_steps:,}")
-    yield row("updates", ", ".join(f"{key} {values[key]}" for key in main) or "its own")
-    yield row("network", ", ".join(traits))
-    yield row("rewards", ", ".join(f"{k} x {s.strength:g} (gamma {s.gamma:g})" for k, s in signals))
 
 
 def _check_files(name: str, settings: BehaviorSettings, results_dir: str) -> Iterator[str]:
@@ -72,21 +45,10 @@ def inspect_data(path: Path) -> Inspection:
     """Reads it from end to end."""
     dataset = open_dataset(path)
     facts = dataset.describe()
-    recorded = any(each["shards"] for each in facts["behaviors"].values())
-    kind = "recording" if recorded else "demo"
-    found = Inspection(kind, facts, specs=dataset.specs, problems=facts.pop("problems"))
-    for name, each in facts["behaviors"].items():
-        endings = ", ".join(f"{count:,} {how}" for how, count in each["episodes"].items() if count)
-        files = {"demos": len(each["demos"]), "shards": each["shards"]}
-        found.lines += [
-            name,
-            *spec_rows(dataset.specs[name]),
-            row("files", ", ".join(f"{sort}: {count:,}" for sort, count in files.items() if count)),
-            row("steps", f"{each['steps']:,}, of which {each['transitions']:,} have an outcome"),
-            row("episodes", endings or "none ends"),
-        ]
-        if each["mean_reward"] is not None:
-            found.lines.append(row("mean reward", f"{each['mean_reward']:.4g} in whole episodes"))
+    behaviors, problems = facts["behaviors"], facts.pop("problems")
+    kind = "recording" if any(each["shards"] for each in behaviors.values()) else "demo"
+    found = Inspection(kind, facts, dataset.specs, problems, brief=behaviors)
+    for name, each in behaviors.items():
         if not each["transitions"]:
             found.warnings.append(f"{name!r} has no action whose outcome is known. Record more.")
     return found

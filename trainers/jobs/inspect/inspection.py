@@ -12,18 +12,17 @@ class Inspection:
     """A problem makes the file a bad one. A warning doesn't."""
 
     kind: str
-    facts: dict[str, Any] = field(default_factory=dict)  # for --json
-    lines: list[str] = field(default_factory=list)  # for people
+    facts: dict[str, Any]  # for --json, and as an outline for the console
     specs: dict[str, BehaviorSpec] = field(default_factory=dict)  # for --against
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    fits: list[str] = field(default_factory=list)  # what --against found to fit
     # For a file that leaves some of a spec open, and so compares itself with another's.
     checks: dict[str, Callable[[BehaviorSpec], list[str]]] = field(default_factory=dict)
+    brief: dict[str, Any] | None = None  # for the console, where all facts would be too many
 
     def misfits(self, name: str, other: BehaviorSpec) -> list[str]:
-        return (
-            self.checks[name](other) if name in self.checks else self.specs[name].differences(other)
-        )
+        return (self.checks.get(name) or self.specs[name].differences)(other)
 
     def pick(self, name: str) -> str:
         """That behavior, or else its only one."""
@@ -38,21 +37,22 @@ class Inspection:
         remarks = {"problems": self.problems, "warnings": self.warnings}
         return {"kind": self.kind, **self.facts, **remarks}
 
-
-def row(label: str, text: object) -> str:
-    return f"  {label:<13} {text}"
-
-
-def spec_rows(spec: BehaviorSpec) -> Iterator[str]:
-    for index, sensor in enumerate(spec.sensors):
-        yield row(f"sensor {index}", sensor)
-    yield row("actions", actions_in_words(spec))
+    def lines(self) -> Iterator[str]:
+        yield from _outline(self.facts if self.brief is None else self.brief, "  ")
+        yield from self.fits
 
 
-def actions_in_words(spec: BehaviorSpec) -> str:
-    kinds = []
-    if spec.continuous_size:
-        kinds.append(f"{spec.continuous_size} continuous")
-    if spec.discrete_branches:
-        kinds.append(f"discrete branches {list(spec.discrete_branches)}")
-    return ", ".join(kinds) or "none"
+def _outline(facts: dict[Any, Any], indent: str) -> Iterator[str]:
+    """A line for each value that is known. Of a finding, its message says it all."""
+    for key, value in facts.items():
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            value = {number: each.get("message", each) for number, each in enumerate(value)}
+        if isinstance(value, dict) and value:
+            yield f"{indent}{key}"
+            yield from _outline(value, indent + "  ")
+        elif isinstance(value, list):
+            yield f"{indent}{key}: {', '.join(map(str, value)) or 'none'}"
+        elif isinstance(value, float):
+            yield f"{indent}{key}: {value:g}"
+        elif value not in (None, {}):
+            yield f"{indent}{key}: {value}"

@@ -7,12 +7,11 @@ import numpy as np
 
 from bridge import BehaviorSpec, PlaybridgeError
 from bridge.sim.scene import agent_list
-from bridge.text import format_bytes
 from trainers.export.loader_checks import check_model, misfits
 from trainers.export.model_file import ModelFile
 from trainers.export.packages import suitability
 from trainers.export.runtime import UNFED_INPUTS, OnnxPolicy
-from trainers.jobs.inspect.inspection import Inspection, actions_in_words, row
+from trainers.jobs.inspect.inspection import Inspection
 from trainers.play.policies import read_model
 
 _MOST_TRIAL_NUMBERS = 10_000_000
@@ -33,28 +32,14 @@ def inspect_model(path: Path, spec: BehaviorSpec | None = None) -> Inspection:
         found.warnings.append(
             f"{path.name} has no deterministic outputs. Leave Deterministic Inference off in Unity."
         )
-    size = format_bytes(len(model))
-    found.lines += [
-        row("format", f"version {file.version}, opset {file.opset}, {size}"),
-        *(row("input", f"{name} {shape[1:]}") for name, shape in file.inputs.items()),
-        row("actions", actions_in_words(own)),
-        row("memory", file.memory_size or "none"),
-        row("operators", ", ".join(file.operators)),
-        row("loader checks", "failed" if found.problems else "passed"),
-    ]
-    _add_packages(path, file, found)
-    return found
-
-
-def _add_packages(path: Path, file: ModelFile, found: Inspection) -> None:
     objections = suitability(file)
     suited = [name for name, reasons in objections.items() if not reasons]
     unsuited = {name: reasons for name, reasons in objections.items() if reasons}
     found.facts |= {"unity_packages": suited, "unsuited_packages": unsuited}
-    found.lines.append(row("suits", f"Unity's packages {', '.join(suited)}" if suited else "none"))
-    found.lines += [row(f"not {name}", "; ".join(reasons)) for name, reasons in unsuited.items()]
+    found.facts["loader_checks"] = "failed" if found.problems else "passed"
     if not suited:
         found.warnings.append(f"{path.name} suits none of Unity's packages. Export it again.")
+    return found
 
 
 def _try_out(model: bytes, spec: BehaviorSpec, memory_size: int) -> list[str]:

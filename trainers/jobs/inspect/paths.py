@@ -1,19 +1,15 @@
 """Telling what a path holds, and comparing two. Each kind's libraries load only for that kind."""
 
 import json
-import logging
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib import import_module
-from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
 from bridge.errors import InputError
 from bridge.files import refuse_lfs_pointer
+from bridge.findings import forwarding
 from bridge.specs import BehaviorSpec, spec_facts
-from trainers.jobs.inspect.inspection import Inspection, spec_rows
+from trainers.jobs.inspect.inspection import Inspection
 from trainers.mlagents.runs import is_stock_checkpoint, is_stock_run, latest_model, with_its_name
 from trainers.results.folder import RunFolder, is_behavior_folder, latest_checkpoint
 from trainers.results.outputs import to_json
@@ -47,23 +43,24 @@ def inspect_against(path: str, against: str | None, results_dir: str) -> Inspect
                 heading = f"{ours!r} doesn't fit {theirs!r}. {path} vs {against}:"
                 found.problems.append("\n".join([heading, *lines]))
             else:
-                found.lines.append(f"{ours!r} fits {theirs!r} of {against}.")
+                found.fits.append(f"{ours!r} fits {theirs!r} of {against}.")
     return found
 
 
 def inspect_path(text: str, results_dir: str) -> Inspection:
     """Raises InputError if nothing of it can be read."""
+    heard: list[str] = []
     try:
         path = _find(text, results_dir)
         if is_behavior_folder(path):
             path = _in_behavior_folder(with_its_name(path))
         refuse_lfs_pointer(path)
         module, _, reader = _reader(path).partition(":")
-        with _logged_warnings() as logged:
+        with forwarding(lambda finding, about: heard.append(finding.message)):
             found: Inspection = getattr(import_module(f"{__package__}.{module}"), reader)(path)
     except OSError as error:
         raise InputError(f"Can't read {error.filename or text}: {error.strerror}.") from error
-    warnings = dict.fromkeys([*(each.getMessage() for each in logged), *found.warnings])
+    warnings = dict.fromkeys([*heard, *found.warnings])
     found.warnings = [warning for warning in warnings if warning not in found.problems]
     return found
 
@@ -73,11 +70,10 @@ def inspect_scene(path: Path) -> Inspection:
     try:
         behaviors = json.loads(path.read_bytes())["behaviors"]
         specs = {name: BehaviorSpec.from_dict(each["spec"]) for name, each in behaviors.items()}
-        lines = [line for name, spec in specs.items() for line in (name, *spec_rows(spec))]
+        facts = {name: spec_facts(spec) for name, spec in specs.items()}
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"{path} isn't from `doctor --json`. Name {_KINDS}.") from error
-    facts = {"behaviors": {name: spec_facts(spec) for name, spec in specs.items()}}
-    return Inspection("scene", facts, lines, specs)
+    return Inspection("scene", {"behaviors": facts}, specs)
 
 
 def _compare(ours: Inspection, theirs: Inspection) -> dict[tuple[str, str], list[str]]:
@@ -130,18 +126,3 @@ def _reader(path: Path) -> str:
     if not any(file.suffix.lower() in (".demo", ".parquet") for file in path.rglob("*")):
         raise InputError(f"{path} is no run, and holds no recording or demo. Name {_KINDS}.")
     return "inputs:inspect_data"
-
-
-@contextmanager
-def _logged_warnings() -> Iterator[list[logging.LogRecord]]:
-    """Takes what the readers log, in place of the console."""
-    keeper = BufferingHandler(capacity=sys.maxsize)
-    keeper.setLevel(logging.WARNING)
-    before = {logger: logger.handlers for logger in map(logging.getLogger, ("bridge", "trainers"))}
-    try:
-        for logger in before:
-            logger.handlers = [keeper]
-        yield keeper.buffer
-    finally:
-        for logger, handlers in before.items():
-            logger.handlers = handlers

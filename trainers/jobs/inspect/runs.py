@@ -7,7 +7,7 @@ from typing import Any
 
 from bridge.errors import InputError
 from bridge.specs import BehaviorSpec, spec_facts
-from trainers.jobs.inspect.inspection import Inspection, row, spec_rows
+from trainers.jobs.inspect.inspection import Inspection
 from trainers.jobs.inspect.models import inspect_model
 from trainers.mlagents.checkpoint import StockCheckpoint, open_checkpoint
 from trainers.mlagents.models import model_flaw
@@ -27,40 +27,28 @@ def _describe_stock(theirs: StockCheckpoint) -> Inspection:
         found = _describe(theirs.converted(theirs.spec()), theirs.path)
     except UnknownSensors as error:
         spec = BehaviorSpec(theirs.name, (), theirs.continuous_size, theirs.branches)
-        found, traces = _describe(theirs.converted(spec), theirs.path), theirs.sensors.traces()
-        found.lines[1:1] = [row(f"sensor {index}", each) for index, each in enumerate(traces)]
-        found.facts |= {"observation_shapes": None, "sensor_names": None}
+        found = _describe(theirs.converted(spec), theirs.path)
+        sensors = [str(each) for each in theirs.sensors.traces()]
+        found.facts |= {"observation_shapes": None, "sensor_names": None, "sensors": sensors}
         found.specs, found.checks = {}, {theirs.name: theirs.misfits}
         found.warnings.append(f"{theirs.path} doesn't tell {error}: `export` needs --against.")
     found.facts["written_by"] = f"mlagents {theirs.status.release}".strip()
-    found.lines.append(row("written by", found.facts["written_by"]))
     return found
 
 
 def _describe(saved: Checkpoint, path: Path) -> Inspection:
-    spec, reward = saved.spec, saved.metrics.get("mean_reward")
-    trainer = saved.trainer_type if saved.kind else None
+    spec = saved.spec
     facts = {
         "behavior": spec.name,
-        "trainer_type": trainer,
+        "trainer_type": saved.trainer_type if saved.kind else None,
         "training_steps": saved.step,
         "updates": saved.updates,
-        "mean_reward": reward,
+        "mean_reward": saved.metrics.get("mean_reward"),
         **spec_facts(spec),
         "network_settings": saved.network,
         "unity_package": spec.unity_package or None,
     }
-    found = Inspection("checkpoint", facts, [spec.name, *spec_rows(spec)], {spec.name: spec})
-    found.lines += [
-        row("trainer", trainer or "none: it played a given policy"),
-        row("progress", f"{saved.step:,} steps, {saved.updates:,} updates"),
-    ]
-    if saved.metrics:  # ML-Agents' checkpoints have none
-        found.lines.append(row("mean reward", "none yet" if reward is None else f"{reward:.4g}"))
-    if spec.unity_package:
-        found.lines.append(row("Unity package", spec.unity_package))
-    if custom := saved.network.get("custom_network"):
-        found.lines.append(row("own network", custom))
+    found = Inspection("checkpoint", facts, {spec.name: spec})
     try:
         saved.refuse_if_ruined(path, "actor.")
     except InputError as error:
@@ -69,39 +57,38 @@ def _describe(saved: Checkpoint, path: Path) -> Inspection:
 
 
 def inspect_run(path: Path) -> Inspection:
-    found = Inspection("run", {"status": None, "behaviors": {}})
+    found = Inspection("run", {})
     summary = _read_summary(path / "summary.json", found)
-    if "status" in summary:
-        found.facts |= {"status": summary["status"], "seed": summary.get("seed")}
-        found.lines.append(row("last status", f"{summary['status']}, seed {summary.get('seed')}"))
+    found.facts = {"status": summary.get("status"), "seed": summary.get("seed"), "behaviors": {}}
     if stock := is_stock_run(path):
         found.warnings.append("This run is ML-Agents'. `train --resume` first copies its files.")
     for home in RunFolder(path).behavior_folders():
-        _add_behavior(home, found, stock)
-        _add_health(summary, found)
+        own = _inspect_behavior(home, stock)
+        name = own.facts.get("behavior", home.name)
+        with suppress(KeyError, TypeError):  # an older run has none
+            own.facts["health"] = summary["behaviors"][name]["health"]
+        found.facts["behaviors"][name] = own.facts
+        found.specs |= own.specs
+        found.checks |= own.checks
+        found.warnings += own.warnings
+        found.problems += own.problems
     return found
 
 
-def _add_behavior(home: Path, run: Inspection, stock: bool) -> None:
-    own, model = Inspection("checkpoint", lines=[home.name]), latest_model(home)
+def _inspect_behavior(home: Path, stock: bool) -> Inspection:
+    own, model = Inspection("checkpoint", {}), latest_model(home)
     checkpoint = latest_checkpoint(home) if stock else home / LATEST
     try:
         own = inspect_checkpoint(checkpoint)
     except InputError as error:  # people share a run of ML-Agents for its model alone
-        (run.warnings if stock and model.is_file() else own.problems).append(str(error))
+        (own.warnings if stock and model.is_file() else own.problems).append(str(error))
     kept = sorted((each.name for each in home.glob("*.pt")), key=lambda name: (len(name), name))
     own.facts |= {"checkpoints": kept, "model": str(model) if model.is_file() else None}
-    own.lines.append(row("checkpoints", ", ".join(kept) or "none"))
     if model.is_file():
         _add_model(model, checkpoint, home.name, own)
     elif own.facts.get("trainer_type") and own.facts["training_steps"]:
-        run.warnings.append(f"{model} is missing. `playbridge export` writes it.")
-    run.facts["behaviors"][own.facts.get("behavior", home.name)] = own.facts
-    run.lines += own.lines
-    run.specs |= own.specs
-    run.checks |= own.checks
-    run.warnings += own.warnings
-    run.problems += own.problems
+        own.warnings.append(f"{model} is missing. `playbridge export` writes it.")
+    return own
 
 
 def _add_model(model: Path, checkpoint: Path, name: str, own: Inspection) -> None:
@@ -110,7 +97,6 @@ def _add_model(model: Path, checkpoint: Path, name: str, own: Inspection) -> Non
         checked = inspect_model(model, next(iter(own.specs.values()), None))
     except InputError as error:
         own.problems.append(str(error))
-        own.lines.append(row("model", f"{model.name} fails the loader checks"))
         return
     if not own.specs and checked.specs:  # without a checkpoint, the model tells the shapes
         [spec] = checked.specs.values()
@@ -118,31 +104,15 @@ def _add_model(model: Path, checkpoint: Path, name: str, own: Inspection) -> Non
         for check in checked.checks.values():
             own.checks = {name: check}
         own.facts |= spec_facts(spec)
-        own.lines[1:1] = spec_rows(spec)
-    own.facts["unity_packages"] = suited = checked.facts["unity_packages"]
-    own.lines.append(row("suits", f"Unity's packages {', '.join(suited) or 'none'}"))
-    verdict = "fails" if checked.problems else "passes"
-    own.lines.append(row("model", f"{model.name} {verdict} the loader checks"))
+    own.facts |= {key: checked.facts[key] for key in ("unity_packages", "loader_checks")}
     own.problems += [f"{model}: {problem}" for problem in checked.problems]
     if is_stock_checkpoint(checkpoint) and (flaw := model_flaw(model, checkpoint)):
         own.warnings.append(f"{flaw} `playbridge export` writes the checkpoint's model.")
 
 
-def _add_health(summary: dict[str, Any], run: Inspection) -> None:
-    """Of the behavior that was added last."""
-    name, facts = list(run.facts["behaviors"].items())[-1]
-    with suppress(KeyError, TypeError):  # an older run has none
-        health = summary["behaviors"][name]["health"]
-        lines = [f"{each['level']} ({each['kind']}). {each['message']}" for each in health]
-        run.lines += [row("health", line) for line in lines or ["nothing looks wrong"]]
-        facts["health"] = health
-
-
 def _read_summary(path: Path, run: Inspection) -> dict[str, Any]:
-    if not path.is_file():
-        return {}
     try:
-        return dict(json.loads(path.read_bytes()))
+        return dict(json.loads(path.read_bytes())) if path.is_file() else {}
     except (ValueError, TypeError, RecursionError):
         run.warnings.append(f"{path} is damaged. Resuming the run writes it again.")
         return {}
