@@ -20,6 +20,7 @@ FEW_EPISODES = 16  # fewer are too thin to rest anything on
 _UNSEEN_TAIL = 50
 _OPEN_ENDED = 0.2  # the share of the decisions, in episodes that outlast all that have ended
 _MOST_KEPT = 20_000  # ended episodes, of each behavior
+LEAST_RECENT, _MOST_RECENT = 32, 1000  # ended episodes behind a behavior's present score
 
 
 class Estimate(NamedTuple):
@@ -147,6 +148,14 @@ def _games(episodes: Episodes) -> Iterable[Hashable]:
     return zip(episodes.player.tolist(), episodes.tick.tolist(), party.tolist(), strict=True)
 
 
+class _Ended(NamedTuple):
+    """A tally's ended episodes, and how many had begun and how many decisions were made by then."""
+
+    episodes: Episodes
+    begun: int
+    decisions: int
+
+
 class RecentEpisodes:
     """One behavior's latest episodes, of those that began since `restart`.
 
@@ -154,34 +163,38 @@ class RecentEpisodes:
     """
 
     def __init__(self) -> None:
-        self.begun = 0
+        self.begun = self.ended = 0
+        self._decisions = 0  # since `restart`
         self._first = 0  # before this place, ended episodes may be missing
         self._places: dict[int, int] = {}  # of the running episodes, by the queues' id
         self._running = NO_EPISODES
-        self._ended: deque[tuple[int, Episodes]] = deque()  # with `begun` as it was by then
+        self._ended: deque[_Ended] = deque()
         self._kept = 0
 
     def restart(self) -> None:
         """The game has changed, so no episode that has begun counts any more."""
         self._places.clear()
         self._ended.clear()
-        self._first, self._kept = self.begun, 0
+        self._first, self._kept, self._decisions = self.begun, 0, 0
 
-    def add(self, tally: Tally, left_out: Collection[int] = ()) -> None:
-        """Takes every tally. The `left_out` teams are opponents, whose episodes don't count."""
+    def add(self, tally: Tally, left_out: Collection[int] = (), stale: bool = False) -> None:
+        """Takes every tally. The `left_out` teams are opponents, whose episodes don't count.
+        With `stale`, any of it may be from before the game had its latest parameters."""
         self._running, events = tally.running, tally.events
+        self._decisions += tally.decisions
         if not len(events):
             return
         starts = events.ending == Ending.OPEN
-        counted = starts & ~events.stale & ~np.isin(events.team, list(left_out))
+        counted = starts & ~(events.stale | stale) & ~np.isin(events.team, list(left_out))
         for episode_id in events.id[counted].tolist():
             self._places[episode_id] = self.begun
             self.begun += 1
         if len(ended := self._placed(events[~starts])):
-            self._ended.append((self.begun, ended))
+            self._ended.append(_Ended(ended, self.begun, self._decisions))
+            self.ended += len(ended)
             self._kept += len(ended)
         while self._kept > _MOST_KEPT and len(self._ended) > 1:
-            self._first, oldest = self._ended.popleft()
+            oldest, self._first, _ = self._ended.popleft()
             self._kept -= len(oldest)
         if len(self._places) > 2 * len(self._running):
             running = self._places.keys() & self._running.id.tolist()
@@ -194,19 +207,24 @@ class RecentEpisodes:
     def since(self, begun: int) -> Episodes:
         """Those that began after `self.begun` had this value, ready for `score`."""
         begun = max(begun, self._first)
-        newer = takewhile(lambda each: each[0] > begun, reversed(self._ended))
-        episodes = join([*(ended for _, ended in newer), self.running])
+        newer = takewhile(lambda each: each.begun > begun, reversed(self._ended))
+        episodes = join([*(each.episodes for each in newer), self.running])
         sample: Episodes = episodes[episodes.id >= begun]
         return sample
 
-    def latest(self, count: int = 100) -> Episodes:
-        """The last `count` to end, or one for each agent, and all that have begun since those."""
-        wanted, first = max(count, len(self._running)), self.begun
-        for _, ended in reversed(self._ended):
-            first, wanted = min(first, int(ended.id[-wanted:].min())), wanted - len(ended)
-            if wanted <= 0:
+    def latest(self) -> Episodes:
+        """Those that ended in the last tenth of play, and all that have begun since they did.
+
+        It goes further back for enough of them, and for one of each agent's.
+        """
+        least, count, first = max(LEAST_RECENT, len(self._running)), 0, self.begun
+        for ended, _, decisions in reversed(self._ended):
+            wanted = max(least, _MOST_RECENT) if decisions > 0.9 * self._decisions else least
+            if count >= wanted:
                 return self.since(first)
-        return self.since(self._first)
+            first = min(first, int(ended.id[count - wanted :].min()))
+            count += len(ended)
+        return self.since(first if count >= least else self._first)
 
     def _placed(self, episodes: Episodes) -> Episodes:
         places = np.array([self._places.get(each, -1) for each in episodes.id.tolist()], np.int64)

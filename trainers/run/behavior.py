@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from bridge import BehaviorSpec, Experience, Findings, Harvest, Intake, Policy
+from bridge.experience.episodes import Episodes
 from bridge.experience.ranges import UsualRanges
 from trainers.config import BehaviorSettings
 from trainers.learner import Learner, Progress
+from trainers.results.estimates import Estimate, RecentEpisodes, score
 from trainers.results.health import History
 from trainers.results.metrics import Metrics
 from trainers.run.accounts import StepAccounts, buffer_size
@@ -44,6 +46,7 @@ class Behavior:
         self.findings = Findings(spec.name)
         self.metrics = Metrics(self.findings)
         self.accounts = StepAccounts(spec.name, self.findings)
+        self.episodes = RecentEpisodes()  # since the game last changed, less its opponents'
         self.scores = History()  # the curve that the verdict and the early stop both go by
         self.history: list[dict[str, Any]] = []  # its numbered checkpoints
         self.notes: dict[str, Any] = {}  # more for summary.json
@@ -86,6 +89,14 @@ class Behavior:
         clips = self.settings.clip_outliers
         return replace(asked, most_waiting=most, clip_outliers=clips, ranges=self.ranges)
 
+    def score_of(self, episodes: Episodes) -> Estimate | None:
+        """How well these episodes went, by what the behavior is judged by."""
+        return score(episodes)
+
+    def score(self) -> Estimate | None:
+        """How well it has played of late."""
+        return self.score_of(self.episodes.latest())
+
     def rate(self, elo: float) -> None:
         self.elo = self.notes["elo"] = elo
 
@@ -101,6 +112,7 @@ class Behavior:
         self.metrics.note_stats(harvest.stats)
         if tally := harvest.tallies.get(self.name):
             self.metrics.count(tally, self.opponents)
+            self.episodes.add(tally, self.opponents, harvest.stale)
             self.ranges = tally.ranges or self.ranges
             if tally.ranges and self.learner:
                 self.learner.policy.actor.ranges = tally.ranges  # for the exported model

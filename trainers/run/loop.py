@@ -143,6 +143,7 @@ class Run:
         afresh, and its replay keeps only the newest `keep_rows`."""
         behavior.catch_up()
         behavior.metrics.forget_returns()
+        behavior.episodes.restart()
         behavior.progress.restart(behavior.step)
         for callback in self._callbacks:
             callback.on_rewards_changed(self, behavior)
@@ -167,6 +168,8 @@ class Run:
 
     def enter_lesson(self, parameter: str, lesson: LessonInfo) -> None:
         self.lessons[parameter] = lesson
+        for behavior in self.behaviors.values():
+            behavior.episodes.restart()
         self.notes.update(lessons={name: it._asdict() for name, it in self.lessons.items()})
 
     def save(self, numbered: Sequence[Behavior] = ()) -> None:
