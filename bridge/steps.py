@@ -36,8 +36,8 @@ class Steps:
     """One row per reporting agent, in wire order. Treat the arrays as read-only.
 
     Rewards cover the time since the agent's last report, so they belong to its previous action.
-    The last four columns belong to the queues, which fill them in for a policy that has a
-    `memory_size` or `keeps_state`, and for a behavior that has `reward_parts`.
+    The last five columns belong to the queues, which fill them in for a policy that has a
+    `memory_size` or `keeps_state`, a behavior that has `reward_parts`, and a team with guests.
     """
 
     observations: list[Array]  # per sensor [N, *shape], in the sensor's dtype
@@ -53,6 +53,7 @@ class Steps:
     memory: Array | None = None  # float32 [N, policy.memory_size]; zeros as an episode begins
     state: Array | None = None  # object [N]; a dict per agent, empty as an episode begins
     reward_parts: Array | None = None  # float32 [N, parts], unweighted
+    guest: Array | None = None  # int32 [N]; the `Guest` that began each episode, or 0
 
     def __len__(self) -> int:
         return len(self.agent_id)

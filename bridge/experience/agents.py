@@ -26,6 +26,7 @@ EPISODE_COLUMNS = {  # as in an `Episode`
     "group_reward": np.float64,
     "last_reward": np.float64,
     "spoiled": np.bool_,
+    "guest": np.int32,
 }
 _COLUMNS = EPISODE_COLUMNS | {
     "team": np.int32,  # a `Team.number`; 0 in a slot that is not live

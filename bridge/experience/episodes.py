@@ -34,6 +34,7 @@ class Episode(NamedTuple):
     spoiled: bool  # it reported a NaN or an infinity
     ending: int  # an `Ending`: OPEN until it has ended, and never ZERO_STEP
     stale: bool  # the game made its latest report before it had the latest parameters
+    guest: int = 0  # the number of the `Guest` that began it, if one did
     reward_parts: dict[str, float] | None = None  # what each adds to `reward`, if there are parts
 
     @property

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from bridge.experience.guests import Guest
 from bridge.experience.ranges import UsualRanges
 
 
@@ -26,6 +27,7 @@ class Intake:
     keeps_rows: bool = True  # if not, the team only has its outliers clipped, as an opponent does
     clip_outliers: bool = False  # for all of the behavior's teams, from then on
     ranges: UsualRanges | None = None  # to go on from, as they were when a run was saved
+    guests: tuple[Guest, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,8 @@ class TrajectoryQueues:
         slots = np.flatnonzero(self._agents["team"] == state.number)
         if intake and intake.clip_outliers and not behavior.outliers:
             behavior.outliers = OutlierGuard(spec, behavior.findings, earlier=intake.ranges)
+        state.guests = intake.guests if intake else ()
+        memory_size = max([policy.memory_size, *(it.policy.memory_size for it in state.guests)])
         if intake is None or not intake.keeps_rows:
             intake = None
             state.cut(slots, Ending.ABANDONED)  # their rows end here; their episodes go on
@@ -60,9 +62,9 @@ class TrajectoryQueues:
         behavior.clips_outliers[team] = policy.clips_outliers
         if policy.keeps_state and not state.keeps_state:
             self._agents["state"][slots] = [{} for _ in slots]
-        self._agents.require("memory", np.float32, (policy.memory_size,))
+        self._agents.require("memory", np.float32, (memory_size,))
         state.policy, state.intake = policy, intake
-        state.memory_size, state.keeps_state = policy.memory_size, policy.keeps_state
+        state.memory_size, state.keeps_state = memory_size, policy.keeps_state
 
     def is_assigned(self, behavior: str, team: int) -> bool:
         return (behavior, team) in self._teams

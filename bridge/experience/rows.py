@@ -62,7 +62,7 @@ class RowQueue:
         self._serial += count
         return rows
 
-    def answer(self, rows: Array, actions: Actions, version: int) -> None:
+    def answer(self, rows: Array, actions: Actions, version: Array | int) -> None:
         pool = self.pool
         if actions.continuous is not None:
             pool["continuous"][rows] = actions.continuous

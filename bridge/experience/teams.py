@@ -14,6 +14,7 @@ import numpy as np
 from bridge.errors import PolicyError
 from bridge.experience.agents import AgentTable, Members, Patience
 from bridge.experience.episodes import EpisodeLog, Tally
+from bridge.experience.guests import Guest, act_with, draw
 from bridge.experience.intake import Intake
 from bridge.experience.nan_guard import QUARANTINE, NanGuard
 from bridge.experience.outliers import OutlierGuard
@@ -84,14 +85,15 @@ class Team:
     agents: AgentTable
     policy: Policy
     intake: Intake | None = None
-    memory_size: int = 0
+    guests: tuple[Guest, ...] = ()
+    memory_size: int = 0  # the most that its policy or a guest needs
     keeps_state: bool = False
     version: int = 0  # of its policy, as that last began to act
 
     @property
     def remembers(self) -> bool:
         """Whether its policy gets the columns that the queues keep."""
-        return self.memory_size > 0 or self.keeps_state
+        return self.memory_size > 0 or self.keeps_state or bool(self.guests)
 
     def apply(self, steps: Steps, bad: Array | None, message: Message) -> Decisions | None:
         """Applies one cleaned list, in order."""
@@ -125,13 +127,17 @@ class Team:
             step=agents["length"][slots] - 1,
             memory=agents["memory"][slots, : self.memory_size] if self.memory_size else None,
             state=agents["state"][slots] if self.keeps_state else None,
+            guest=agents["guest"][slots] if self.guests else None,
         )
         return Decisions(self, asked, slots, rows)
 
     def act(self, steps: Steps) -> Actions:
         """Holds its policy to N finite actions for N decisions."""
-        self.version = self.policy.version
-        actions, spec = self.policy.act(steps), self.behavior.queue.spec
+        self.version, spec = self.policy.version, self.behavior.queue.spec
+        if self.guests:
+            actions = act_with(self.guests, self.policy, steps, spec)
+        else:
+            actions = self.policy.act(steps)
         for kind, given, width in (
             ("continuous", actions.continuous, spec.continuous_size),
             ("discrete", actions.discrete, len(spec.discrete_branches)),
@@ -155,8 +161,11 @@ class Team:
             self.agents["memory"][slots, : self.memory_size] = actions.memory
         if self.intake:
             if np.count_nonzero(rows < 0):
-                rows, actions = rows[rows >= 0], actions[rows >= 0]
-            self.behavior.queue.answer(rows, actions, self.version)
+                slots, rows, actions = slots[rows >= 0], rows[rows >= 0], actions[rows >= 0]
+            version: Array | int = self.version
+            for number, policy, _ in self.guests:
+                version = np.where(self.agents["guest"][slots] == number, policy.version, version)
+            self.behavior.queue.answer(rows, actions, version)
 
     def end(self, slots: Array, ending: Ending) -> None:
         """Finalizes trajectories. This is the only way out of the agent table."""
@@ -208,9 +217,23 @@ class Team:
         agents["group_id"][slots] = steps.group_id[new]
         if self.keeps_state:
             agents["state"][slots] = [{} for _ in slots]
+        if self.guests:
+            self._seat_guests(slots, message.player)
         self.behavior.tally.live_agents += len(slots)
         self._arrive(ids.tolist(), message)
         return slots
+
+    def _seat_guests(self, slots: Array, player: int) -> None:
+        """A group plays one policy: that of its member whose episode began first."""
+        agents = self.agents
+        agents["guest"][slots] = draw(self.guests, agents["id"][slots])
+        for group_id in set(agents["group_id"][slots].tolist()) - {0}:
+            members = np.flatnonzero(
+                (agents["group_id"] == group_id)
+                & (agents["player"] == player)
+                & (agents["team"] == self.number)
+            )
+            agents["guest"][members] = agents["guest"][members[agents["id"][members].argmin()]]
 
     def _arrive(self, ids: list[int], message: Message) -> None:
         message.arrived.append((self, ids))
@@ -283,7 +306,7 @@ class Team:
         if transitions < len(slots):
             agents["episode"][slots[~linked]] = queue.pool["serial"][rows[~linked]]
         queue.pool["episode"][rows] = agents["episode"][slots]
-        if size := self.memory_size:
+        if size := self.policy.memory_size:
             queue.pool["memory"][rows, :size] = agents["memory"][slots, :size]
         if self.intake and self.intake.mates:
             agents.regroup(slots, steps.group_id)
