@@ -1,6 +1,6 @@
 """What one exchange costs the trainer's process, from socket to arrays and back, with no policy.
 
-python benchmarks/exchange_cost.py --env path/to/Build [--transport threaded] [--env-args ...]
+python benchmarks/exchange_cost.py --env path/to/Build [--env-args ...]
 """
 
 import argparse
@@ -10,7 +10,6 @@ import psutil
 
 from bridge.link import pool
 from bridge.link.settings import PlayerSettings
-from bridge.link.threaded import ThreadedTransport
 from bridge.players import Players, Report
 from bridge.steps import Actions
 
@@ -29,11 +28,8 @@ def main() -> None:
     parser.add_argument("--env", default="builtin:balance")
     parser.add_argument("--num-envs", type=int, default=1)
     parser.add_argument("--exchanges", type=int, default=5000)
-    parser.add_argument("--transport", choices=["best", "threaded"], default="best")
     parser.add_argument("--env-args", nargs=argparse.REMAINDER, default=[])
     args = parser.parse_args()
-    if args.transport == "threaded":
-        pool.transport_for = lambda _: ThreadedTransport()
     settings = PlayerSettings(args.env, tuple(args.env_args), args.num_envs, no_graphics=True)
     process = psutil.Process()
     with pool.PlayerPool(settings) as players:

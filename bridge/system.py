@@ -5,13 +5,14 @@ import ctypes
 import math
 import os
 import signal
+import subprocess
 import sys
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import psutil
 
@@ -135,7 +136,9 @@ class ProcessTree:
     def __init__(self, command: Sequence[str], env: Mapping[str, str], output: IO[bytes]) -> None:
         self._leash = _Leash()
         try:
-            self._process = self._leash.start(command, env, output)
+            self._process = self._leash.start(
+                command, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+            )
         except BaseException:
             self._leash.kill()
             raise
@@ -154,13 +157,11 @@ class ProcessTree:
                         child.kill()
             self._process.kill()
         self._leash.kill()
-        deadline = time.monotonic() + 5  # one that is stuck in a driver can't die yet
-        while self.status() is None and time.monotonic() < deadline:
-            time.sleep(0.002)
+        with suppress(subprocess.TimeoutExpired):  # one that is stuck in a driver can't die yet
+            self._process.wait(5)
 
 
 if sys.platform == "win32":
-    import subprocess
 
     class _Leash:
         """A job object, whose processes Windows ends when our handle to it closes."""
@@ -176,20 +177,11 @@ if sys.platform == "win32":
             if not self._kernel.SetInformationJobObject(self._job, extended, limits, size):
                 raise ctypes.WinError(ctypes.get_last_error())
 
-        def start(
-            self, command: Sequence[str], env: Mapping[str, str], output: IO[bytes]
-        ) -> subprocess.Popen[bytes]:
+        def start(self, command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
             suspended = 0x4  # so that it starts nothing before it is in the job
             # A group keeps off Ctrl-C, but only a console of its own keeps off Ctrl-Break.
             flags = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW | suspended
-            process = subprocess.Popen(
-                command,
-                env=env,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                creationflags=flags,
-            )
+            process = subprocess.Popen(command, creationflags=flags, **options)
             set_quota_and_terminate = 0x0101
             handle = self._kernel.OpenProcess(set_quota_and_terminate, False, process.pid)
             self._kernel.AssignProcessToJobObject(self._job, ctypes.c_void_p(handle))
@@ -204,43 +196,6 @@ if sys.platform == "win32":
 
 else:
 
-    class _Child:
-        """A program in a process `group`, or with 0 in a new one, started without a fork.
-
-        On macOS `subprocess` forks, and gRPC's fork handlers can crash the child before it runs.
-        """
-
-        def __init__(
-            self,
-            command: Sequence[str],
-            env: Mapping[str, str],
-            group: int,
-            streams: Sequence[IO[bytes]],
-        ) -> None:
-            self._status: int | None = None
-            self.pid = os.posix_spawnp(
-                command[0],
-                list(command),
-                env,
-                file_actions=[(os.POSIX_SPAWN_DUP2, f.fileno(), n) for n, f in enumerate(streams)],
-                setpgroup=group,
-                setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # which Python ignores
-            )
-
-        def poll(self, flags: int = os.WNOHANG) -> int | None:
-            if self._status is None:
-                try:
-                    ended, status = os.waitpid(self.pid, flags)
-                except ChildProcessError:  # SIGCHLD is ignored, so the status is lost
-                    ended, status = self.pid, 0
-                self._status = os.waitstatus_to_exitcode(status) if ended else None
-            return self._status
-
-        def kill(self) -> None:
-            if self.poll() is None:
-                with suppress(ProcessLookupError):
-                    os.kill(self.pid, signal.SIGKILL)
-
     class _Leash:
         """A process group led by a shell, which kills the group when our pipe to it closes.
 
@@ -250,20 +205,13 @@ else:
 
         def __init__(self) -> None:
             command = "/bin/sh", "-c", "trap '' HUP INT TERM; read _; kill -s KILL 0"
-            theirs, ours = os.pipe()
-            self._pipe = os.fdopen(ours, "wb")
-            with os.fdopen(theirs, "rb") as pipe, Path(os.devnull).open("wb") as nothing:
-                self._guard = _Child(command, {}, 0, (pipe, nothing, nothing))
+            self._guard = subprocess.Popen(command, stdin=subprocess.PIPE, env={}, process_group=0)
 
-        def start(
-            self, command: Sequence[str], env: Mapping[str, str], output: IO[bytes]
-        ) -> _Child:
-            with Path(os.devnull).open("rb") as nothing:
-                return _Child(command, env, self._guard.pid, (nothing, output, output))
+        def start(self, command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
+            return subprocess.Popen(command, process_group=self._guard.pid, **options)
 
         def kill(self) -> None:
-            if not self._pipe.closed:  # until the shell is reaped, the group's id stays ours
+            if self._guard.returncode is None:  # until it is reaped, the group's id stays ours
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(self._guard.pid, signal.SIGKILL)
-                self._pipe.close()
-                self._guard.poll(flags=0)
+                self._guard.communicate()

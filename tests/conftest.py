@@ -9,6 +9,9 @@ from hypothesis import HealthCheck, settings
 for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(name, "1")
 
+# Tests dial from the process that launches players, and gRPC's fork handlers can crash a child.
+os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+
 if sys.platform == "win32":
     import _winapi
     import ctypes

@@ -9,6 +9,7 @@ from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
+from bridge.catalog import command
 from bridge.errors import InputError, PlayerError
 from bridge.link.settings import PlayerSettings
 from bridge.system import ProcessTree, executable_candidates
@@ -20,8 +21,6 @@ TAIL_BYTES = 4000
 
 def find_program(env: str) -> list[str]:
     """The command that starts `env`, be it a build or a Python simulator."""
-    from bridge.catalog import command  # the editor has no need of it
-
     return command(env) or [str(find_executable(env))]
 
 

@@ -50,7 +50,7 @@ _RESPONSE_BLOCK, _SUCCESS_BLOCK = _header_block(_RESPONSE), _header_block({"grpc
 
 class Request(NamedTuple):
     stream: int
-    message: bytes | None  # None if it broke off, or was too large
+    message: bytes | None  # None if it was too large
 
 
 @dataclass(slots=True)
@@ -67,7 +67,7 @@ class Connection:
     """Send whatever gathers in `outgoing`. After a ProtocolError, only `close` is of use."""
 
     def __init__(self, limit: int) -> None:
-        self._limit = limit  # bytes in a request
+        self._limit = limit  # bytes in the requests that wait, together
         self._incoming, self._greeted = b"", False
         self._streams: dict[int, _Stream] = {}
         self._last_stream = 0
@@ -114,25 +114,22 @@ class Connection:
         return requests
 
     def answer(self, stream: int, message: bytes) -> None:
-        """Does nothing if the client has cancelled the call."""
-        if state := self._streams.get(stream):
+        """Does nothing if the client has cancelled the call, or if it has had an answer."""
+        if (state := self._streams.get(stream)) and not state.unsent:
             self.outgoing += frame(HEADERS, END_HEADERS, stream, _RESPONSE_BLOCK)
             state.unsent = _MESSAGE_HEAD.pack(False, len(message)) + message
             self._send_answer(stream, state)
 
     def refuse(self, stream: int, reason: str, status: int = FAILED_PRECONDITION) -> None:
         if self._streams.pop(stream, None):
-            text = quote(reason, safe=" ", errors="replace")[:4096]
+            text = quote(reason[:1000], safe=" ", errors="replace")[:4096]  # clients cap its size
             block = _header_block(_RESPONSE | {"grpc-status": str(status), "grpc-message": text})
             self.outgoing += frame(HEADERS, END_HEADERS | END_STREAM, stream, block)
 
-    def close(self) -> list[Request]:
-        """Says goodbye, and gives the requests that were still on their way."""
-        self.outgoing += frame(
-            GOAWAY, 0, 0, struct.pack(">II", self._last_stream, self._error_code)
-        )
-        streams, self._streams = self._streams, {}
-        return [Request(number, None) for number, it in streams.items() if it.parts is not None]
+    def close(self) -> None:
+        farewell = struct.pack(">II", self._last_stream, self._error_code)
+        self.outgoing += frame(GOAWAY, 0, 0, farewell)
+        self._streams.clear()
 
     @property
     def is_answering(self) -> bool:
@@ -198,7 +195,7 @@ class Connection:
             return None
         parts.append(data)
         state.size += len(data)
-        if state.size > self._limit:
+        if sum(each.size for each in self._streams.values()) > self._limit:
             state.parts = None
             return Request(stream, None)
         if not flags & END_STREAM:

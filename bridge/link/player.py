@@ -1,8 +1,6 @@
 """One port, and the sessions that a game has on it one after another."""
 
-import logging
 from collections.abc import Sequence
-from dataclasses import replace
 from enum import Enum, auto
 from typing import Literal
 
@@ -10,18 +8,12 @@ from bridge.errors import ProtocolError
 from bridge.findings import Findings
 from bridge.link.builds import Build
 from bridge.link.router import ChannelRouter
+from bridge.link.server import MESSAGE_LIMIT, Call, Client
 from bridge.link.settings import PlayerSettings
-from bridge.link.transport import MESSAGE_LIMIT, Call, Transport
 from bridge.players import AgentList, Break, Report
 from bridge.specs import BehaviorSpec
 from bridge.steps import Actions, as_dtype
 from bridge.wire.session import CLOSE, Goodbye, Hello, Ready, Session, Stepped, is_hello
-
-logger = logging.getLogger(__name__)
-_TOO_LARGE = (
-    f"The limit is {MESSAGE_LIMIT >> 20} MiB: to stay under it, use fewer agents per player, or "
-    "smaller or compressed observations."
-)
 
 
 class State(Enum):
@@ -29,34 +21,6 @@ class State(Enum):
     CONNECTED = auto()  # no agent has reported yet
     PLAYING = auto()
     LEFT = auto()  # it said goodbye, or its connection closed
-
-
-class KnownBehaviors:
-    """Gives a behavior's lists one spec in every player and session, so that rows can be joined."""
-
-    def __init__(self) -> None:
-        self._specs: dict[str, BehaviorSpec] = {}
-        self._alike: dict[tuple[int, str, int], BehaviorSpec] = {}  # spares comparing every step
-
-    def conform(self, player: int, agents: AgentList) -> AgentList:
-        spec, team, steps = agents
-        known = self._specs.setdefault(spec.name, spec)
-        if spec is known:
-            return agents
-        if self._alike.get((player, spec.name, team)) is not spec:
-            if differences := known.differences(spec):
-                raise ProtocolError(
-                    f"Behavior {spec.name!r} has other sensors or actions than before "
-                    "(before vs now):\n  " + "\n  ".join(differences) + "\n"
-                    "Undo the change to carry on with this run, or start a new run. If only its "
-                    "reward parts have changed, --resume takes the new ones."
-                )
-            if spec != known:  # a sensor was renamed, or its compression was switched
-                pairs = zip(steps.observations, known.sensors, strict=True)
-                observations = [as_dtype(values, sensor.dtype) for values, sensor in pairs]
-                return AgentList(known, team, replace(steps, observations=observations))
-            self._alike[player, spec.name, team] = spec
-        return AgentList(known, team, steps)
 
 
 class Player:
@@ -67,9 +31,8 @@ class Player:
         number: int,
         port: int,
         settings: PlayerSettings,
-        transport: Transport,
         router: ChannelRouter,
-        known: KnownBehaviors,
+        specs: dict[str, BehaviorSpec],
     ) -> None:
         self.number = number
         self.port = port
@@ -80,10 +43,10 @@ class Player:
         self.silence = 0.0  # seconds for which it has kept us waiting; the supervisor counts them
         self.events: list[Report | Break] = []  # not yet polled; a report can only be the last
         self.call: Call | None = None  # the one that waits for actions
-        self._settings, self._transport = settings, transport
-        self._router, self._known = router, known
+        self._settings, self._router = settings, router
+        self._specs = specs  # each behavior's first, which all the players share
         self._session: Session | None = None
-        self._peer = ""
+        self._client: Client | None = None
         self._reset_due = self._reset_sent = False
         self.findings = Findings()  # of the present session
 
@@ -91,7 +54,7 @@ class Player:
         try:
             self._take(call)
         except ProtocolError as error:
-            call.refuse(str(error))
+            call.answer(str(error))
             raise ProtocolError(f"{self.name}: {error}") from error
 
     def take_events(self) -> list[Report | Break]:
@@ -110,7 +73,7 @@ class Player:
         self._reset_due = self.state is State.PLAYING  # a session begins with one anyway
 
     def is_connected(self) -> bool:
-        return self._transport.is_connected(self.port, self._peer)
+        return self._client is not None and self._client.is_connected
 
     def interrupt(self, cause: Literal["stop", "crash"]) -> None:
         """Ends its episodes. The session lasts, in case it was only the connection that closed."""
@@ -131,26 +94,22 @@ class Player:
 
     def _take(self, call: Call) -> None:
         request = call.request
-        if call.peer != self._peer and self._session is not None and self.is_connected():
+        if call.client is not self._client and self._session is not None and self.is_connected():
             reason = f"Port {self.port} already serves a game, so a second one was turned away."
-            call.refuse(reason)
+            call.answer(reason)
             cure = "Give each game its own port; --num-envs does so for builds."
             self.findings.warn("second-game", reason, cure)
             return
         if request is None:
-            # gRPC's refusal looks just like a death in mid-message, but leaves the connection open.
-            if self._transport.is_connected(self.port, call.peer):
-                raise ProtocolError(f"A message was cut off for its size. {_TOO_LARGE}")
-            logger.warning("%s died in mid-message, or sent too much. %s", self.name, _TOO_LARGE)
-            call.refuse("The request broke off.")
-            return
-        if len(request) > MESSAGE_LIMIT:
-            raise ProtocolError(f"A message has {len(request) / 2**20:.1f} MiB. {_TOO_LARGE}")
+            raise ProtocolError(
+                f"A message is over the limit of {MESSAGE_LIMIT >> 20} MiB. Use fewer agents per "
+                "player, or smaller or compressed observations."
+            )
         message = self._read(request)
         if message is None or self._session is None:
             call.answer(CLOSE)
             return
-        self._peer = call.peer
+        self._client = call.client
         match message:
             case Stepped():
                 self._on_step(call, self._session, message)
@@ -172,7 +131,7 @@ class Player:
             except ProtocolError:
                 if not is_hello(request):
                     raise
-        elif request == CLOSE or (self._peer and not is_hello(request)):
+        elif request == CLOSE or (self._client and not is_hello(request)):
             return None
         self.end_session("stop" if self._settings.env is None else "crash", State.CONNECTED)
         seed = self._settings.seed + self.number
@@ -188,13 +147,30 @@ class Player:
         if message.side_channel:
             self._router.deliver(self.number, message.side_channel)
         if message.lists:
-            lists = [self._known.conform(self.number, each) for each in message.lists]
+            lists = [self._conform(each) for each in message.lists]
             self.events.append(Report(self.number, lists))
             self.call, self.state, self.ever_played = call, State.PLAYING, True
         else:
             self._answer(call, session, [])
         if self.state is State.PLAYING:
             self.silence = 0.0
+
+    def _conform(self, agents: AgentList) -> AgentList:
+        """Gives a behavior one spec in every player and session, so that rows can be joined."""
+        spec, team, steps = agents
+        known = self._specs.setdefault(spec.name, spec)
+        if spec is not known and spec != known:
+            if differences := known.differences(spec):
+                raise ProtocolError(
+                    f"Behavior {spec.name!r} has other sensors or actions than before "
+                    "(before vs now):\n  " + "\n  ".join(differences) + "\n"
+                    "Undo the change to carry on with this run, or start a new run. If only its "
+                    "reward parts have changed, --resume takes the new ones."
+                )
+            # A sensor was renamed, or its compression was switched.
+            pairs = zip(steps.observations, known.sensors, strict=True)
+            steps.observations = [as_dtype(values, sensor.dtype) for values, sensor in pairs]
+        return AgentList(known, team, steps)
 
     def _answer(self, call: Call, session: Session, actions: Sequence[Actions | None]) -> None:
         frames = self._router.outgoing(self.number)

@@ -12,28 +12,19 @@ from pathlib import Path
 from bridge.errors import InputError, PlaybridgeError, PlayerError
 from bridge.files import Closing
 from bridge.link.builds import Build, find_program
-from bridge.link.direct import DirectTransport
-from bridge.link.player import KnownBehaviors, Player, State
+from bridge.link.player import Player, State
 from bridge.link.router import ChannelRouter
+from bridge.link.server import LOOPBACK, Server
 from bridge.link.settings import PlayerSettings
 from bridge.link.supervisor import QUIT_GRACE, TICK, Supervisor
-from bridge.link.transport import LOOPBACK, Transport, listen
 from bridge.players import Break, Report, Sampler, Stat
+from bridge.specs import BehaviorSpec
 from bridge.steps import Actions
 from bridge.wire.session import CLOSE
 from bridge.wire.side_channels import SideChannel
 
 logger = logging.getLogger(__name__)
 LAST_STEP_GRACE = 1.5  # seconds for a player in mid-step to call, and be told that we are closing
-
-
-def transport_for(host: str) -> Transport:
-    """Only a port that no other machine can reach is left to our own HTTP/2."""
-    if host in LOOPBACK:
-        return DirectTransport()
-    from bridge.link.threaded import ThreadedTransport
-
-    return ThreadedTransport()
 
 
 class PlayerPool(Closing):
@@ -59,19 +50,17 @@ class PlayerPool(Closing):
         atexit.register(self.close)
 
     def _start(self, numbers: range, cleanup: ExitStack) -> None:
-        settings, known = self.settings, KnownBehaviors()
+        settings, specs = self.settings, dict[str, BehaviorSpec]()
         program = None if settings.env is None else find_program(settings.env)
-        self._transport = transport_for(settings.host)
-        cleanup.callback(self._transport.close)
+        self._server = Server()
+        cleanup.callback(self._server.close)
         for number in numbers:
             if program is None:
-                wanted = settings.editor_port or None
+                wanted = settings.editor_port
             else:
-                wanted = settings.base_port + number if settings.base_port else None
-            port = listen(self._transport, settings.host, wanted)
-            self._players[number] = Player(
-                number, port, settings, self._transport, self._router, known
-            )
+                wanted = settings.base_port + number if settings.base_port else 0
+            port = self._server.listen(settings.host, wanted)
+            self._players[number] = Player(number, port, settings, self._router, specs)
         if settings.host not in LOOPBACK:
             logger.warning(
                 "Listening on %s. Whoever can reach it can act as a player: the protocol has "
@@ -139,9 +128,9 @@ class PlayerPool(Closing):
             self._receive(min(remaining, TICK))
 
     def _receive(self, timeout: float) -> bool:
-        call = self._transport.receive(timeout)
+        call = self._server.receive(timeout)
         if call is not None:
-            self._by_port[call.port].take(call)
+            self._by_port[call.client.port].take(call)
         return call is not None
 
     def reply(self, player: int, actions: Sequence[Actions | None]) -> None:
@@ -178,9 +167,9 @@ class PlayerPool(Closing):
             awaited = told | untold if waited < LAST_STEP_GRACE else told
             if waited > QUIT_GRACE or not any(self._is_running(port, told) for port in awaited):
                 return
-            if call := self._transport.receive(0.01):
+            if call := self._server.receive(0.01):
                 call.answer(CLOSE)
-                told |= {call.port} & untold  # Unity plays on if its handshake is refused
+                told |= {call.client.port} & untold  # Unity plays on if its handshake is refused
 
     def _is_running(self, port: int, told: set[int]) -> bool:
         build = self._by_port[port].build

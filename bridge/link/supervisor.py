@@ -31,14 +31,13 @@ class Supervisor:
         now = time.monotonic()
         elapsed, self.last_check = min(now - self.last_check, 2 * TICK), now
         for player in self._players:
-            before = player.silence
             if player.call is None:
                 player.silence += elapsed
             if player.build:
                 self._check_build(player, player.build)
             elif failure := self._overdue(player):
                 raise PlayerTimeoutError(failure)
-            elif player.silence // QUIET > before // QUIET:  # grpcio's check is slow
+            elif player.silence > QUIET:
                 in_session = player.state in (State.CONNECTED, State.PLAYING)
                 if in_session and not player.is_connected():
                     logger.warning("The editor left without a goodbye. Press Play to carry on.")

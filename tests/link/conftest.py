@@ -4,15 +4,8 @@ from contextlib import ExitStack
 import pytest
 
 from bridge.link import pool
-from bridge.link.direct import DirectTransport
 from bridge.link.settings import PlayerSettings
-from bridge.link.threaded import ThreadedTransport
 from tests.link.helpers import python_build, script
-
-
-@pytest.fixture(params=[DirectTransport, ThreadedTransport], ids=["direct", "threaded"])
-def each_transport(request, monkeypatch):
-    monkeypatch.setattr(pool, "transport_for", lambda _: request.param())
 
 
 @pytest.fixture

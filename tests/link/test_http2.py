@@ -124,6 +124,12 @@ def test_a_request_over_the_limit_is_reported_before_its_end():
     assert peer.talk() == [Request(1, None)]
 
 
+def test_a_connections_requests_share_the_limit():
+    peer = Peer(limit=1000)
+    assert peer.call(framed(bytes(600))) == [Request(1, bytes(600))]
+    assert peer.call(framed(bytes(600))) == [Request(3, None)]
+
+
 def test_a_refusal_carries_its_reason():
     peer = Peer()
     peer.call(framed(b""))
@@ -166,12 +172,12 @@ def test_a_ping_is_answered():
     assert peer.events[-1].ping_data == b"12345678"
 
 
-def test_closing_gives_the_requests_that_broke_off():
+def test_closing_says_goodbye():
     peer = Peer()
     peer.call(framed(b"whole"))
     peer.client.send_data(peer.open(), framed(b"half")[:7])
     peer.talk()
-    assert peer.server.close() == [Request(3, None)]
+    peer.server.close()
     peer.talk()
     assert isinstance(peer.events[-1], events.ConnectionTerminated)
     assert peer.events[-1].error_code == ErrorCodes.NO_ERROR

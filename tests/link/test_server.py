@@ -7,30 +7,22 @@ import numpy as np
 import psutil
 import pytest
 
-from bridge.errors import PlayerError
-from bridge.link import direct
-from bridge.link.pool import transport_for
-from bridge.link.threaded import ThreadedTransport
-from bridge.link.transport import MESSAGE_LIMIT
+from bridge.errors import PlayerError, PortInUseError
+from bridge.link.server import MESSAGE_LIMIT, MOST_CLIENTS, Server
 from bridge.specs import BehaviorSpec, SensorSpec
 from tests.link.helpers import ON_WINE, Game, needs_socket_list, wait_until
-
-
-@pytest.mark.parametrize("host", ["0.0.0.0", "::", "192.0.2.1"])
-def test_grpcio_serves_whatever_other_machines_can_reach(host):
-    assert isinstance(transport_for(host), ThreadedTransport)  # it listens nowhere yet
 
 
 def test_stray_connections_neither_pile_up_nor_push_the_game_out(open_pool):
     pool = open_pool()
     game = Game(pool).connect()
     with ExitStack() as strays:
-        for _ in range(2 * direct.MOST_CLIENTS):
+        for _ in range(2 * MOST_CLIENTS):
             stray = strays.enter_context(socket.create_connection(("127.0.0.1", pool.ports[0])))
             assert not pool.poll(0)
         stray.sendall(b"GET / HTTP/1.1\r\n\r\n")
         game.step()
-        assert len(pool._transport._clients) <= direct.MOST_CLIENTS
+        assert len(pool._server._clients) <= MOST_CLIENTS
 
 
 @needs_socket_list
@@ -48,13 +40,13 @@ def test_another_host_is_served_with_a_warning(open_pool, caplog):
     assert "no authentication" in caplog.text
 
 
-@pytest.mark.parametrize("kind", [direct.DirectTransport, ThreadedTransport])
 @pytest.mark.skipif(sys.platform == "darwin", reason="needs a second loopback address")
 @needs_socket_list
-def test_a_port_is_served_on_all_hosts_or_on_none(kind):
-    with socket.create_server(("127.0.0.2", 0)) as taken, closing(kind()) as transport:
+def test_a_port_is_served_on_all_hosts_or_on_none():
+    with socket.create_server(("127.0.0.1", 0)) as taken, closing(Server()) as server:
         port = taken.getsockname()[1]
-        assert not transport.listen(["127.0.0.1", "127.0.0.2"], port)
+        with pytest.raises(PortInUseError):
+            server.listen("127.0.0.2", port)
 
         def is_free():
             sockets = psutil.Process().net_connections("tcp")
@@ -79,12 +71,10 @@ def test_a_step_just_under_the_limit_arrives_whole(open_pool):
     assert np.all(observations == 3)
 
 
-@pytest.mark.parametrize("kind", ["direct.DirectTransport", "threaded.ThreadedTransport"])
-def test_python_can_exit_with_a_pool_left_open(kind):
-    code = f"""
-from bridge.link import direct, pool, settings, threaded
+def test_python_can_exit_with_a_pool_left_open():
+    code = """
+from bridge.link import pool, settings
 from tests.link.helpers import Game
-pool.transport_for = lambda _: {kind}()
 game = Game(pool.PlayerPool(settings.PlayerSettings(editor_port=0))).connect()
 game.report()
 assert game.pool.poll(60)

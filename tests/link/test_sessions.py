@@ -1,4 +1,4 @@
-"""The editor's comings and goings, and bad messages, on both transports."""
+"""The editor's comings and goings, and bad messages."""
 
 import socket
 from dataclasses import replace
@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from bridge.errors import InputError, PlayerTimeoutError, PolicyError, PortInUseError, ProtocolError
-from bridge.link import player, supervisor
+from bridge.link import server, supervisor
 from bridge.players import Break
 from bridge.sim import messages
 from bridge.specs import SensorSpec
@@ -21,13 +21,10 @@ from tests.link.helpers import (
     breaks,
     failure_of,
     has_ipv6,
-    needs_socket_list,
     play_until,
     reports,
     wait_until,
 )
-
-pytestmark = pytest.mark.usefixtures("each_transport")
 
 
 def test_actions_reach_the_game(open_pool):
@@ -87,7 +84,6 @@ def test_stop_is_answered_while_the_trainer_is_busy(open_pool):
     Game(pool).connect().step()
 
 
-@needs_socket_list
 def test_an_editor_that_vanished_may_say_hello_again(open_pool):
     pool = open_pool()
     first = Game(pool).connect()
@@ -101,7 +97,6 @@ def test_an_editor_that_vanished_may_say_hello_again(open_pool):
     assert breaks(second.events) == [(0, "stop")]
 
 
-@needs_socket_list
 def test_an_editor_that_vanished_is_noticed(open_pool, monkeypatch):
     monkeypatch.setattr(supervisor, "QUIET", 0.2)
     pool = open_pool()
@@ -121,7 +116,6 @@ def test_a_hello_on_the_same_connection_starts_a_new_session(open_pool):
     assert breaks(second.events) == [(0, "stop")]
 
 
-@needs_socket_list
 def test_a_session_outlasts_its_connection(open_pool):
     pool = open_pool()
     game = Game(pool).connect()
@@ -207,22 +201,12 @@ def test_a_malformed_message_is_an_error(open_pool):
     assert failure_of(pool, ProtocolError).startswith("The editor: ")
 
 
-def test_a_message_just_over_the_limit_is_measured(open_pool, monkeypatch):
-    monkeypatch.setattr(player, "MESSAGE_LIMIT", 2**20)
+def test_a_message_over_the_limit_is_explained(open_pool, monkeypatch):
+    monkeypatch.setattr(server, "MESSAGE_LIMIT", 2**20)
     pool = open_pool()
     game = Game(pool).connect()
     game.send(bytes(3 * 2**19))
-    assert "has 1.5 MiB. The limit is 256 MiB" in failure_of(pool, ProtocolError)
-
-
-def test_a_message_that_the_transport_cuts_off_is_explained(open_pool, monkeypatch):
-    monkeypatch.setattr("bridge.link.direct.MESSAGE_LIMIT", 2**19)
-    options = (("grpc.max_receive_message_length", 2**20),)
-    monkeypatch.setattr("bridge.link.threaded.OPTIONS", options)
-    pool = open_pool()
-    game = Game(pool).connect()
-    game.send(bytes(2**21))
-    assert "cut off for its size. The limit is 256 MiB" in failure_of(pool, ProtocolError)
+    assert "over the limit of 256 MiB" in failure_of(pool, ProtocolError)
 
 
 def test_the_editor_times_out_only_when_asked(open_pool):

@@ -62,10 +62,7 @@ def test_killing_a_tree_reaches_a_child_that_left_its_group(tmp_path):
 
 
 @posix_only
-def test_a_program_starts_without_a_fork_and_holds_no_file_of_ours(tmp_path, monkeypatch):
-    """gRPC's fork handlers can crash a child, and on macOS `subprocess` would run them."""
-    monkeypatch.delattr(subprocess, "Popen")
-    monkeypatch.delattr(os, "fork")
+def test_a_program_holds_no_file_of_ours(tmp_path):
     with (tmp_path / "output").open("wb") as output:
         code = f"cat; echo $WORD; test -e /dev/fd/{output.fileno()} || echo closed >&2; exit 7"
         tree = system.ProcessTree(["/bin/sh", "-c", code], {**os.environ, "WORD": "hi"}, output)

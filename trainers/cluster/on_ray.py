@@ -15,7 +15,7 @@ from unittest.mock import patch
 import grpc
 
 from bridge.errors import InputError, PlaybridgeError
-from bridge.link.transport import LOOPBACK
+from bridge.link.server import LOOPBACK
 from trainers.cluster.source import FLIGHT_BYTES
 from trainers.cluster.worker import Worker
 
