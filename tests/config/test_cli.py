@@ -98,7 +98,7 @@ def test_debug_shows_the_traceback_as_a_flag_or_a_key(probe, capsys, tmp_path):
         (["\u2014force"], "typographic dash"),
         (["my", "config.yaml"], "needs quotes"),
         (["--seed"], "expected one argument"),
-        (["--time-scale", "0"], "--time-scale is '0': it should be above 0"),
+        (["--time-scale", "0"], "--time-scale is '0': it should be greater than 0"),
     ],
 )
 def test_bad_usage_is_status_2_with_its_cure(probe, capsys, words, cause):

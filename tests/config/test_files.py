@@ -73,7 +73,7 @@ def test_counts_are_read_as_typed(load, typed, meant):
         ("true", "should be a number"),
         ("", "has no value"),
         ("[1]", "is a list"),
-        ("-1", "at least 0"),
+        ("-1", "greater than or equal to 0"),
     ],
 )
 def test_a_doubtful_number_is_refused_with_its_cause(refusal, typed, cause):
@@ -137,15 +137,21 @@ BROKEN = {
     "tab": ("behaviors:\n\tA: {}", ":2: YAML doesn't allow a tab"),
     "bad escape": ('debug: no\na: "C:\\Users"', ":2: in double quotes, a backslash"),
     "good escape": ('debug: no\na: "C:\\new"', ":2: in double quotes, a backslash"),
-    "no space": ("behaviors:\n  A:\n    max_steps:5\n    threaded: no", ":3: `max_steps:5` should"),
+    "no space": (
+        "behaviors:\n  A:\n    max_steps:5\n    threaded: no",
+        ":4: mapping values are not",
+    ),
     "no space, last": ("behaviors:\n  A:\n    max_steps:5", "a space after each colon"),
-    "no colon": ("behaviors:\n  A\n    max_steps: 5", ":2: `A` should be `key: value`"),
-    "indentation": ("behaviors:\n  A:\n    max_steps: 5\n   threaded: no", ":4: the indentation"),
-    "open quote": ("a: 'b\nc: d\n", ":1: this quote is never closed"),
-    "open bracket": ("a: [1, 2\nb: c\n", ":1: this bracket"),
-    "conflict": ("debug: no\n<<<<<<< HEAD\na: 1\n", ":2: this is a marker"),
+    "no colon": ("behaviors:\n  A\n    max_steps: 5", ":3: mapping values are not allowed"),
+    "indentation": (
+        "behaviors:\n  A:\n    max_steps: 5\n   threaded: no",
+        ":4: expected <block end>",
+    ),
+    "open quote": ("a: 'b\nc: d\n", "quoted scalar from line 1"),
+    "open bracket": ("a: [1, 2\nb: c\n", "flow sequence from line 1"),
+    "conflict": ("debug: no\n<<<<<<< HEAD\na: 1\n", "simple key from line 2"),
     "no anchor": ("a: *b", ":1: found undefined alias"),
-    "control": ("a: 1\nb: \x1b", ":2: the control character U+001B"),
+    "control": ("a: 1\nb: \x1b", ":2: U+001B isn't plain text"),
     "code": ("a: !!python/object/apply:builtins.print [1]", ":1: the tag !!python/object"),
     "two documents": ("a: 1\n---\nb: 2", ":3: a second document"),
     "list": ("- a", ":1: a config is made of"),
@@ -170,7 +176,7 @@ def test_a_broken_file_gets_its_line_and_cause(refusal, how):
 
 
 def test_a_folder_or_a_missing_file_is_named(tmp_path):
-    with pytest.raises(InputError, match="is a folder"):
+    with pytest.raises(InputError, match="as a YAML file"):
         load_config(tmp_path)
     (tmp_path / "run.yaml.txt").touch()
     with pytest.raises(InputError, match=r"no config file.*Did you mean .*run\.yaml\.txt"):

@@ -13,7 +13,7 @@ from trainers.config.document import write_document
     [
         ("network_settings: {hiden_units: 8}", "", "Did you mean `hidden_units`?"),
         ("network_settings: {encoding_size: 8}", "", "have `hidden_units`"),
-        ("network_settings: {use_recurrent: true}", "", "a `memory` section"),
+        ("network_settings: {use_recurrent: true}", "", "have `memory`"),
         ("network_settings: {memory_size: 8}", "", "under `network_settings: memory`"),
         ("network_settings: {memory: {size: 8}}", "network_settings: {memory: {}}", "is ignored"),
         ("network_settings: {normalize: }", "", "so it is false"),
@@ -31,7 +31,7 @@ from trainers.config.document import write_document
         (
             "reward_signals: {rnd: {network_settings: {learning_rate: 1}}}",
             "reward_signals: {rnd: }",
-            "directly under a signal",
+            "under `reward_signals: rnd`",
         ),
         (
             "behavioral_cloning: {demo_path: a, num_epoch: 0}",

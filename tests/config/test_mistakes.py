@@ -27,13 +27,13 @@ behaviors:
         "run.yaml:2: `sead` isn't a key here. Did you mean `seed`?",
         "run.yaml:5: `batch_size` isn't a key here. "
         "It belongs under `hyperparameters`: check the indentation.",
-        "run.yaml:7: `hidden_units` is '0': it should be at least 1.",
+        "run.yaml:7: `hidden_units` is '0': it should be greater than or equal to 1.",
         "run.yaml:8: `vis_encode_type` is 'cnn': "
         "it should be simple, nature_cnn, resnet, match3, fully_connected or grid.",
         "run.yaml:10: `tau` isn't a key here. It belongs to `trainer_type` sac, xqc, td3, ddpg, "
         "maddpg.",
         "run.yaml:12: `gail` needs `demo_path`.",
-        "run.yaml:13: `gamma` is '1.5': it should be at most 1.",
+        "run.yaml:13: `gamma` is '1.5': it should be less than or equal to 1.",
     ]
 
 
@@ -74,8 +74,8 @@ def test_a_report_is_short_and_cant_steer_the_terminal(refusal):
         (in_behavior("network_settings: {memory: {sequence_length: 2048}}"), "`batch_size`, 1024"),
         (in_behavior("network_settings: {custom_network: net.py}"), "file.py:Name"),
         (in_behavior("even_checkpoints: true, keep_checkpoints: 0"), "at least 1"),
-        (in_behavior("self_play: false"), "write `null`"),
-        (in_behavior("network_settings: {memory: None}"), "write `null`"),
+        (in_behavior("self_play: false"), "or `null`"),
+        (in_behavior("network_settings: {memory: None}"), "or `null`"),
         (in_behavior("network_settings: {memory: 64}"), "should be a section"),
         (in_behavior("reward_signals: {}"), "at least one of"),
         (in_behavior("reward_signals: {curiousity: }"), "Did you mean `curiosity`?"),
@@ -92,7 +92,7 @@ def test_a_report_is_short_and_cant_steer_the_terminal(refusal):
         ("debug: no\nray_settings:\n  actors: 2", "needs --ray-address"),
         ("default_settings:\ndata_settings:\n  data: a.demo", "marwil or bc"),
         ("debug: no\ncheckpoint_settings:\n  force: fasle", "true or false"),
-        ("debug: no\n\nBall: {trainer: ppo}", "belongs under `behaviors:`"),
+        ("debug: no\n\nBall: {trainer: ppo}", "Choose from: default_settings, behaviors"),
     ],
 )
 def test_what_cant_work_is_refused_on_its_line(refusal, text, cause):

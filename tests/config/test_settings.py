@@ -183,7 +183,7 @@ def test_users_code_is_imported_once_and_its_faults_are_named(tmp_path, monkeypa
     assert import_object(f"{tmp_path}/random.py:Net") is import_object(f"{tmp_path}/random.py:Net")
     assert import_object("pathlib:Path") is Path
     for path, cause in {
-        f"{tmp_path}/random.py:Nett": "has no `Nett`. It defines: Net",
+        f"{tmp_path}/random.py:Nett": "has no `Nett`",
         f"{tmp_path}/bad.py:Net": "ZeroDivisionError.*line 2",
         f"{tmp_path}/absent.py:Net": "no file",
         "absent_package.net:Net": "no module `absent_package`",

@@ -68,7 +68,7 @@ def test_the_usual_space_suits_the_trainer(flags, keys):
         ("learning_rate=1,2", f"Did you mean `{RATE}`?"),
         (f"{RATE}=log:0..1", "start above 0"),
         (f"{RATE}=2..1", "LOW should be below HIGH"),
-        (f"{RATE}=-1..1", "should be at least 0"),
+        (f"{RATE}=-1..1", "greater than or equal to 0"),
         (f"{RATE}=1e-4-1e-3", "is no space"),
         (f"{RATE}=0,001,0,01", "repeated choice"),
         (f"{RATE}=low..high", "should be a number"),

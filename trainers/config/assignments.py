@@ -13,15 +13,9 @@ from trainers.config.base import nearest, one_or_many, remark
 from trainers.config.behavior import BehaviorSettings
 from trainers.config.document import DataBuilder, Keys, Unquoted
 from trainers.config.merging import look_up, merge
-from trainers.config.network import NetworkSettings
+from trainers.config.mistakes import key_paths
 from trainers.config.run import RunConfig
-from trainers.config.trainer_types import TRAINER_TYPES
 
-_EXAMPLES = {
-    "--set": "hyperparameters.beta=0.01",
-    "--parameter": "mass=2",
-    "--vary": "hyperparameters.beta=log:1e-4..1e-2",
-}
 # Behaviors and parameters may have dots in their names. A name ends where one of these begins.
 _AFTER_A_NAME = {
     "behaviors": BehaviorSettings.model_fields.keys(),
@@ -38,7 +32,7 @@ def read_pairs(given: Any, flag: str) -> dict[str, Any]:
         split = str(text).rpartition if flag == "--parameter" else str(text).partition
         key, _, value = (part.strip() for part in split("="))
         if not (key and value):
-            raise InputError(f"{flag} '{text}' needs a name and a value, as in {_EXAMPLES[flag]}.")
+            raise InputError(f"{flag} '{text}' needs a name and a value, with = between them.")
         pairs[key] = value
     return pairs
 
@@ -105,7 +99,9 @@ def places(key: str, data: Mapping[str, Any]) -> list[Keys]:
     if first in BehaviorSettings.model_fields:
         return [(*home, *words) for home in behavior_homes(data)]
     if first not in RunConfig.model_fields:
-        raise ValueError(f"there is no such key. {_advise(key)}")
+        paths = {path[-1]: ".".join(path) for path in reversed([*key_paths()])}
+        [close] = get_close_matches(words[-1], paths, n=1, cutoff=0)
+        raise ValueError(f"there is no such key. Did you mean `{paths[close]}`?")
     if first not in _AFTER_A_NAME or not rest:
         return [tuple(words)]
     known = data.get(first) or {}
@@ -153,13 +149,3 @@ def _keep_extrinsic(data: dict[str, Any], keys: Keys) -> dict[str, Any]:
         if look_up(data, signals) is None:
             return dict(_put(data, signals, {"extrinsic": {}}))
     return data
-
-
-def _advise(key: str) -> str:
-    homes = {name: name for name in (*BehaviorSettings.model_fields, *RunConfig.model_fields)}
-    homes |= {name: f"network_settings.{name}" for name in NetworkSettings.model_fields}
-    for trainer in TRAINER_TYPES.values():
-        homes |= {name: f"hyperparameters.{name}" for name in trainer.settings.model_fields}
-    homes["gamma"] = "reward_signals.extrinsic.gamma"
-    close = get_close_matches(key.rpartition(".")[2], homes, n=1)
-    return f"Did you mean `{homes[close[0]]}`?" if close else "A key is like hyperparameters.beta."

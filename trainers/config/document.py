@@ -49,17 +49,14 @@ class Document(NamedTuple):
 
 def read_document(path: Path) -> Document:
     """Raises InputError, naming the file, the line and the cause."""
-    text = _tidy(_decode(_read(path), path))
+    text = _tidy(_read(path))
     try:
         roots = [root for root in yaml.compose_all(text, yaml.BaseLoader) if root.value]
     except yaml.MarkedYAMLError as error:
-        line, cause = _explain(error, text.split("\n"))
-        raise InputError(f"{path}:{line}: {cause}") from None
+        raise InputError(f"{path}:{_explain(error)}") from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
-        raise InputError(
-            f"{path}:{line}: the control character U+{error.character:04X} isn't allowed in YAML."
-        ) from None
+        raise InputError(f"{path}:{line}: U+{error.character:04X} isn't plain text.") from None
     except RecursionError:
         raise InputError(f"{path} is nested more than {MAX_DEPTH} levels deep.") from None
     except (ValueError, OverflowError):  # "C:\U00110000" is past the last character
@@ -113,30 +110,19 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(str, _Dumper.represent_str)
 
 
-def _read(path: Path) -> bytes:
+def _read(path: Path) -> str:
     try:
-        if path.is_dir():
-            raise InputError(f"{path} is a folder. Name a YAML file.")
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
-    except FileNotFoundError:
-        # Windows hides extensions, so Notepad's config.yaml.txt looks right.
-        names = (f"{path.name}.txt", f"{path.stem}.yaml", f"{path.stem}.yml")
-        near = [other for name in names if (other := path.with_name(name)).is_file()]
-        hint = f" Did you mean {near[0]}?" if near else ""
+    except FileNotFoundError:  # Windows hides extensions, so config.yaml.txt looks right
+        hint = f" Did you mean {path}.txt?" if Path(f"{path}.txt").is_file() else ""
         raise InputError(f"There is no config file {path.absolute()}.{hint}") from None
     except (OSError, ValueError) as error:
-        raise InputError(f"Can't read {path}: {getattr(error, 'strerror', error)}.") from None
+        reason = getattr(error, "strerror", error)
+        raise InputError(f"Can't read {path} as a YAML file: {reason}.") from None
     if len(content) > MAX_BYTES:
         raise InputError(f"{path} is over 1 MB, the limit for a config. Is it the right file?")
-    return content
-
-
-def _decode(content: bytes, path: Path) -> str:
-    text = content.decode(json.detect_encoding(content), errors="replace")
-    if "\0" in text or text.startswith("{\\rtf"):
-        raise InputError(f"{path} isn't plain text. A config is a YAML file, best saved as UTF-8.")
-    return text
+    return content.decode(json.detect_encoding(content), errors="replace")
 
 
 def _tidy(text: str) -> str:
@@ -149,34 +135,19 @@ def _tidy(text: str) -> str:
     return "\n".join(lines)
 
 
-def _explain(error: yaml.MarkedYAMLError, lines: list[str]) -> tuple[int, str]:
-    """A syntax error's line and likely cause. The parser often notices only on the next line."""
-    problem, context = error.problem or "", error.context or ""
-    at = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
-    start = error.context_mark.line if error.context_mark else at
+def _explain(error: yaml.MarkedYAMLError) -> str:
+    """A syntax error's line, the parser's words for it, and the usual causes."""
+    line, problem = error.problem_mark.line + 1 if error.problem_mark else 1, error.problem or ""
     if "escape" in problem:
-        return at + 1, _BACKSLASH
+        return f"{line}: {_BACKSLASH}"
     if "\\t" in problem:
-        return at + 1, "YAML doesn't allow a tab here. Indent with spaces."
-    if "quoted scalar" in context:
-        return start + 1, "this quote is never closed."
-    if "flow" in context:
-        return start + 1, f"this bracket isn't closed, or lacks a comma ({problem})."
-    if "alias" in problem or "anchor" in context:
-        return at + 1, f"{context or problem}. Each `*name` needs one `&name` above it."
-    filled = [n for n in range(at + 1) if lines[n].strip()[:1] not in ("", "#")]
-    for n in filled[-2:]:
-        line = lines[n].split(" #")[0].strip()
-        if line.startswith(("<<<<<<<", "=======", ">>>>>>>")):
-            return n + 1, "this is a marker of an unfinished merge. Resolve the conflict."
-        if not re.search(r":( |$)|^-|^[\]}]", line):
-            return n + 1, f"`{line[:60]}` should be `key: value`, with a space after the colon."
-    if "mapping values" in problem or "block" in context:
-        return at + 1, (
-            "the indentation doesn't line up with the lines above, "
-            "or a value that holds `: ` or a quote needs quotes around it."
-        )
-    return at + 1, f"this isn't valid YAML: {problem}."
+        return f"{line}: YAML doesn't allow a tab here. Indent with spaces."
+    if error.context_mark:
+        problem += f", {error.context} from line {error.context_mark.line + 1}"
+    return (
+        f"{line}: {problem}. Here and in the line above, check the indentation, that each "
+        "key has a colon and a space after it, and that quotes and brackets are closed."
+    )
 
 
 class DataBuilder:
@@ -218,9 +189,7 @@ class DataBuilder:
         source = self.text[node.start_mark.index : node.end_mark.index]
         self.characters += len(source) or 1
         if self.characters > MAX_BYTES:
-            self.refuse(
-                node, "with its aliases expanded, this is over 1 MB, the limit for a config."
-            )
+            self.refuse(node, "with its aliases expanded, this is over 1 MB, a config's limit.")
         if _UNDECODED in source:
             self.refuse(node, "a letter here isn't in UTF-8. Save the file with that encoding.")
         if node.style == '"' and _PATH_ESCAPE.search(source.replace("\\\\", "")):

@@ -1,10 +1,11 @@
 """Users' own code, named in a config. Reading a config checks the spelling and imports nothing."""
 
 import hashlib
-import importlib
 import importlib.util
 import sys
 import traceback
+from importlib import import_module
+from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import Annotated, Any
@@ -36,26 +37,17 @@ def import_object(path: str) -> Any:
         source, _, name = check_import_path(path).rpartition(":")
     except ValueError as error:
         raise InputError(f"Can't import '{path}': it {error}.") from None
-    if source.endswith(".py") and not Path(source).is_file():
+    is_file = source.endswith(".py")
+    if is_file and not Path(source).is_file():
         raise InputError(f"Can't import '{path}': there is no file {Path(source).absolute()}.")
     try:
-        found: Any = (
-            _import_file(Path(source).resolve())
-            if source.endswith(".py")
-            else importlib.import_module(source)
-        )
+        module = _import_file(Path(source).resolve()) if is_file else import_module(source)
     except Exception as error:
         raise InputError(f"Can't import '{path}': {_describe(error, source)}") from error
-    for part in name.split("."):
-        if not hasattr(found, part):
-            home = getattr(found, "__name__", None)
-            own = [key for key, it in vars(found).items() if getattr(it, "__module__", "") == home]
-            raise InputError(
-                f"Can't import '{path}': {source} has no `{name}`. "
-                f"It defines: {', '.join(own) or 'no class or function'}."
-            )
-        found = getattr(found, part)
-    return found
+    try:
+        return attrgetter(name)(module)
+    except AttributeError:
+        raise InputError(f"Can't import '{path}': {source} has no `{name}`.") from None
 
 
 def _import_file(file: Path) -> ModuleType:

@@ -57,7 +57,8 @@ def mend(data: dict[str, Any]) -> list[Remark]:
     for keys, section, kind in _sections(data, ()):
         for key in list(section):
             if kind and key not in kind.model_fields:
-                hint = advise((*keys, key), tuple(kind.model_fields), section.pop(key))
+                del section[key]
+                hint = advise((*keys, key), tuple(kind.model_fields))
                 remarks.append(((*keys, key), f"is ignored, as in ML-Agents. {hint}"))
             elif reading := _reading(keys, key, section[key], data):
                 section[key] = reading[0]

@@ -1,44 +1,27 @@
 """Validation errors in the user's terms: the file, the line or flag, and the cure."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from bridge.text import printable
-from trainers.config import behavior, network, parameters, reward_signals
 from trainers.config.base import Settings, nearest
+from trainers.config.behavior import BehaviorSettings
 from trainers.config.document import Keys
+from trainers.config.reward_signals import SIGNALS
 from trainers.config.run import RunConfig
 from trainers.config.trainer_types import TRAINER_TYPES
 
 MAX_SHOWN = 8
-
-_SECTION = "should be a section, with indented `key: value` lines under it"
-_WORDS = {
-    "model_type": _SECTION,
-    "dict_type": _SECTION,
-    "list_type": "should be a list, as in [a, b]",
-    "bool_parsing": "should be true or false",
-    "bool_type": "should be true or false",
-    "string_type": "should be text",
-    "string_too_short": "shouldn't be empty",
-    "string_pattern_mismatch": "shouldn't hold a null character",
-    "too_short": "shouldn't be empty",
-    "int_type": "should be a whole number",
-    "float_type": "should be a number",
-    "greater_than": "should be above {gt:g}",
-    "greater_than_equal": "should be at least {ge:g}",
-    "less_than": "should be below {lt}",
-    "less_than_equal": "should be at most {le:g}",
-}
-_SUCCESSORS = {
-    "encoding_size": "`hidden_units`, under `network_settings`,",
-    "use_recurrent": "a `memory` section, under `network_settings`,",
-    "play_against_current_self_ratio": "`play_against_latest_model_ratio`",
-    "parameter_randomization": "`environment_parameters`",
+_RENAMED = {  # by ML-Agents, over the years
+    "encoding_size": "hidden_units",
+    "use_recurrent": "memory",
+    "play_against_current_self_ratio": "play_against_latest_model_ratio",
+    "parameter_randomization": "environment_parameters",
 }
 
 
@@ -53,12 +36,9 @@ class Origins:
     def report(self, error: ValidationError, data: Mapping[str, Any]) -> str:
         found = set()
         for each in error.errors():
-            keys, value = _follow(data, each["loc"])
-            if each["type"] == "mistake":
-                keys += each["ctx"]["keys"]
-            # What behaviors inherit is wrong in each of them, and is told once.
-            if keys[:1] == ("behaviors",) and _is_inherited(data, keys):
-                keys = ("default_settings", *keys[2:])
+            blamed = each["ctx"]["keys"] if each["type"] == "mistake" else ()
+            keys, value = _written(data, (*each["loc"], *blamed))
+            keys += tuple(key for key in blamed if key not in keys)  # it is wrong by its default
             line = 0 if keys in self.flags else self._line(keys)
             found.add((line, self.sentence(keys, _words(each, value))))
         sentences = [sentence for _, sentence in sorted(found)]
@@ -74,7 +54,7 @@ class Origins:
         elif line := self._line(keys):
             start = max(n for n, key in enumerate(keys) if isinstance(key, str))
             name = str(keys[start]) + "".join(f"[{key}]" for key in keys[start + 1 :])
-            subject = f"{self.file}:{line}: `{_short(name)}`"
+            subject = f"{self.file}:{line}: `{name[:60]}`"
         else:
             subject = f"`{name or 'The config'}`"
         sentence = printable(f"{subject} {words.rstrip()}")
@@ -89,87 +69,74 @@ class Origins:
         return self.lines.get(keys, 0)
 
 
-def _is_inherited(data: Any, keys: Keys) -> bool:
-    def is_written(keys: Keys) -> bool:
-        return _follow(data, keys, inherit=False)[0] == keys
+def _written(data: Any, loc: Keys) -> tuple[Keys, Any]:
+    """The part of `loc` that the user wrote, and its value. Shorthands and unions add the rest.
 
-    return is_written(("default_settings", *keys[2:])) and not is_written(keys)
-
-
-def _follow(data: Any, loc: Keys, *, inherit: bool = True) -> tuple[Keys, Any]:
-    """The part of `loc` that the user wrote, and its value. Shorthands and unions add the rest."""
+    What behaviors inherit is wrong in each of them, and is told once, in `default_settings`.
+    """
     keys: Keys = ()
-    value = data
+    value: Any = data
     for key in loc:
-        if (isinstance(value, Mapping) and key in value) or (
-            isinstance(value, list) and isinstance(key, int) and key < len(value)
-        ):
-            keys, value = (*keys, key), value[key]  # type: ignore[index]
-    if inherit and loc[:1] == ("behaviors",) and len(keys) < len(loc):
-        inherited, other = _follow(data.get("default_settings"), loc[2:], inherit=False)
-        if len(inherited) > len(keys[2:]):
-            return (*loc[:2], *inherited), other
+        is_item = isinstance(value, list) and key in range(len(value))
+        if is_item or (isinstance(value, Mapping) and key in value):
+            keys, value = (*keys, key), value[key]
+    if loc[:1] == ("behaviors",):
+        inherited, other = _written(data, ("default_settings", *loc[2:]))
+        if len(inherited[1:]) > len(keys[2:]):
+            return inherited, other
     return keys, value
 
 
 def _words(error: ErrorDetails, value: Any) -> str:
-    kind, context = error["type"], error.get("ctx", {})
+    """Those of pydantic, but for where it speaks of Python's types."""
+    kind = error["type"]
     if kind == "mistake":
         return error["msg"]
     if kind == "missing":
         return f"needs `{error['loc'][-1]}`"
     if kind == "extra_forbidden":
-        return "isn't a key here. " + advise(error["loc"], error["input"], value)
-    words = error["msg"].removeprefix("Value error, ").removeprefix("Input ").replace("'", "")
-    if kind in _WORDS:
-        words = _WORDS[kind].format(**context)
-    if error["loc"][-1:] == ("trainer_type",) and str(value).lower() in TRAINER_TYPES:
-        words = f"should be in lower case, `{value.lower()}`"
+        return "isn't a key here. " + advise(error["loc"], error["input"])
+    words = re.sub(r"^Value error, |^\w+ (?=should)|'", "", error["msg"])
+    if kind in ("model_type", "dict_type"):
+        words = "should be a section of `key: value` lines (a space after each colon), or `null`"
+    elif kind.startswith("bool"):
+        words = "should be true or false"
     if value is None:
         return f"has no value: it {words}"
     if isinstance(value, Mapping | list):
         return f"is a {'list' if isinstance(value, list) else 'section'}: it {words}"
-    if kind in ("model_type", "dict_type") and ":" in str(value):
-        words += ", and a space after each colon"
-    elif kind == "model_type" and str(value).lower() in ("none", "false", "off", "no"):
-        words += ". For no such section, write `null`"
-    return f"is '{_short(str(value))}': it {words}"
+    return f"is '{str(value)[:60]}': it {words}"
 
 
-def advise(loc: Keys, valid: tuple[str, ...], value: Any) -> str:
-    """For an unknown key: the section that has it, or else the nearest valid key."""
+def advise(loc: Keys, valid: tuple[str, ...]) -> str:
+    """For an unknown key: where it belongs, or else the nearest valid key."""
     key = str(loc[-1])
-    if key in _SUCCESSORS:
-        return f"Newer configs have {_SUCCESSORS[key]} for that."
-    homes = [home for home, section in _sections() if key in section.model_fields]
+    if key in _RENAMED:
+        return f"Newer configs have `{_RENAMED[key]}` for that."
     trainers = [name for name, it in TRAINER_TYPES.items() if key in it.settings.model_fields]
     if trainers and loc[-2:-1] == ("hyperparameters",):
         return f"It belongs to `trainer_type` {', '.join(trainers)}."
-    if key == "learning_rate" and "reward_signals" in loc:
-        return "It belongs directly under a signal other than `extrinsic`."
-    if trainers or homes:
-        home = "under `hyperparameters`" if trainers else homes[0]
-        return f"It belongs {home}: check the indentation."
-    if len(loc) == 1 and isinstance(value, Mapping) and {"trainer", "trainer_type"} & set(value):
-        return "A behavior belongs under `behaviors:`, indented."
-    return nearest(key, valid)
+    if not (homes := [path[:-1] for path in key_paths() if path[-1] == key]):
+        return nearest(key, valid)
+    if home := max(homes, key=lambda each: len({*each} & {*loc})):  # the nearest to where it is
+        return f"It belongs under `{': '.join(home)}`: check the indentation."
+    place = "at the top level" if key in RunConfig.model_fields else "directly under a behavior"
+    return f"It belongs {place}: check the indentation."
 
 
-def _sections() -> Iterator[tuple[str, type[Settings]]]:
-    yield "directly under a behavior", behavior.BehaviorSettings
-    yield "under `network_settings`", network.NetworkSettings
-    yield "under `network_settings: memory`", network.MemorySettings
-    yield "under `self_play`", behavior.SelfPlaySettings
-    yield "under `early_stop`", behavior.EarlyStopSettings
-    yield "under a signal in `reward_signals`", reward_signals.RewardSignalSettings
-    yield "under `reward_signals: gail`", reward_signals.GAILSettings
-    yield "under `behavioral_cloning`", behavior.BehavioralCloningSettings
-    yield "under `completion_criteria`", parameters.CompletionCriteriaSettings
-    yield "at the top level", RunConfig
-    for name, section in RunConfig.model_fields.items():
-        if isinstance(section.annotation, type) and hasattr(section.annotation, "model_fields"):
-            yield f"under `{name}`", section.annotation
+def key_paths() -> Iterator[tuple[str, ...]]:
+    """Of every key, from a behavior or else from the top level. The usual ones come first."""
+    for trainer in TRAINER_TYPES.values():
+        yield from _paths(trainer.settings, "hyperparameters")
+    yield from _paths(BehaviorSettings)
+    for name, signal in SIGNALS.items():
+        yield from _paths(signal, "reward_signals", name)
+    yield from _paths(RunConfig)
 
 
-def _short(text: str) -> str:
-    return text if len(text) <= 60 else text[:57] + "..."
+def _paths(section: type[Settings], *home: str) -> Iterator[tuple[str, ...]]:
+    for name, info in section.model_fields.items():
+        yield *home, name
+        for kind in info.annotation, *get_args(info.annotation):
+            if isinstance(kind, type) and issubclass(kind, Settings) and kind != BehaviorSettings:
+                yield from _paths(kind, *home, name)
