@@ -24,7 +24,7 @@ def spaces(vary, config=None, **flags):
 def searched(vary, total, score, seed=0):
     study = Study(Path(), seed, total, spaces(vary), {})
     for number in range(1, total + 1):
-        values = search.suggest(study, dict.fromkeys(study.spaces))
+        values = search.suggest(study)
         study.trials.append(Trial(number, values, Attempt("", 0, "finished", score=score(values))))
     return study
 

@@ -38,7 +38,7 @@ def column(folder, name):
 
 
 def test_it_prunes_retests_and_leaves_a_config_that_trains_as_it_is(sweep, tmp_path):
-    result = sweep({RATE: "0,1e-7,1e-4,5e-3"}, trials=4, retests=1, max_steps=6000)
+    result = sweep({RATE: "5e-3,1e-4,1e-7,0"}, trials=4, retests=1, max_steps=6000)
     folder = result.folder
     assert (result.status, result.best_values) == ("finished", {RATE: "5e-3"})
     rows = {row[RATE]: row for row in read_csv(folder / "trials.csv")}

@@ -19,7 +19,7 @@ from trainers.results.pages.parts import card, page, prose, table, text
 logger = logging.getLogger(__name__)
 
 _MOST_ROWS = 12
-_ENOUGH_TRIALS = 20  # for importances that are more than a hint
+_IMPORTANCE = "Its share in setting the best trials apart. With under 20 trials it is only a hint."
 
 
 class SweepDisplay:
@@ -105,15 +105,12 @@ def sweep_page(study: Study) -> str:
     head, *trials = _rows(study)
     body = [*_verdict(study), "<h2>Which settings mattered</h2>"]
     if len(study.spaces) > 1 and study.importances:
-        shares = [(key, f"{it:.0%}", "█" * round(20 * it)) for key, it in study.importances.items()]
-        note = "Importance is a setting's share in setting the best trials apart."
-        if len(study.trials) < _ENOUGH_TRIALS:
-            note += f" With fewer than {_ENOUGH_TRIALS} trials, that is only a hint."
-        body += [table(["Setting", "Importance", ""], shares), f'<p class="dim">{note}</p>']
+        shares = [(key, f"{share:.0%}") for key, share in study.importances.items()]
+        body += [table(["Setting", "Importance"], shares), f'<p class="dim">{_IMPORTANCE}</p>']
     body.append(grid(chart for key in study.spaces if (chart := _scores_by(study, key)).lines))
     body += ["<h2>Trials</h2>", table(head, trials)]
-    if curves := [line for trial in study.trials if (line := _curve(trial))]:
-        body.append(grid([Chart("Score in training", curves, "percent of max_steps")]))
+    if troubles := [(it.name, it.state, it.trouble) for _, it in study.attempts if it.trouble]:
+        body.append(table(["run", "state", "trouble"], troubles))
     over = sum(trial.first.is_over for trial in study.trials)
     details = f"{over} of {study.total} trials, seed {study.seed}"
     return page(study.folder.resolve().name, "sweep", details, body, charts=True)
@@ -128,12 +125,6 @@ def _verdict(study: Study) -> Iterator[str]:
         yield card("good", f"Trial {best.number}", *paragraphs)
     else:
         yield card("note", "No trial has finished")
-    failures: dict[str, list[str]] = {}
-    for _, attempt in study.attempts:
-        if attempt.state == "failed":
-            failures.setdefault(attempt.trouble, []).append(attempt.name)
-    for trouble, names in failures.items():
-        yield card("error", "Failed", text(trouble), place=", ".join(names))
 
 
 def _scores_by(study: Study, key: str) -> Chart:
@@ -150,9 +141,3 @@ def _scores_by(study: Study, key: str) -> Chart:
             xs, ys = np.array(sorted(own), float).T
             lines.append(Line(name, color, [(xs, ys)]))
     return Chart(f"Score by {key}", lines, "value", True, space.log, space.choices)
-
-
-def _curve(trial: Trial) -> Line | None:
-    known = [(10 * n, it) for n, it in enumerate(trial.first.curve, 1) if it is not None]
-    percent, scores = np.array(known, float).reshape(-1, 2).T
-    return Line(f"trial {trial.number}", trial.number - 1, [(percent, scores)]) if known else None

@@ -11,10 +11,9 @@ from bridge.findings import Finding
 from bridge.link.builds import find_program
 from trainers.auto.pace import USUAL_SPEED
 from trainers.config import RunConfig
-from trainers.config.assignments import places, read_pairs
+from trainers.config.assignments import read_pairs
 from trainers.config.document import write_document
 from trainers.config.load import ConfigSource, check_config, load_quietly, read_source
-from trainers.config.merging import look_up
 from trainers.config.mistakes import MAX_SHOWN
 from trainers.jobs.preflight import check_before_launch
 from trainers.jobs.sweep.space import Space, Value, read_spaces, usual_spaces
@@ -141,11 +140,6 @@ class Plan:
             if self.shares_players and key.startswith(("env_settings", "engine_settings")):
                 raise InputError(f"--vary {key} needs --env: in the editor, one game serves all.")
         return spaces
-
-    def own_value(self, key: str) -> Any:
-        """What the config gives a key, in its first behavior."""
-        data = self.config.to_data()
-        return look_up(data, next(iter(places(key, data)), ()))
 
     def findings(self, trial: Trial) -> list[Finding]:
         """What loading says of a trial's config. Whatever only its values bring up is said now."""

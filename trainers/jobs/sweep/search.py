@@ -17,22 +17,22 @@ try:
 except ModuleNotFoundError as error:
     raise InputError("sweep needs Optuna: pip install optuna") from error
 
-_LEAST_OPENING = 5  # trials that are chosen before any score is looked at
+_LEAST_OPENING = 5  # trials that are drawn at random
 
 
-def suggest(study: Study, own: Mapping[str, Any]) -> dict[str, Value]:
-    """`own` has the config's values. The opening starts near them, since an early good trial lets
-    the poor ones be stopped."""
+def suggest(study: Study) -> dict[str, Value]:
+    """Every combination of choices, if they fit in the sweep. Then, or otherwise, TPE's values."""
     spaces, tried = study.spaces, [trial.values for trial in study.trials if trial.values]
-    opening = sorted(
-        _opening(study),
-        key=lambda values: sum(spaces[key].distance(it, own[key]) for key, it in values.items()),
-    )
-    if len(tried) < len(opening) and (untried := [it for it in opening if it not in tried]):
-        return untried[0]
-    seed = (study.seed + len(tried)) % 2**32
-    with _as_optuna(study, optuna.samplers.TPESampler(n_startup_trials=2, seed=seed)) as theirs:
-        return _ask(theirs, spaces)
+    choices = [space.choices for space in spaces.values()]
+    if math.prod(map(len, choices)) <= study.total:
+        for combination in itertools.product(*choices):
+            if (values := dict(zip(spaces, combination, strict=True))) not in tried:
+                return values
+    opening, seed = max(_LEAST_OPENING, study.total // 3), (study.seed + len(tried)) % 2**32
+    sampler = optuna.samplers.TPESampler(n_startup_trials=opening, seed=seed)
+    with _as_optuna(study, sampler) as theirs:
+        drawn = theirs.ask(_distributions(spaces)).params
+    return {key: space.rounded(drawn[key]) for key, space in spaces.items()}
 
 
 def importances(study: Study) -> dict[str, float]:
@@ -43,22 +43,6 @@ def importances(study: Study) -> dict[str, float]:
     with _as_optuna(study) as theirs:
         found = optuna.importance.get_param_importances(theirs, evaluator=evaluator)
     return {key: float(share) for key, share in found.items()}
-
-
-def _opening(study: Study) -> list[dict[str, Value]]:
-    """Every combination if they fit, and otherwise random draws."""
-    spaces, total = study.spaces, study.total
-    choices = [space.choices for space in spaces.values()]
-    if 0 < math.prod(map(len, choices)) <= total:
-        return [dict(zip(spaces, each, strict=True)) for each in itertools.product(*choices)]
-    count = min(max(_LEAST_OPENING, total // 3, *map(len, choices)), total)
-    with _as_optuna(study, optuna.samplers.RandomSampler(study.seed)) as theirs:
-        return [_ask(theirs, spaces) for _ in range(count)]
-
-
-def _ask(theirs: optuna.Study, spaces: Mapping[str, Space]) -> dict[str, Value]:
-    values = theirs.ask(_distributions(spaces)).params
-    return {key: space.rounded(values[key]) for key, space in spaces.items()}
 
 
 def _distributions(spaces: Mapping[str, Space]) -> dict[str, Any]:

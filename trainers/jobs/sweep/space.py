@@ -49,16 +49,6 @@ class Space:
         short = round(value) if self.whole else float(f"{value:.{3 + round(narrow)}g}")
         return min(max(short, self.low), self.high)
 
-    def distance(self, a: Value, b: Any) -> float:
-        """As a share of the space. It is 0 if `b` can't be placed in it."""
-        with suppress(ValueError, ZeroDivisionError):
-            if self.choices:
-                return float(read_number(a) != read_number(b))
-            if self.log:
-                return abs(math.log(float(a) / read_number(b)) / math.log(self.high / self.low))
-            return abs(float(a) - read_number(b)) / (self.high - self.low)
-        return 0.0
-
 
 def read_spaces(vary: Any, load: Load) -> dict[str, Space]:
     """Raises InputError unless the config takes every choice, and both ends of every range."""

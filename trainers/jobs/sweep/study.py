@@ -10,6 +10,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from bridge.errors import InputError
 from bridge.files import is_link
 from trainers.jobs.sweep.space import Space, Value
@@ -40,6 +42,9 @@ class Attempt:
     @property
     def is_over(self) -> bool:
         return self.state not in ("waiting", "running")
+
+    def reset(self) -> None:
+        vars(self).update(vars(Attempt(self.name, self.seed)))
 
     def failed(self, trouble: str) -> Attempt:
         return replace(self, state="failed", score=None, trouble=trouble)
@@ -77,16 +82,17 @@ class Study:
         """What was running is waiting again."""
         try:
             data = json.loads((folder / SWEEP).read_bytes())
-            if (version := data.pop("playbridge_sweep")) > FORMAT:
+            if (version := data["playbridge_sweep"]) > FORMAT:
                 raise InputError(f"{folder / SWEEP} has format {version}. Upgrade playbridge.")
-            for key, space in data["spaces"].items():
-                data["spaces"][key] = Space(**space | {"choices": tuple(space["choices"])})
-            for trial in data["trials"]:
-                first, *retests = map(_read_attempt, [trial["first"], *trial["retests"]])
-                trial.update(first=first, retests=retests)
-            return cls(folder, **data | {"trials": [Trial(**each) for each in data["trials"]]})
-        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            study = TypeAdapter(cls).validate_python(data | {"folder": folder})
+        except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"Can't read the sweep in {folder / SWEEP}: {error}") from error
+        for _, attempt in study.attempts:
+            if not _is_attempt(attempt.name):  # its files will be removed
+                raise InputError(f"{folder / SWEEP} names {attempt.name!r}, which is no trial.")
+            if not attempt.is_over:
+                attempt.reset()
+        return study
 
     @property
     def attempts(self) -> list[tuple[Trial, Attempt]]:
@@ -183,13 +189,6 @@ def _logs_of(folder: RunFolder) -> list[Path]:
 
 def _is_attempt(name: str) -> bool:
     return bool(re.fullmatch(r"trial-\d+(-retest-\d+)?", name))
-
-
-def _read_attempt(data: dict[str, Any]) -> Attempt:
-    attempt = Attempt(**data)
-    if not _is_attempt(attempt.name):
-        raise ValueError(f"{attempt.name!r} is no trial's folder")
-    return attempt if attempt.is_over else Attempt(attempt.name, attempt.seed)
 
 
 def _score_cell(score: float | None) -> str:

@@ -140,7 +140,7 @@ class _Loop:
         """What is still running starts again if the sweep resumes."""
         for attempt, runner in self._running.values():
             runner.close()
-            vars(attempt).update(vars(Attempt(attempt.name, attempt.seed)))
+            attempt.reset()
             remove_files(files_of_attempt(self.study.folder / attempt.name))
         self._write_files()
 
@@ -150,8 +150,7 @@ class _Loop:
         study = self.study
         if all(attempt.state != "waiting" for _, attempt in study.attempts):
             if (number := len(study.trials) + 1) <= study.total:
-                own = {key: self.plan.own_value(key) for key in study.spaces}
-                values = {} if self.starts_as_is and number == 1 else suggest(study, own)
+                values = {} if self.starts_as_is and number == 1 else suggest(study)
                 study.trials.append(Trial(number, values, self._attempt(f"trial-{number}")))
             elif all(trial.first.is_over for trial in study.trials):
                 for trial in study.leaders:
