@@ -1,5 +1,6 @@
 """What a run writes, where, and what it leaves alone."""
 
+import errno
 import subprocess
 import sys
 
@@ -100,10 +101,10 @@ def test_a_sweeps_folder_is_never_a_runs(run, tmp_path, flags):
 def test_a_disk_without_locks_is_an_error_and_no_endless_row_of_folders(run, tmp_path, monkeypatch):
     def refuse(lock, **_):
         assert not (tmp_path / "ppo-2").exists()
-        raise filelock.Timeout(lock.lock_file)
+        raise OSError(errno.ENOLCK, "No locks available")
 
     monkeypatch.setattr(filelock.FileLock, "acquire", refuse)
-    with pytest.raises(InputError, match="can't be locked"):
+    with pytest.raises(InputError, match="No locks available"):
         run(BRIEF, run_id=None)
 
 

@@ -79,18 +79,18 @@ def _parse(words: list[str], args: argparse.Namespace) -> str:
             ours.append(word)
     _, unknown = parser.parse_known_args(ours, args)
     if unknown:
-        stray = next((word.partition("=")[0] for word in unknown if word.startswith("-")), None)
-        if stray is None and "--policy" in flags and unknown[0] == words[0]:
-            parser.error(f"'{unknown[0]}' needs a flag before it, such as --policy or --env.")
-        if stray is None:
-            parser.error(f"'{unknown[0]}' wasn't expected. A path with spaces needs quotes.")
-        parser.error(f"{stray} isn't a flag of `{command}`.{_suggest(stray, list(flags))}")
+        stray = unknown[0].partition("=")[0]
+        close = get_close_matches(stray, flags, n=1, cutoff=0.7)
+        hint = f"Did you mean {close[0]}?" if close else "A path with spaces needs quotes."
+        parser.error(f"'{stray}' wasn't expected. {hint}")
     if env_args is not None:
         args.env_args = env_args
     return command
 
 
 def _answer_without_command(words: list[str]) -> NoReturn:
+    from importlib.metadata import version
+
     parser = _Parser(
         prog="playbridge",
         usage="playbridge COMMAND [ARGUMENTS]",
@@ -99,23 +99,11 @@ def _answer_without_command(words: list[str]) -> NoReturn:
         epilog="Try: playbridge train --env builtin:balance",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("--version", action="store_true", help="show the version and exit")
-    if words[:1] == ["--version"]:
-        from importlib.metadata import version
-
-        print(f"playbridge {version('playbridge')}")
-    elif not words or words[0] in ("-h", "--help", "help"):
-        parser.print_help(sys.stdout if words else sys.stderr)
-    elif words[0].startswith("-") or words[0].endswith((".yaml", ".yml")):
-        parser.error(f"A command comes first, as in: playbridge train {words[0]}")
-    else:
-        parser.error(f"'{words[0]}' isn't a command.{_suggest(words[0], list(COMMANDS))}")
-    raise SystemExit(0 if words else 2)
-
-
-def _suggest(word: str, valid: list[str]) -> str:
-    close = get_close_matches(word.lower(), valid, n=1, cutoff=0.7)
-    return f" Did you mean {close[0]}?" if close else ""
+    parser.add_argument("--version", action="version", version=f"%(prog)s {version('playbridge')}")
+    parser.add_argument("COMMAND", nargs="?", choices=COMMANDS, help=argparse.SUPPRESS)
+    parser.parse_args(words[:1])
+    parser.print_help(sys.stderr)
+    raise SystemExit(2)
 
 
 def _fail(error: Exception, *, debug: bool) -> int:

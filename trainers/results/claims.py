@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-import secrets
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -49,7 +48,6 @@ def locked(folder: RunFolder) -> Iterator[None]:
     try:
         lock.acquire(blocking=False)
     except Timeout:
-        _check_locks_work(folder.logs)
         raise FolderTakenError(
             f"Another trainer is using {folder.path}. Stop it, or choose another --run-id."
         ) from None
@@ -123,19 +121,6 @@ def _refuse_unclear_id(results: Path, settings: CheckpointSettings) -> None:
             f"Which run should {action}? {results} has several, from {_DEFAULT_ID}, the first, to "
             f"{later[-1]}. Name one, as in --run-id {later[-1]}."
         )
-
-
-def _check_locks_work(logs: Path) -> None:
-    """Where a file system has no locks, an older filelock says that every one is taken."""
-    trial = logs / f"lock-{secrets.token_hex(8)}"
-    try:
-        FileLock(trial).acquire(blocking=False).lock.release()
-    except Timeout as error:
-        raise InputError(
-            f"Files can't be locked in {logs}. Give --results-dir a folder on another disk."
-        ) from error
-    finally:
-        trial.unlink(missing_ok=True)
 
 
 def _check_resume(folder: RunFolder) -> None:
