@@ -7,6 +7,7 @@ import numpy as np
 
 from bridge import BehaviorSpec, PlaybridgeError
 from bridge.sim.scene import agent_list
+from trainers.export.costs import costs
 from trainers.export.loader_checks import check_model, misfits
 from trainers.export.model_file import ModelFile
 from trainers.export.packages import suitability
@@ -26,6 +27,8 @@ def inspect_model(path: Path, spec: BehaviorSpec | None = None) -> Inspection:
     if not found.problems and UNFED_INPUTS.isdisjoint(file.inputs) and own.sensors:
         found.specs[own.name] = own
         found.problems += _try_out(model, own, file.memory_size or 0)
+        if not found.problems:
+            found.facts |= costs(file)
         if file.version == 2:
             found.checks[own.name] = partial(misfits, file)
     if not found.problems and check_model(model, deterministic=True):
