@@ -1,7 +1,9 @@
 """`export`: ONNX from checkpoints, ours or ML-Agents', with no engine."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from bridge.errors import InputError
 from bridge.files import safe_name, write_file
@@ -18,16 +20,30 @@ from trainers.results.folder import LATEST
 logger = logging.getLogger(__name__)
 
 
-def export(
+class Export(NamedTuple):
+    """One model that is to be written."""
+
+    source: Path
+    checkpoint: Checkpoint
+    package: str
+    target: Path
+    is_in_place: bool  # whether the target is where training puts this model
+
+    def write(self, model: bytes) -> None:
+        keep_their_model(self.target)
+        write_file(self.target, model)
+        made_for = f", for Unity's package {self.package}" if self.package else ""
+        logger.info("Wrote %s, from step %s%s.", self.target, f"{self.checkpoint.step:,}", made_for)
+
+
+def plan_exports(
     run: str,
     paths: list[Path],
     to: str | None,
     results_dir: str,
-    *,
-    trust_code: bool,
     against: str | None = None,
     unity_package: str | None = None,
-) -> None:
+) -> list[Export]:
     """`paths` are the checkpoints of `run`. `to` is an .onnx file or a folder. Without it, each
     model goes where training puts it."""
     Package.parse(unity_package or "")
@@ -39,20 +55,24 @@ def export(
     trained = {path: each for path, each in every.items() if each.kind is not None} or every
     if single and len(trained) > 1:
         raise InputError(f"{run} has {len(trained)} behaviors, so --output must be a folder.")
+    exports = []
     for path, checkpoint in trained.items():
         package = unity_package or checkpoint.spec.unity_package
-        model = export_onnx(checkpoint.actor(trust_code), package)
         target = usual = _model_path(path, checkpoint.spec.name, run)
         if output:
             target = output if single else output / usual.name
-        keep_their_model(target)
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"Can't create {target.parent}: {error.strerror}.") from error
-        write_file(target, model)
-        made_for = f", for Unity's package {package}" if package else ""
-        logger.info("Wrote %s, from step %s%s.", target, f"{checkpoint.step:,}", made_for)
+        is_in_place = target.resolve() == usual.resolve()
+        exports.append(Export(path, checkpoint, package, target, is_in_place))
+    return exports
+
+
+def export(exports: list[Export], trust_code: bool) -> None:
+    for each in exports:
+        each.write(export_onnx(each.checkpoint.actor(trust_code), each.package))
 
 
 def _read(path: Path, scene: Inspection | None, unity_package: str | None) -> Checkpoint:
@@ -60,6 +80,9 @@ def _read(path: Path, scene: Inspection | None, unity_package: str | None) -> Ch
     checkpoint = saved if isinstance(saved, Checkpoint) else _convert(saved, scene)
     if scene and (misfits := scene.misfits(scene.pick(checkpoint.spec.name), checkpoint.spec)):
         raise InputError("\n".join([f"{path} doesn't fit --against, which comes first:", *misfits]))
+    if scene:  # the game may have gained or lost parts, for each of which Unity wants an input
+        parts = scene.specs[scene.pick(checkpoint.spec.name)].reward_parts
+        checkpoint.spec = replace(checkpoint.spec, reward_parts=parts)
     old = not isinstance(saved, Checkpoint) and saved.model_version == 2
     if old and not unity_package and Package.parse(checkpoint.spec.unity_package).major > 1:
         logger.warning(

@@ -141,7 +141,7 @@ class PolicyMap:
         random.seed(seed)
         np.random.seed(seed)
         options = results_dir, best, trust_code
-        self.seed, self._deterministic = seed, deterministic
+        self.seed, self.deterministic = seed, deterministic
         self._sources: dict[str | None, PolicySource] = {}
         self._seen: set[str] = set()
         for choice in choices:
@@ -160,7 +160,7 @@ class PolicyMap:
         for name in (key, spec.name, None):
             if source := self._sources.get(name):
                 seed = zlib.crc32(key.encode(errors="replace"), self.seed)
-                return source.policy(spec, deterministic=self._deterministic, seed=seed)
+                return source.policy(spec, deterministic=self.deterministic, seed=seed)
         raise InputError(
             f"The scene has the behavior {spec.name!r} (team {team}), but --policy names "
             f"{', '.join(map(repr, self._sources))}. Add one for it, or --policy random for "

@@ -1,0 +1,103 @@
+"""Teaching a smaller network, by DAgger (Ross et al. 2011): the student plays, and learns what the
+teacher would have done there. So it also learns to get out of the trouble that it gets into."""
+
+from collections import deque
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bridge import Actions, Array, Experience, Policy, Steps
+from trainers.jobs.ship.game import Game
+from trainers.networks import Actor, as_tensor
+from trainers.networks.distributions import MASKED
+from trainers.networks.tensors import as_floats, as_tensors
+from trainers.optim import Adam
+from trainers.policy import ActorPolicy
+
+ROUNDS, DECISIONS, UPDATES = 10, 5000, 400  # of a course, and of each round
+BATCH_SIZE, LEARNING_RATE = 256, 5e-3
+SEQUENCE_LENGTH = 32  # for an LSTM
+DEVIATION_WEIGHT = 0.01  # of the error in the log deviation, beside that in the action
+MOST_BYTES = 256_000_000  # of the newest rows. Joining them takes as much again
+
+
+class Student(Policy):
+    """Plays as its `actor` does, and notes the teacher's answers beside each decision. An agent's
+    memory is the student's, then the teacher's."""
+
+    def __init__(self, teacher: Actor, hidden_units: int, seed: int) -> None:
+        torch.manual_seed(seed)
+        settings = teacher.settings.model_copy(update={"hidden_units": hidden_units})
+        self.actor = Actor(teacher.spec, settings, teacher.kind)
+        self.actor.ranges = teacher.ranges
+        # It begins with all that fits, such as the normalizers and convolutions.
+        own = self.actor.state_dict()
+        fitting = {k: v for k, v in teacher.state_dict().items() if v.shape == own[k].shape}
+        self.actor.load_state_dict(fitting, strict=False)
+        self._own, self._teacher = ActorPolicy(self.actor, seed), ActorPolicy(teacher, seed)
+        self._own.continuous_noise = self._teacher.continuous_noise = settings.export_noise
+        self.memory_size = self.actor.memory_size + teacher.memory_size
+        self._length = SEQUENCE_LENGTH if settings.lstm else 1
+        self._optimizer = Adam(self.actor.parameters(), LEARNING_RATE)
+        self._rows: deque[Experience] = deque()
+        self._bytes = self._new_decisions = 0
+
+    def act(self, steps: Steps) -> Actions:
+        mine, theirs = steps[:], steps[:]
+        if steps.memory is not None:
+            mine.memory, theirs.memory = np.hsplit(steps.memory, [self.actor.memory_size])
+        heads, right = self._own.heads(mine), self._teacher.heads(theirs)
+        # An untaught student would see little of the game, so the teacher plays the first round.
+        chosen = self._own.choose(steps, heads if self.version else right)
+        log_std = np.broadcast_to(right.log_std, right.mean.shape)
+        extras = {"mean": right.mean, "log_std": log_std, "logits": right.logits}
+        memory = None
+        if self.memory_size:
+            memory = np.concatenate([heads.memory, right.memory], axis=1)
+        return Actions(chosen.continuous, chosen.discrete, memory, extras)
+
+    def take_course(self, game: Game) -> None:
+        playthrough = game.practice(self, self._keep)
+        for done in range(ROUNDS):
+            self._new_decisions = 0
+            playthrough.play(stop=lambda: game.check_signals() or self._new_decisions >= DECISIONS)
+            table = Experience.concatenate(self._rows)
+            starts = self._own.rng.choice(table.transitions, (UPDATES, BATCH_SIZE // self._length))
+            for update in range(UPDATES):
+                left = 1 - (done + update / UPDATES) / ROUNDS
+                self._optimizer.learning_rate = LEARNING_RATE * left
+                self._optimizer.minimize(self._loss(table, starts[update]))
+            self.version += 1
+
+    def _keep(self, table: Experience) -> None:
+        if table.spec.name == self.actor.spec.name:
+            self._rows.append(table)
+            self._bytes += table.nbytes
+            self._new_decisions += len(table.transitions)
+        while self._bytes > MOST_BYTES and len(self._rows) > 1:
+            self._bytes -= self._rows.popleft().nbytes
+
+    def _loss(self, table: Experience, starts: Array) -> Tensor:
+        """On a batch of sequences, each of which begins with the memory that the student had."""
+        actor = self.actor
+        rows = np.minimum(starts[:, None] + np.arange(self._length), len(table) - 1)
+        real = np.cumprod(table.next[rows] >= 0, axis=1).ravel() > 0  # until its segment ends
+        rows = rows.ravel()
+
+        observations = [sensor[rows] for sensor in table.observations]
+        if actor.ranges:
+            observations = actor.ranges.clip(observations)
+        mask, memory = as_tensor(table.action_mask[rows], "cpu"), None
+        if actor.memory_size:
+            memory = as_tensor(table.memory[starts, : actor.memory_size], "cpu")
+        policy, _ = actor(as_floats(as_tensors(observations, "cpu")), mask, memory)
+        right = {name: as_tensor(column[rows], "cpu") for name, column in table.extras.items()}
+
+        errors = [(policy.mode() - policy.to_engine(right["mean"])).square()]
+        if actor.settings.export_noise:
+            errors.append(DEVIATION_WEIGHT * (policy.log_std - right["log_std"]).square())
+        logits = torch.where(mask, right["logits"], MASKED)
+        for branch, log_prob in zip(self._own.branches, policy.log_probs, strict=True):
+            errors.append(-logits[:, branch].softmax(dim=1) * log_prob)
+        return torch.cat(errors, dim=1)[as_tensor(real, "cpu")].sum(dim=1).mean()
