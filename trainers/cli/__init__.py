@@ -81,7 +81,8 @@ def _parse(words: list[str], args: argparse.Namespace) -> str:
     if unknown:
         stray = unknown[0].partition("=")[0]
         close = get_close_matches(stray, flags, n=1, cutoff=0.7)
-        hint = f"Did you mean {close[0]}?" if close else "A path with spaces needs quotes."
+        usual = "A value follows its flag, and a path with spaces needs quotes."
+        hint = f"Did you mean {close[0]}?" if close else usual
         parser.error(f"'{stray}' wasn't expected. {hint}")
     if env_args is not None:
         args.env_args = env_args

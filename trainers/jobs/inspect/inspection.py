@@ -47,12 +47,12 @@ def _outline(facts: dict[Any, Any], indent: str) -> Iterator[str]:
     for key, value in facts.items():
         if isinstance(value, list) and value and isinstance(value[0], dict):
             value = {number: each.get("message", each) for number, each in enumerate(value)}
-        if isinstance(value, dict) and value:
-            yield f"{indent}{key}"
+        if isinstance(value, dict):
+            yield f"{indent}{key}" if value else f"{indent}{key}: nothing"
             yield from _outline(value, indent + "  ")
         elif isinstance(value, list):
             yield f"{indent}{key}: {', '.join(map(str, value)) or 'none'}"
         elif isinstance(value, float):
             yield f"{indent}{key}: {value:g}"
-        elif value not in (None, {}):
+        elif value is not None:
             yield f"{indent}{key}: {value}"
