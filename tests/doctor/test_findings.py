@@ -215,11 +215,10 @@ def test_a_demo_that_doesnt_fit_shows_as_a_difference(command, tmp_path):
 
 def test_notes_stay_bounded_and_whole(monkeypatch):
     monkeypatch.setattr(notes, "MOST_LIVES", 30)
-    monkeypatch.setattr(notes, "MOST_REWARDS", 100)
     scene = SpecScene(SPEC, episode_length=70, reward=0.5)
     result = examine(LocalPlayers([scene]), Length(600, steps=4000))
     seen = result.playtest.notes["Patient"]
-    assert (len(seen.lives), len(seen.rewards), seen.reward.count) == (30, 100, scene.decisions)
+    assert (len(seen.lives), seen.reward.count) == (30, scene.decisions)
     assert 4 < len(seen.sensors[1].frames) <= 8
     lives = {(life.length, life.reward, life.ending) for life in seen.lives}
     assert lives == {(70, 35, Ending.TERMINAL)}

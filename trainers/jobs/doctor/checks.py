@@ -209,7 +209,8 @@ def _check_groups(notes: Notes, settings: BehaviorSettings) -> Iterator[Finding]
     trainer = settings.trainer_type
     rewarded = _largest(notes.group_reward) > 0
     unknown = isinstance(settings.hyperparameters, CustomSettings)  # doctor runs no user's code
-    able = settings.trainer.traits.groups or unknown or trainer == AUTO
+    sees_mates = settings.trainer.traits.groups or dict(settings.hyperparameters).get("max_mates")
+    able = sees_mates or unknown or trainer == AUTO
     if notes.scene.grouped and not able:
         seen = "The scene gives a group reward" if rewarded else "Groups may earn a group reward"
         yield Finding(

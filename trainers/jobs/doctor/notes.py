@@ -13,7 +13,6 @@ from trainers.auto.scene import SceneStatistics
 from trainers.play.scores import Spread
 
 MOST_LIVES = 50_000  # later ones count in the scores, but aren't followed
-MOST_REWARDS = 100_000  # for the histogram
 _MOST_FRAMES = 8
 
 
@@ -85,7 +84,6 @@ class Notes:
         self.lives: list[Episode] = []  # as they ended, and last those that were still running
         self.reward, self.group_reward = Spread(), Spread()  # that followed an action
         self.first_reward = Spread()  # that came with a first decision, and so followed none
-        self.rewards = np.zeros(0, np.float32)  # the earliest ones, each with its group's
         self.longest_gap = 0  # ticks between two reports of one agent
         self.all_masked = np.zeros(len(spec.discrete_branches), int)  # decisions with all masked
 
@@ -100,8 +98,6 @@ class Notes:
         self.reward.add(table.reward[after])
         self.group_reward.add(table.group_reward[after])
         self.first_reward.add(table.reward[rows[table.step[rows] == 0]])
-        earned = table.reward.astype(np.float64) + table.group_reward
-        self.rewards = np.append(self.rewards, earned[after[: MOST_REWARDS - len(self.rewards)]])
         gaps = table.tick[after] - table.tick[before]
         self.longest_gap = int(gaps.max(initial=self.longest_gap))
         masks = table.action_mask[rows[~table.done[rows]]]

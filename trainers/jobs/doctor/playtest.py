@@ -16,6 +16,7 @@ from bridge.experience.intake import QueueLimits
 from bridge.experience.nan_guard import is_finite, zeroed
 from bridge.experience.table import Ending, Experience
 from bridge.players import AgentList, Break, Players, Report
+from bridge.steps import Array
 from trainers.auto.pace import Speedometer
 from trainers.jobs.doctor.notes import Notes
 from trainers.play.playthrough import Playthrough, PolicyFor
@@ -83,8 +84,9 @@ class Monitor(PlayersWrapper):
         spec, team, steps = entries
         if is_finite(steps):
             return entries
-        rewards = ("reward", steps.reward), ("group reward", steps.group_reward)
-        for place, column in (*enumerate(steps.observations), *rewards):
+        columns: dict[int | str, Array] = dict(enumerate(steps.observations))
+        columns |= {"reward": steps.reward, "group reward": steps.group_reward}
+        for place, column in columns.items():
             for row, *index in np.argwhere(~np.isfinite(column))[:1].tolist():
                 sent = f"agent {steps.agent_id[row]} sent {column[row, *index]}"
                 example = f"{sent} at index {index}" if index else sent

@@ -56,7 +56,7 @@ def _behavior(examination: Examination, name: str) -> Iterator[str]:
     notes = examination.playtest.notes[name]
     facts = "\n".join(map(printable, examination.behavior_lines(name)))
     yield f"<h2>{text(name)}</h2><pre>{text(facts)}</pre>"
-    yield _histogram("Reward of a decision", notes.rewards)
+    yield _histogram("Reward of a decision", notes.scene.rewards)
     returns = [life.total_reward for life in notes.lives if life.has_return]
     yield _histogram("Reward of an episode", np.array(returns))
     yield from _timeline(notes.lives, examination.playtest.vanished(name))

@@ -23,7 +23,7 @@ _LEAST_OPENING = 5  # trials that are drawn at random
 def suggest(study: Study) -> dict[str, Value]:
     """Every combination of choices, if they fit in the sweep. Then, or otherwise, TPE's values."""
     spaces, tried = study.spaces, [trial.values for trial in study.trials if trial.values]
-    choices = [space.choices for space in spaces.values()]
+    choices: list[tuple[Value, ...]] = [space.choices for space in spaces.values()]
     if math.prod(map(len, choices)) <= study.total:
         for combination in itertools.product(*choices):
             if (values := dict(zip(spaces, combination, strict=True))) not in tried:
