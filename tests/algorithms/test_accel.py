@@ -45,6 +45,7 @@ def refusals(tapes):
         ("sac", "memory", 220, 1),
         ("td3", "simple", 220, 2),
         ("ddpg", "goal", 220, 2),
+        ("xqc", "traces", 220, 2),
     ],
 )
 def test_updates_are_taped_and_the_same(

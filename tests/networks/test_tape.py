@@ -2,6 +2,7 @@ import gc
 import itertools
 import os
 import random
+import weakref
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -12,7 +13,7 @@ from torch import nn
 
 from bridge.findings import Findings
 from tests.networks.samples import make_actor
-from trainers.accel import kernel_log, program, tape, taped
+from trainers.accel import program, tape, taped
 from trainers.accel.tape import Taped, accelerated, taping
 from trainers.config import PPOSettings
 from trainers.optim import Adam
@@ -124,15 +125,40 @@ def test_a_step_that_depends_on_its_data_is_called_every_time(loss):
     assert (calls, refusal[:8]) == (6, "it calls")
 
 
-def test_a_large_step_keeps_no_tape(monkeypatch):
-    monkeypatch.setattr(kernel_log, "MOST_BYTES", 500)
-    assert compare() == (6, "it is too large")
+def test_neither_a_tape_nor_its_recording_keeps_a_temporary():
+    alive = weakref.WeakSet()
+
+    def double(x):
+        alive.add((doubled := 2 * x).untyped_storage())
+        return doubled
+
+    step = Taped(lambda x: double(double(double(x))) + len([*alive]))
+    assert [step(torch.ones(())).item() for _ in range(3)] == [9] * 3
+    assert not alive and step.refusal is None
 
 
-@pytest.mark.parametrize("lost", [0, 5, -1])
+def test_an_argument_with_other_strides_gets_a_new_tape():
+    step, square = Taped(lambda x: x[0] + 1), torch.arange(4.0).view(2, 2)
+    assert [step(x).tolist() for x in [square] * 3 + [square.T]] == [[1, 2]] * 3 + [[1, 3]]
+
+
+def test_a_total_that_a_step_begins_itself_misses_no_call(findings):
+    tally = SimpleNamespace(total=0)
+
+    def add(x):
+        tally.total += x
+
+    step = Taped(add)
+    for _ in range(5):
+        step(torch.ones(()))
+    assert tally.total == 5 and [each.kind for each in findings] == ["untaped-step"]
+
+
+@pytest.mark.parametrize("lost", [0, -1])
 def test_a_tape_that_loses_a_kernel_is_refused_and_leaves_no_trace(lost, monkeypatch):
     def faulty(needed, *ends):
-        return program.assemble([each for each in needed if each is not needed[lost]], *ends)
+        in_place = [each for each in needed if not any(each.results)]
+        return program.assemble([each for each in needed if each is not in_place[lost]], *ends)
 
     monkeypatch.setattr(tape, "assemble", faulty)
     assert compare() == (6, "its tape gives other numbers than its code")

@@ -1,99 +1,144 @@
 """Recording the kernels that a gradient step calls, forward and backward."""
 
-from typing import Any
+from __future__ import annotations
 
-import optree
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
 import torch
-from torch import Tensor
+from torch import Tag, Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from trainers.accel.program import Kernel, leaves
 
-MOST_BYTES = 16_000_000  # a tape keeps every intermediate; past this, arithmetic dominates anyway
+@dataclass(eq=False)
+class Temporary:
+    """Stands for a tensor that is new in each call of the step, or for a view of one."""
+
+    shape: torch.Size
+    stride: tuple[int, ...]
+    offset: int
+    whole: Temporary | None = None  # if it is a view
 
 
-class PassThrough(TorchDispatchMode):  # type: ignore[no-untyped-call]
-    """Records nothing. Under any such mode, some of torch's formulas round in another way."""
+class Kernel(NamedTuple):
+    """One call of an operator below autograd, such as `aten.mul.Tensor`."""
+
+    op: Any
+    arguments: list[Any]  # all that its schema names
+    results: list[Temporary | None]  # None for any that isn't a new tensor
+    has_effects: bool  # it changes an argument, or draws random numbers
+
+
+class KernelLog(TorchDispatchMode):  # type: ignore[no-untyped-call]
+    """Sees each kernel of its own thread. It keeps no temporary alive, so a step may be any size.
+
+    A view isn't a kernel here. It shows in the shape and the strides of what a kernel is given.
+    """
+
+    def __init__(self, inputs: list[Tensor]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.refusal: str | None = None  # why the kernels can't be played again
+        self.changes: dict[object, Tensor] = {}  # outside the step, such as weights, by place
+        self.draws = False  # random numbers
+        self._kernels: list[Kernel] = []
+        self._temporaries = WeakKeyDictionary[torch.UntypedStorage, Temporary]()
+        self.inputs = [self._add_temporary(each) for each in inputs]
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # or the first kernel imports torch's compiler, which takes seconds
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return op(*args, **(kwargs or {}))
-
-
-class KernelLog(PassThrough):
-    """Sees each kernel below autograd. The mode is local to its thread."""
-
-    def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self.refusal: str | None = None  # why the kernels can't be played again
-        self._kernels: list[Kernel] = []
-        self._bytes = 0
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = op(*args, **(kwargs := kwargs or {}))
-        # A view needs no playing, since the memory that it looks at stays where it is.
-        if self.refusal or op.is_view or torch.Tag.inplace_view in op.tags:
+        result, schema = op(*args, **(kwargs := kwargs or {})), _schema(op)
+        if schema.is_view or self.refusal:
             return result
-        named = {each.name: each.default_value for each in op._schema.arguments}
-        named |= dict(zip(named, args, strict=False)) | kwargs
-        kernel = Kernel(op, detached(named), None)
-        if op._schema.is_mutable:
-            self._kernels.append(kernel)
-        elif not _storages(result) <= _storages(named):
-            self._kernels.append(kernel._replace(results=detached(result)))
-            self._bytes += sum(each.nbytes for each in leaves(result))
-        if _depends_on_data(kernel) or self._bytes > MOST_BYTES:
-            self.refusal = "it is too large" if self._bytes > MOST_BYTES else f"it calls {op}"
-            self._kernels = []
+        named = schema.defaults | dict(zip(schema.defaults, args, strict=False)) | kwargs
+        by_mask = op is torch.ops.aten.index.Tensor and _has_mask(named["indices"])
+        if schema.depends_on_data or by_mask:
+            self.refusal = f"it calls {op}"
+            return result
+        for name in schema.operands:  # or each playing would turn the number into a tensor
+            if isinstance(number := named[name], int | float):
+                dtype = torch.result_type(next(_within([*named.values()], Tensor)), number)
+                named[name] = torch.tensor(number, dtype=dtype, device="cpu")
+        arguments = {name: self.noted(value) for name, value in named.items()}
+        written = [arguments[name] for name in schema.written]
+        if arguments.get("training") and op is torch.ops.aten.native_batch_norm.default:
+            written += arguments["running_mean"], arguments["running_var"]  # its schema omits them
+        self.changes |= {(it.data_ptr(), it.shape): it for it in _within(written, Tensor)}
+        self.draws |= schema.draws
+        given = [each.untyped_storage() for each in _within([*named.values()], Tensor)]
+        results = [
+            self._add_temporary(each)
+            if isinstance(each, Tensor) and each.untyped_storage() not in given
+            else None
+            for each in (result if isinstance(result, tuple | list) else [result])
+        ]
+        has_effects = bool(written) or schema.draws
+        self._kernels.append(Kernel(op, [*arguments.values()], results, has_effects))
         return result
 
-    def needed(self, outputs: list[Tensor]) -> list[Kernel]:
-        """All but those that give constants, or results that nobody reads."""
-        constants, wanted, needed = _constants(self._kernels), _storages(outputs), []
+    def noted(self, value: Any) -> Any:
+        """With a `Temporary` for each tensor of the step's own."""
+        if isinstance(value, list | tuple):
+            return [self.noted(each) for each in value]
+        if not isinstance(value, Tensor):
+            return value
+        if (whole := self._temporaries.get(value.untyped_storage())) is None:
+            return value.detach()
+        geometry = value.shape, value.stride(), int(value.storage_offset())
+        is_whole = geometry == (whole.shape, whole.stride, whole.offset)
+        return whole if is_whole else Temporary(*geometry, whole)
+
+    def needed(self, outputs: list[Any]) -> list[Kernel]:
+        """All but those whose results nobody reads."""
+        wanted, needed = {it.whole or it for it in _within(outputs, Temporary)}, []
         for kernel in reversed(self._kernels):
-            has_effects = kernel.results is None or kernel.written or is_random(kernel)
-            if has_effects or (_storages(kernel.results) & wanted) - constants:
-                wanted |= _storages(kernel.arguments)
+            if kernel.has_effects or not wanted.isdisjoint(kernel.results):
+                wanted.update(it.whole or it for it in _within(kernel.arguments, Temporary))
                 needed.append(kernel)
         return needed[::-1]
 
-    def lasting_changes(self, inputs: list[Tensor]) -> list[Tensor]:
-        """The tensors from outside the step that it changes, such as weights and Adam's moments."""
-        own = _storages([inputs, *(each.results for each in self._kernels)])
-        written = (tensor for kernel in self._kernels for tensor in kernel.written)
-        return [tensor for tensor in written if _storages(tensor) - own]
+    def _add_temporary(self, tensor: Tensor) -> Temporary:
+        temporary = Temporary(tensor.shape, tensor.stride(), int(tensor.storage_offset()))
+        self._temporaries[tensor.untyped_storage()] = temporary
+        return temporary
 
 
-def detached(tree: Any) -> Any:
-    return optree.tree_map(lambda leaf: leaf.detach() if isinstance(leaf, Tensor) else leaf, tree)
+class _Schema(NamedTuple):
+    defaults: dict[str, Any]  # of all arguments, in order
+    operands: list[str]  # those that may be a tensor or a number
+    written: list[str]
+    is_view: bool
+    draws: bool
+    depends_on_data: bool  # Python reads its result, or its result's shape varies
 
 
-def _constants(kernels: list[Kernel]) -> set[int]:
-    """The storages that come out the same every time, such as the loss's own gradient."""
-    changing, constants = _storages([each.written for each in kernels]), set[int]()
-    for kernel in kernels:
-        name, made = kernel.op.overloadpacket.__name__, _storages(kernel.results)
-        only_shapes = name.startswith("new_") or name.endswith("_like")
-        fixed = only_shapes or _storages(kernel.arguments) <= constants
-        if fixed and changing.isdisjoint(made) and not is_random(kernel):
-            constants |= made
-    return constants
+@cache
+def _schema(op: Any) -> _Schema:
+    arguments, tags = op._schema.arguments, set(op.tags)
+    varies = Tag.dynamic_output_shape in tags and op is not torch.ops.aten.index.Tensor
+    return _Schema(
+        defaults={it.name: it.default_value for it in arguments},
+        operands=[it.name for it in arguments if it.name == "other" or str(it.type) == "Tensor"],
+        written=[it.name for it in arguments if it.alias_info and it.alias_info.is_write],
+        is_view=op.is_view or Tag.inplace_view in tags,
+        draws=Tag.nondeterministic_seeded in tags,
+        depends_on_data=varies or Tag.data_dependent_output in tags,
+    )
 
 
-def is_random(kernel: Kernel) -> bool:
-    return torch.Tag.nondeterministic_seeded in kernel.op.tags
+def _has_mask(indices: list[Tensor | None]) -> bool:
+    return any(each.dtype == torch.bool for each in _within(indices, Tensor))
 
 
-def _depends_on_data(kernel: Kernel) -> bool:
-    """Whether Python reads its result, or its result's shape varies."""
-    if kernel.op is torch.ops.aten.index.Tensor:
-        return any(each.dtype == torch.bool for each in leaves(kernel.arguments["indices"]))
-    tags = torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape
-    return any(tag in kernel.op.tags for tag in tags)
-
-
-def _storages(tree: Any) -> set[int]:
-    return {each.untyped_storage().data_ptr() for each in leaves(tree) if each.numel()}
+def _within(values: list[Any], kind: type) -> Iterator[Any]:
+    """The values of that kind, in nested lists."""
+    for value in values:
+        if isinstance(value, kind):
+            yield value
+        elif isinstance(value, list | tuple):
+            yield from _within(value, kind)

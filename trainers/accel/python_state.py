@@ -44,7 +44,9 @@ class PythonState:
     def noting_calls(self) -> Iterator[None]:
         def note(frame: FrameType, event: str, _: object) -> None:
             if event == "return" and not _is_library(frame.f_globals.get("__name__", "")):
-                self._calls.append((frame.f_code, frame.f_globals, dict(frame.f_locals)))
+                # Holding its tensors would keep all of a large step's temporaries alive.
+                own = {key: it for key, it in frame.f_locals.items() if not isinstance(it, Tensor)}
+                self._calls.append((frame.f_code, frame.f_globals, own))
 
         other: Any = sys.getprofile()
         with _ONE_AT_A_TIME, ExitStack() as stack:

@@ -1,9 +1,9 @@
 """A gradient step, recorded once and played again.
 
 On a small network most of a step goes on Python, autograd and allocation, not on arithmetic. A tape
-is the list of kernels that one step called, forward and backward, each with the tensors that it
-read and wrote. Playing it calls those kernels and nothing else, so the numbers are the same. This
-is the idea of a CUDA graph, on the CPU and with no compiler.
+is the list of kernels that one step called, forward and backward. Playing it calls those kernels
+and nothing else, so the numbers are the same. This is the idea of a CUDA graph, on the CPU and with
+no compiler. docs/performance.md compares it with onnxruntime and `torch.compile`.
 """
 
 import logging
@@ -18,9 +18,9 @@ from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
 from bridge.findings import Findings
-from trainers.accel.kernel_log import KernelLog, PassThrough, detached, is_random
+from trainers.accel.kernel_log import KernelLog
 from trainers.accel.kernels import FAST_PATHS, LinearInBfloat16, best_adam_step
-from trainers.accel.program import Program, assemble, leaves
+from trainers.accel.program import Program, assemble
 from trainers.accel.python_state import PythonState
 from trainers.accel.threads import current_share
 from trainers.networks import Actor
@@ -67,7 +67,7 @@ class _Tape(NamedTuple):
     layout: object  # of the arguments
     program: Program
     nesting: optree.PyTreeSpec  # of the result
-    changes: list[Tensor]  # what it writes to, outside itself
+    changes: dict[object, Tensor]  # what it writes to, outside itself
     draws: bool  # random numbers
     python: PythonState
 
@@ -92,7 +92,7 @@ class Taped:
         if not all(isinstance(each, Tensor) for each in tensors):
             self._fall_back("it takes an argument that isn't a tensor", findings)
             return self._step(*arguments)
-        tape, layout = self._tape, (nesting, [(each.shape, each.dtype) for each in tensors])
+        tape, layout = self._tape, (nesting, [(it.shape, it.stride(), it.dtype) for it in tensors])
         if tape is None or tape.layout != layout:
             return self._record(_cloned(arguments), layout, findings)
         if name := tape.python.changed():
@@ -108,45 +108,48 @@ class Taped:
         return {**self.__dict__, "_tape": None}  # it points at the original's tensors
 
     def _record(self, arguments: Any, layout: object, findings: Findings) -> Any:
-        log, python = KernelLog(), PythonState()
+        log, python = KernelLog(optree.tree_leaves(arguments)), PythonState()
         self._tape, self._playings, self._recordings = None, 0, self._recordings + 1
         with log, python.noting_calls():
             result = self._step(*arguments)
-        inputs, (outputs, nesting) = leaves(arguments), optree.tree_flatten(detached(result))
         if log.refusal or self._recordings > _MOST_RECORDINGS:
             self._refuse(log.refusal or "the shapes of its arguments keep changing")
             return result
         try:
-            kernels = log.needed(outputs)
-            program = assemble(kernels, inputs, outputs)
+            tensors, nesting = optree.tree_flatten(result)
+            outputs = log.noted(tensors)
+            program = assemble(log.needed(outputs), log.inputs, outputs)
             python.watch(self._step)
+            result = _cloned(result)
         except Exception as error:  # a private API can change in any way
             self._refuse(str(error) or repr(error))
             return result
-        changes, draws = log.lasting_changes(inputs), any(map(is_random, kernels))
-        self._tape = _Tape(layout, program, nesting, changes, draws, python)
+        self._tape = _Tape(layout, program, nesting, log.changes, log.draws, python)
         if python.effect:
             self._fall_back(f"it uses `{python.effect}`, which a tape would skip", findings)
-        return nesting.unflatten(each.clone() for each in outputs)
+        return result
 
     def _check(self, tape: _Tape, arguments: Any, findings: Findings) -> Any:
         """Plays the tape, undoes that, and takes the step in plain torch, which is what counts."""
-        before, random = _cloned(tape.changes), torch.get_rng_state()
+        changes, inputs = list(tape.changes.values()), optree.tree_leaves(arguments)
+        before, random = _cloned(changes), torch.get_rng_state()
         try:
-            played = tape.program(*leaves(arguments)) + _cloned(tape.changes)
+            played = tape.program(*inputs) + _cloned(changes)
         except Exception as error:  # the interpreter is private too
             self._refuse(str(error) or repr(error))
-        for tensor, value in zip(tape.changes, before, strict=True):
+        for tensor, value in zip(changes, before, strict=True):
             tensor.copy_(value)
         if tape.draws:
             torch.set_rng_state(random)
-        with PassThrough():  # type: ignore[no-untyped-call]
+        with KernelLog(inputs) as log:  # under any such mode, some formulas round in another way
             result = self._step(*arguments)
         if self.refusal:
             return result
         if name := tape.python.changed():
             self._fall_back(f"it changes `{name}`, a Python value", findings)
-        elif not _same(played, leaves(result) + tape.changes):
+        elif log.changes.keys() != tape.changes.keys():
+            self._fall_back("it doesn't change the same tensors each time", findings)
+        elif not _same(played, optree.tree_leaves(result) + changes):
             late = f", and may have for up to {CHECK_PERIOD} steps" if self._playings > 1 else ""
             self._fall_back(f"its tape gives other numbers than its code{late}", findings)
         return result
@@ -168,7 +171,7 @@ class Taped:
 
 
 def _cloned(tree: Any) -> Any:
-    return optree.tree_map(Tensor.clone, tree)
+    return optree.tree_map(lambda tensor: tensor.detach().clone(), tree)
 
 
 def _same(ours: list[Tensor], theirs: list[Tensor]) -> bool:
