@@ -87,7 +87,7 @@ def _timeline(lives: Sequence[Episode], vanished: Sequence[Episode]) -> Iterator
     """A lane for each agent, with a bar for each life. Vanished agents come first."""
     gone = {life.id for life in vanished}
     by_agent = defaultdict(list)
-    for life in sorted(lives, key=lambda life: life.id not in gone):
+    for life in sorted(lives, key=lambda life: (life.id not in gone, life.player, life.agent_id)):
         by_agent[life.player, life.agent_id].append(life)
     lanes = [own[:_MOST_LIVES] for own in by_agent.values()][:_MOST_AGENTS]
     until = max((life.tick for lane in lanes for life in lane), default=0) or 1
