@@ -23,7 +23,7 @@ with atheris.instrument_imports(include=["bridge.wire"]):
     from bridge.wire.actions import decode_actions, read_action_sizes
     from bridge.wire.behaviors import BehaviorDecoder
     from bridge.wire.channels import parameter_frames, read_parameter, read_stat, stat_frame
-    from bridge.wire.session import Session, Stepped, is_hello
+    from bridge.wire.session import Session, Stepped
     from bridge.wire.side_channels import pack, unpack
 
 
@@ -64,7 +64,6 @@ def contents(steps: Steps) -> list[bytes]:
 
 
 def exchange(data: bytes) -> None:
-    is_hello(data)
     with suppress(ProtocolError):
         Session(0, 0).receive(data)
     session = Session(0, 0)

@@ -56,7 +56,8 @@ class GymEnv(gymnasium.Env[Any, Any]):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, Info]:
         game, seats = self._game, self._seats
         game.require_play()
-        game.step({self._key: spaces.to_actions(seats.spec, action, 1)})
+        game.answer(self._key, slice(None), spaces.to_actions(seats.spec, action, 1))
+        game.step()
         game.play_until(lambda: bool(seats.deciding[0] or seats.ended[0]))
         self._between_episodes = ended = bool(seats.ended[0])
         game.in_play = not ended
@@ -116,7 +117,8 @@ class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Array]):
     def step(self, actions: Any) -> tuple[Any, Array, Array, Array, Info]:
         game, seats = self._game, self._seats
         game.require_play()
-        game.step({self._key: spaces.to_actions(seats.spec, actions, self.num_envs)})
+        game.answer(self._key, slice(None), spaces.to_actions(seats.spec, actions, self.num_envs))
+        game.step()
         game.play_until(game.is_deciding)
         # An ending comes with the next episode's first observation, so it waits for that.
         reward, group_reward, terminated, truncated = seats.collect(seats.deciding)

@@ -16,7 +16,6 @@ except ModuleNotFoundError as error:
 from bridge.adapters import spaces
 from bridge.adapters.seated_game import SeatedGame
 from bridge.errors import PolicyError
-from bridge.steps import Actions, Array
 from bridge.wire.side_channels import SideChannel
 
 ByAgent = dict[str, Any]
@@ -71,7 +70,16 @@ class PettingZooEnv(ParallelEnv):  # type: ignore[misc]
     def step(self, actions: Mapping[str, Any]) -> tuple[ByAgent, ...]:
         game = self._game
         game.require_play()
-        game.step(self._rows(actions))
+        if strangers := actions.keys() - self._places.keys():
+            raise PolicyError(f"Got actions for {list(strangers)}, which aren't possible_agents.")
+        for agent, (key, seat) in self._places.items():
+            if game.seats[key].decision[seat] < 0:
+                continue
+            if agent not in actions:
+                raise PolicyError(f"{agent!r} waits for an action. Give one to each of env.agents.")
+            row = spaces.to_actions(game.seats[key].spec, actions[agent], 1)
+            game.answer(key, slice(seat, seat + 1), row)
+        game.step()
         game.play_until(
             lambda: game.is_deciding() or not any(s.playing.any() for s in game.seats.values())
         )
@@ -79,24 +87,6 @@ class PettingZooEnv(ParallelEnv):  # type: ignore[misc]
 
     def close(self) -> None:
         self._game.close()
-
-    def _rows(self, actions: Mapping[str, Any]) -> dict[str, Actions]:
-        if strangers := actions.keys() - self._places.keys():
-            raise PolicyError(f"Got actions for {list(strangers)}, which aren't possible_agents.")
-        continuous: dict[str, Array] = {}
-        discrete: dict[str, Array] = {}
-        for key, seats in self._game.seats.items():
-            continuous[key] = np.zeros((seats.count, seats.spec.continuous_size), np.float32)
-            discrete[key] = np.zeros((seats.count, len(seats.spec.discrete_branches)), np.int32)
-        for agent, (key, seat) in self._places.items():
-            seats = self._game.seats[key]
-            if seats.decision[seat] < 0:
-                continue
-            if agent not in actions:
-                raise PolicyError(f"{agent!r} waits for an action. Give one to each of env.agents.")
-            row = spaces.to_actions(seats.spec, actions[agent], 1)
-            continuous[key][seat], discrete[key][seat] = row.continuous, row.discrete
-        return {key: Actions(continuous[key], discrete[key]) for key in continuous}
 
     def _collect(self) -> tuple[ByAgent, ...]:
         """Observations, rewards, terminations, truncations and infos. Updates `agents`."""

@@ -10,7 +10,7 @@ from typing import Any
 from bridge.adapters.game import Game
 from bridge.adapters.seats import Seats
 from bridge.errors import InputError, PlayerError
-from bridge.experience.episodes import Episode, Episodes, rows_of
+from bridge.experience.episodes import Episode, rows_of
 from bridge.experience.queues import TrajectoryQueues
 from bridge.findings import Findings
 from bridge.link.settings import PlayerSettings
@@ -20,6 +20,7 @@ from bridge.wire.channels import EngineSettings
 from bridge.wire.side_channels import SideChannel
 
 CENSUS_MESSAGES = 200  # the most that are spent on counting a scene's agents
+_ByKey = dict[str, list[Episode]]
 
 
 class SeatedGame:
@@ -44,7 +45,7 @@ class SeatedGame:
         self._game = Game(PlayerSettings(path, **settings), side_channels)
         self.findings = Findings()
         self._queues = TrajectoryQueues()
-        self._idle_actions: dict[str, Actions] = {}  # for the latest message
+        self._replies: dict[str, Actions] = {}  # for the latest message
         try:
             census = self._take_census(behavior)
             if only_one and len(census) > 1:
@@ -76,17 +77,17 @@ class SeatedGame:
         if not self.in_play:
             raise InputError("No episode is running. Call reset() before step().")
 
-    def step(self, actions: Mapping[str, Actions]) -> None:
-        """Answers one message. `actions` has a row per seat; agents without one stand idle."""
-        replies = self._idle_actions
-        for key, given in actions.items():
-            seats = self.seats[key]
-            if (deciding := seats.deciding).any():
-                rows, reply = seats.decision[deciding], replies[key]
-                for kind in ("continuous", "discrete"):
-                    getattr(reply, kind)[rows] = getattr(given, kind)[deciding]
+    def answer(self, key: str, seats: slice, actions: Actions) -> None:
+        """Gives the next `step` a row for each of these seats. It counts where one is deciding."""
+        rows = self.seats[key].decision[seats]
+        if (deciding := rows >= 0).any():
+            for kind in ("continuous", "discrete"):
+                getattr(self._replies[key], kind)[rows[deciding]] = getattr(actions, kind)[deciding]
+
+    def step(self) -> None:
+        """Answers one message. Agents that got no `answer` stand idle."""
         self.in_play = False  # until the next reset, should this fail or be interrupted
-        self._game.step(replies)
+        self._game.step(self._replies)
         self._seat_agents()
         self.in_play = True
 
@@ -99,7 +100,7 @@ class SeatedGame:
                     f"The game plays on, but our agents of {list(self.seats)} have stopped asking "
                     "for decisions. If they only pause, raise timeout_wait."
                 )
-            self.step({})
+            self.step()
 
     def close(self) -> None:
         self.in_play = False
@@ -109,8 +110,8 @@ class SeatedGame:
         patience = self._game.settings.patience
         return patience is not None and time.monotonic() - started > patience
 
-    def _observe(self) -> dict[str, list[Episode]]:
-        """Gives the queues the latest message, and returns the starts and ends that they report.
+    def _observe(self) -> tuple[_ByKey, _ByKey]:
+        """Gives the queues the latest message. Returns the starts and ends, and those running.
 
         They get no observations, which reach the caller as they came.
         """
@@ -120,13 +121,19 @@ class SeatedGame:
                 self._queues.assign(replace(spec, sensors=()), team, ZeroPolicy(spec), None)
             lists.append(AgentList(spec, team, replace(steps, observations=[])))
         answers = self._queues.answer(self._queues.observe(Report(0, lists)))
-        self._idle_actions = {
+        self._replies = {
             key: answer for key, answer in zip(self._game.lists, answers, strict=True) if answer
         }
-        return _by_key({name: it.events for name, it in self._queues.take_tallies().items()})
+        events: _ByKey = defaultdict(list)
+        running: _ByKey = defaultdict(list)
+        for behavior, tally in self._queues.take_tallies().items():
+            for found, table in (events, tally.events), (running, tally.running):
+                for episode in rows_of(table):
+                    found[f"{behavior}?team={episode.team}"].append(episode)
+        return events, running
 
     def _seat_agents(self) -> None:
-        events, running = self._observe(), _by_key(self._queues.running())
+        events, running = self._observe()
         lists = self._game.lists
         for key, seats in self.seats.items():
             seats.take(lists[key].steps if key in lists else None, events[key], running[key])
@@ -146,8 +153,7 @@ class SeatedGame:
         messages = 0
         game.reset()
         while True:
-            self._observe()
-            running = _by_key(self._queues.running())
+            _, running = self._observe()
             for key, (spec, _, steps) in game.lists.items():
                 if behavior in (None, key, spec.name) and not steps.done.all():
                     visits.update(steps.agent_id[~steps.done].tolist())
@@ -163,12 +169,4 @@ class SeatedGame:
                     f"No agent of {behavior or 'any behavior'!r} has asked for a decision. "
                     f"The game has shown {list(game.specs)}."
                 )
-            game.step(self._idle_actions)
-
-
-def _by_key(tables: Mapping[str, Episodes]) -> defaultdict[str, list[Episode]]:
-    found = defaultdict(list)
-    for behavior, table in tables.items():
-        for episode in rows_of(table):
-            found[f"{behavior}?team={episode.team}"].append(episode)
-    return found
+            game.step(self._replies)

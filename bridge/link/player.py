@@ -13,7 +13,7 @@ from bridge.link.settings import PlayerSettings
 from bridge.players import AgentList, Break, Report
 from bridge.specs import BehaviorSpec
 from bridge.steps import Actions, as_dtype
-from bridge.wire.session import CLOSE, Goodbye, Hello, Ready, Session, Stepped, is_hello
+from bridge.wire.session import CLOSE, Session, Signal, Stepped
 
 
 class State(Enum):
@@ -45,8 +45,8 @@ class Player:
         self.call: Call | None = None  # the one that waits for actions
         self._settings, self._router = settings, router
         self._specs = specs  # each behavior's first, which all the players share
-        self._session: Session | None = None
-        self._client: Client | None = None
+        self._session = Session(number, settings.seed + number, settings.num_areas)
+        self._client: Client | None = None  # None between sessions
         self._reset_due = self._reset_sent = False
         self.findings = Findings()  # of the present session
 
@@ -63,9 +63,9 @@ class Player:
 
     def reply(self, actions: Sequence[Actions | None]) -> None:
         """Does nothing if the session that reported has ended since."""
-        if self.call is None or self._session is None or self.events:
+        if self.call is None or self.events:
             return
-        self._answer(self.call, self._session, actions)
+        self._answer(self.call, actions)
         self.call = None
         self.silence = 0.0
 
@@ -88,57 +88,43 @@ class Player:
 
     def end_session(self, cause: Literal["stop", "crash"], state: State) -> None:
         self.interrupt(cause)
-        self._session = None
+        self._client = None
         self._reset_due, self.findings = False, Findings()
         self.state = state
 
     def _take(self, call: Call) -> None:
-        request = call.request
-        if call.client is not self._client and self._session is not None and self.is_connected():
+        if call.client is not self._client and self.is_connected():
             reason = f"Port {self.port} already serves a game, so a second one was turned away."
             call.answer(reason)
             cure = "Give each game its own port; --num-envs does so for builds."
             self.findings.warn("second-game", reason, cure)
             return
-        if request is None:
+        if call.request is None:
             raise ProtocolError(
                 f"A message is over the limit of {MESSAGE_LIMIT >> 20} MiB. Use fewer agents per "
                 "player, or smaller or compressed observations."
             )
-        message = self._read(request)
-        if message is None or self._session is None:
+        message = self._session.receive(call.request)
+        if message is Signal.HELLO:
+            self.end_session("stop" if self._settings.env is None else "crash", State.CONNECTED)
+        elif self._client is None:  # a late message of a session that is over
             call.answer(CLOSE)
             return
         self._client = call.client
         match message:
             case Stepped():
-                self._on_step(call, self._session, message)
-            case Hello():
+                self._on_step(call, message)
+            case Signal.HELLO:
                 call.answer(self._session.welcome())
-            case Ready():
+            case Signal.READY:
                 call.answer(self._session.reset(self._router.outgoing(self.number, first=True)))
                 self._router.sent(self.number)
                 self.state, self.silence = State.CONNECTED, 0.0
-            case Goodbye():
+            case Signal.GOODBYE:
                 call.answer(CLOSE)
                 self.end_session("stop", State.LEFT)
 
-    def _read(self, request: bytes) -> Hello | Ready | Stepped | Goodbye | None:
-        """Any hello starts a new session. Gives None for a late message of one that is over."""
-        if self._session is not None:
-            try:
-                return self._session.receive(request)
-            except ProtocolError:
-                if not is_hello(request):
-                    raise
-        elif request == CLOSE or (self._client and not is_hello(request)):
-            return None
-        self.end_session("stop" if self._settings.env is None else "crash", State.CONNECTED)
-        seed = self._settings.seed + self.number
-        self._session = Session(self.number, seed, self._settings.num_areas)
-        return self._session.receive(request)
-
-    def _on_step(self, call: Call, session: Session, message: Stepped) -> None:
+    def _on_step(self, call: Call, message: Stepped) -> None:
         if self.call is not None:
             raise ProtocolError("A second step came before the first was answered.")
         if self._reset_sent:
@@ -151,7 +137,7 @@ class Player:
             self.events.append(Report(self.number, lists))
             self.call, self.state, self.ever_played = call, State.PLAYING, True
         else:
-            self._answer(call, session, [])
+            self._answer(call, [])
         if self.state is State.PLAYING:
             self.silence = 0.0
 
@@ -172,11 +158,11 @@ class Player:
             steps.observations = [as_dtype(values, sensor.dtype) for values, sensor in pairs]
         return AgentList(known, team, steps)
 
-    def _answer(self, call: Call, session: Session, actions: Sequence[Actions | None]) -> None:
+    def _answer(self, call: Call, actions: Sequence[Actions | None]) -> None:
         frames = self._router.outgoing(self.number)
         if self._reset_due:
-            call.answer(session.reset(frames))
+            call.answer(self._session.reset(frames))
             self._reset_due, self._reset_sent = False, True
         else:
-            call.answer(session.step(actions, frames))
+            call.answer(self._session.step(actions, frames))
         self._router.sent(self.number)

@@ -23,7 +23,6 @@ class LocalPlayers(Closing):
         # What each player does at the next poll: it starts, resets, or steps by these actions.
         self._orders: dict[int, Literal["start", "reset"] | Sequence[Actions | None]]
         self._orders = dict.fromkeys(range(len(scenes)), "start")
-        self._asked: dict[int, int] = {}  # for each player that waits, the number of its lists
         self._to_reset: set[int] = set()
 
     def poll(self, timeout: float) -> Sequence[Report | Break]:
@@ -33,20 +32,16 @@ class LocalPlayers(Closing):
             if order == "reset":
                 events.append(Break(player, "reset"))
             lists = runner.reset() if isinstance(order, str) else runner.step(order)
-            self._asked[player] = len(lists)
             events.append(Report(player, lists))
         return events
 
     def reply(self, player: int, actions: Sequence[Actions | None]) -> None:
-        if self._asked.get(player) != len(actions):
-            raise ValueError(f"Player {player} isn't waiting for {len(actions)} lists of actions.")
-        del self._asked[player]
         self._orders[player] = "reset" if player in self._to_reset else actions
         self._to_reset.discard(player)
 
     def reset(self) -> None:
-        stepping = (player for player, order in self._orders.items() if not isinstance(order, str))
-        self._to_reset = {*self._asked, *stepping}  # the others are about to start afresh
+        starting = {player for player, order in self._orders.items() if isinstance(order, str)}
+        self._to_reset = set(range(len(self._runners))) - starting
 
     def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
         for player, runner in enumerate(self._runners):

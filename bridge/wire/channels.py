@@ -146,9 +146,6 @@ class EngineConfigurationChannel(SideChannel):
     def __init__(self) -> None:
         super().__init__(ENGINE_CHANNEL)
 
-    def on_message_received(self, msg: IncomingMessage) -> None:
-        raise ProtocolError("the player wrote to the engine channel, which only goes the other way")
-
     def set_configuration_parameters(
         self,
         width: int | None = None,
@@ -177,9 +174,6 @@ class EnvironmentParametersChannel(SideChannel):
 
     def __init__(self) -> None:
         super().__init__(PARAMETERS_CHANNEL)
-
-    def on_message_received(self, msg: IncomingMessage) -> None:
-        raise ProtocolError("the player wrote to the parameters channel, which goes the other way")
 
     def set_float_parameter(self, key: str, value: float) -> None:
         self.message_queue.append(_parameter(key, value))

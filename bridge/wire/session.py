@@ -1,14 +1,15 @@
-"""One connection's protocol state: requests become events, and answers become bytes.
+"""One player's protocol state: requests become events, and answers become bytes.
 
-Hello    -> welcome()
-Ready    -> reset()
+HELLO    -> welcome(). It begins a session, whatever came before
+READY    -> reset()
 Stepped  -> step() or reset(), again and again
-Goodbye  -> CLOSE, which may answer any of the others too
+GOODBYE  -> CLOSE, which may answer any of the others too
 """
 
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from enum import Enum, auto
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -19,14 +20,13 @@ from bridge.steps import Actions
 from bridge.wire import API_VERSION, MAX_DECODED_BYTES, MAX_REPLY_BYTES, columns_pb2
 from bridge.wire import unity_pb2 as pb
 from bridge.wire.actions import ActionEncoder, read_action_sizes, reply_too_large
-from bridge.wire.behaviors import MAX_NAME_LENGTH, BehaviorDecoder, split_key
+from bridge.wire.behaviors import BehaviorDecoder, split_key
 from bridge.wire.framing import SMALL_MESSAGE_BYTES, field_head, parse
 from bridge.wire.stencil import MAX_STENCIL_BYTES, Stencil
 
 MAX_BEHAVIORS = 1024  # per connection; each team counts
 MAX_AGENTS = 200_000  # per message
 STENCIL_PATIENCE = 100  # messages
-_MAX_HELLO_BYTES = 1 << 16
 
 CLOSE: bytes = pb.Message(header=pb.Header(status=400)).SerializeToString()
 _GO_ON: bytes = pb.Message(header=pb.Header(status=200)).SerializeToString()
@@ -34,16 +34,10 @@ _RESET: bytes = pb.StepInput(command=pb.RESET).SerializeToString()
 _NO_ACTIONS: bytes = _GO_ON + pb.Message(input=pb.Input(step=pb.StepInput())).SerializeToString()
 
 
-class Hello(NamedTuple):
-    """A player's first message."""
-
-    name: str
-    api_version: str
-    package_version: str
-
-
-class Ready:
-    """A player's second message, which says nothing."""
+class Signal(Enum):
+    HELLO = auto()  # a player's first message
+    READY = auto()  # its second, which says nothing
+    GOODBYE = auto()  # it is quitting, or leaving Play mode, and waits for an answer
 
 
 class Stepped(NamedTuple):
@@ -51,18 +45,6 @@ class Stepped(NamedTuple):
 
     lists: list[AgentList]
     side_channel: bytes
-
-
-class Goodbye:
-    """The player is quitting, or leaving Play mode. It waits for an answer."""
-
-
-def is_hello(request: bytes) -> bool:
-    """Whether a request opens a connection."""
-    try:
-        return len(request) <= _MAX_HELLO_BYTES and _is_hello(parse(pb.Message, request).output)
-    except ProtocolError:
-        return False
 
 
 def _is_hello(output: pb.Output) -> bool:
@@ -81,23 +63,22 @@ class _Cut(NamedTuple):
 
 
 class Session:
-    """The trainer's side of one connection. After a ProtocolError it is of no more use."""
+    """The trainer's side of one player's talk. After a ProtocolError it is of no more use."""
 
     def __init__(self, player: int, seed: int, num_areas: int = 1) -> None:
-        self.player = player
-        self.hello: Hello | None = None
-        self._seed = seed
-        self._num_areas = num_areas
+        self._player, self._seed, self._num_areas = player, seed, num_areas
+        self._begin(None)
+
+    def _begin(self, package: str | None) -> None:
+        self.package = package  # the version that the player names, from its hello on
         self._ready = False
-        self._raw_chw = self._channels_first = False
-        self._package = ""  # the version of Unity's, such as 2.0.1
         self._encoders: dict[str, ActionEncoder] = {}  # by key, from its declaration on
         self._decoders: dict[str, BehaviorDecoder] = {}  # and from its first agent on
         self._waiting: list[tuple[ActionEncoder, int]] = []  # for each list, its decisions
         self._cut: _Cut | None = None
         self._misses = self._last_size = 0  # messages that it didn't fit, less those that it did
 
-    def receive(self, request: bytes) -> Hello | Ready | Stepped | Goodbye:
+    def receive(self, request: bytes) -> Signal | Stepped:
         if self._cut and (lists := self._cut.stencil.read(request)):
             self._waiting, self._misses = self._cut.waiting, max(self._misses - 1, 0)
             return Stepped(lists, self._cut.side_channel)
@@ -118,26 +99,27 @@ class Session:
                 cut = Stencil(request, lambda probe: cast(Stepped, self._parse(probe)).lists)
                 self._cut = _Cut(cut, self._waiting, event.side_channel)
 
-    def _parse(self, request: bytes) -> Hello | Ready | Stepped | Goodbye:
+    def _parse(self, request: bytes) -> Signal | Stepped:
         message = parse(pb.Message, request)
         status, output = message.header.status, message.output
         if status == 400:
-            return Goodbye()
+            return Signal.GOODBYE
         if status != 200:
             raise ProtocolError(f"a message has status {status}, not 200 or 400")
         if _is_hello(output):
-            return self._greet(output.initialization)
-        if self.hello is None or (not self._ready and output.step.agent_infos):
+            self._greet(output.initialization)
+            return Signal.HELLO
+        if self.package is None or (not self._ready and output.step.agent_infos):
             raise ProtocolError("a message came before the handshake was over")
         if output.HasField("initialization"):
             self._declare(output.initialization.brain_parameters)
         if not self._ready:
             self._ready = True
-            return Ready()
+            return Signal.READY
         return self._read_step(output.step, _read_columns(request))
 
     def welcome(self) -> bytes:
-        """The answer to Hello."""
+        """The answer to HELLO."""
         answer = pb.InitializationInput(
             seed=(self._seed + 2**31) % 2**32 - 2**31,
             communication_version=API_VERSION,
@@ -172,26 +154,16 @@ class Session:
                 entries += encoder.encode(answer, count)
         return _reply(entries, side_channel) if entries or side_channel else _NO_ACTIONS
 
-    def _greet(self, start: pb.InitializationOutput) -> Hello:
-        if self.hello is not None:
-            raise ProtocolError("a second client has connected on this player's port")
-        texts = start.name, start.communication_version, start.package_version
-        hello = Hello(*(text[:MAX_NAME_LENGTH] for text in texts))
-        if not re.fullmatch(r"1(\.[0-9]+){1,3}", hello.api_version):
+    def _greet(self, start: pb.InitializationOutput) -> None:
+        api, package = start.communication_version[:40], start.package_version[:40]
+        if not re.fullmatch(r"1(\.[0-9]+){1,3}", api):
             raise ProtocolError(
-                f"incompatible version: the player's package {hello.package_version[:40]!r} speaks "
-                f"communication API {hello.api_version[:40]!r}, and we speak 1.0.0 to "
-                f"{API_VERSION}; use a com.unity.ml-agents package that does (1.0 to 4.1 do)"
+                f"incompatible version: the player's package {package!r} speaks communication API "
+                f"{api!r}, and we speak 1.0.0 to {API_VERSION}; use a com.unity.ml-agents package "
+                "that does (1.0 to 4.1 do)"
             )
-        # Package 3.0 made shapes C, H, W, but left the floats in H, W, C order until after 4.0.0.
-        numbers = re.match(r"(0|[1-9][0-9]*)\.([0-9]{1,3})\.([0-9]+)", hello.package_version)
-        package = [int(part) for part in numbers.groups()] if numbers else []
-        self._package = numbers[0] if numbers and [1] <= package < [10] else ""
-        self._channels_first = package >= [3]
-        self._raw_chw = not [3] <= package <= [4, 0, 0]
-        self.hello = hello
+        self._begin(package)
         self._declare(start.brain_parameters)
-        return hello
 
     def _declare(self, behaviors: Sequence[pb.BrainParameters]) -> None:
         for index, parameters in enumerate(behaviors):
@@ -225,15 +197,24 @@ class Session:
             if (agents := agents + len(infos)) > MAX_AGENTS:
                 raise ProtocolError(f"behavior {key!r}: a message has over {MAX_AGENTS:,} agents")
             if key not in self._decoders:
-                sender = self._raw_chw, self._channels_first, self._package
+                sender = _describe_sender(self.package or "")
                 self._decoders[key] = BehaviorDecoder(key, encoder.sizes, infos[0], *sender)
             decoder = self._decoders[key]
             budget = decoder.reserve(len(infos), budget)
             columns = None if merged is None else merged.agent_infos[index].value.infos
-            steps = decoder.decode(infos, self.player, columns)
+            steps = decoder.decode(infos, self._player, columns)
             lists[key] = AgentList(decoder.spec, decoder.team, steps)
             self._waiting.append((encoder, len(steps) - int(np.count_nonzero(steps.done))))
         return Stepped(list(lists.values()), step.side_channel)
+
+
+def _describe_sender(version: str) -> tuple[bool, bool, str]:
+    """`raw_chw`, `channels_first` and `package`, as a `BehaviorDecoder` takes them."""
+    numbers = re.match(r"(0|[1-9][0-9]*)\.([0-9]{1,3})\.([0-9]+)", version)
+    package = [int(part) for part in numbers.groups()] if numbers else []
+    # Package 3.0 made shapes C, H, W, but left the floats in H, W, C order until after 4.0.0.
+    raw_chw, channels_first = not [3] <= package <= [4, 0, 0], package >= [3]
+    return raw_chw, channels_first, numbers[0] if numbers and [1] <= package < [10] else ""
 
 
 def _read_columns(request: bytes) -> columns_pb2.StepOutput | None:

@@ -5,7 +5,6 @@ for those needs only its imports changed.
 """
 
 import struct
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -130,7 +129,7 @@ class OutgoingMessage:
         self.buffer = bytearray(buffer)
 
 
-class SideChannel(ABC):
+class SideChannel:
     """Our end of a channel. Whoever holds the connection empties `message_queue` at each reply."""
 
     def __init__(self, channel_id: UUID) -> None:
@@ -140,6 +139,6 @@ class SideChannel(ABC):
     def queue_message_to_send(self, msg: OutgoingMessage) -> None:
         self.message_queue.append(bytes(msg.buffer))
 
-    @abstractmethod
     def on_message_received(self, msg: IncomingMessage) -> None:
         """Called for each message from the game, before the step that it came with is seen."""
+        raise ProtocolError(f"the player wrote to a {type(self).__name__}, which reads nothing")

@@ -81,7 +81,7 @@ def test_images_with_channels_last_are_turned(axes):
 
 
 def test_steps_that_belie_their_spec_are_refused():
-    with pytest.raises(ProtocolError, match=r"Look.*sensor 0"):
+    with pytest.raises(InputError, match=r"Look: the sensor .eye."):
         BaseEnvPlayers(Picture((2, 2, 1), shape=(8, 8, 3))).poll(0)
 
 

@@ -142,7 +142,7 @@ def test_a_player_ignores_proxies_and_exits_when_its_trainer_vanishes(tmp_path, 
             return grpc.unary_unary_rpc_method_handler(self.exchange)
 
         def exchange(self, request, context):
-            if session.hello is None:
+            if session.package is None:
                 session.receive(request)
                 return session.welcome()
             server.stop(grace=None)

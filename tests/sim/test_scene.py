@@ -97,9 +97,6 @@ def test_a_player_waits_for_its_reply():
     assert players.poll(0) == []
     players.reply(1, [None])
     assert [report.player for report in players.poll(0)] == [1]
-    players.reply(1, [None])
-    with pytest.raises(ValueError, match="isn't waiting"):
-        players.reply(1, [None])
 
 
 def test_a_reset_replaces_the_next_reply():

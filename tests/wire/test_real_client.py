@@ -19,7 +19,7 @@ from bridge.wire.channels import (
     parameter_frames,
     read_stat,
 )
-from bridge.wire.session import CLOSE, Goodbye, Hello, Ready, Session
+from bridge.wire.session import CLOSE, Session, Signal
 from bridge.wire.side_channels import pack, unpack
 
 
@@ -53,10 +53,10 @@ def play(unity_builds, tmp_path):
         client = subprocess.Popen([unity_builds / f"{scene}.x86_64", *map(str, arguments)])
         session, seen = Session(player=0, seed=1), []
         try:
-            while not isinstance(event := session.receive(requests.get(timeout=120)), Goodbye):
-                if isinstance(event, Hello):
+            while (event := session.receive(requests.get(timeout=120))) is not Signal.GOODBYE:
+                if event is Signal.HELLO:
                     replies.put(session.welcome())
-                elif isinstance(event, Ready):
+                elif event is Signal.READY:
                     replies.put(session.reset(side_channel))
                 else:
                     seen.append(event)

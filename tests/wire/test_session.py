@@ -7,31 +7,22 @@ from bridge.errors import ProtocolError
 from bridge.specs import BehaviorSpec, SensorSpec
 from bridge.wire import framing
 from bridge.wire import unity_pb2 as pb
-from bridge.wire.session import (
-    CLOSE,
-    MAX_AGENTS,
-    MAX_BEHAVIORS,
-    Goodbye,
-    Hello,
-    Ready,
-    Session,
-    is_hello,
-)
+from bridge.wire.session import CLOSE, MAX_AGENTS, MAX_BEHAVIORS, Session, Signal
 from tests.wire.messages import KEY, agent, brain, connected, decode, hello, raw, request, step
 
 
 @pytest.mark.parametrize("api", ["1.0.0", "1.3.0", "1.5.0", "1.9"])
 def test_handshake(api):
     session = Session(player=0, seed=2**31 + 4, num_areas=3)
-    assert session.receive(hello(api)) == Hello("Game", api, "4.0.0")
+    assert session.receive(hello(api)) is Signal.HELLO
     welcome = pb.Message.FromString(session.welcome())
     start = welcome.input.initialization
     assert (welcome.header.status, start.seed, start.num_areas) == (200, 4 - 2**31, 3)
     assert start.capabilities.hybrid_actions and not start.capabilities.training_analytics
-    assert isinstance(session.receive(request()), Ready)
+    assert session.receive(request()) is Signal.READY
     reset = pb.Message.FromString(session.reset(b"frames")).input.step
     assert (reset.command, reset.side_channel) == (pb.RESET, b"frames")
-    assert isinstance(session.receive(CLOSE), Goodbye)
+    assert session.receive(CLOSE) is Signal.GOODBYE
 
 
 @pytest.mark.parametrize("api", ["0.15.0", "2.0.0", "API-13", "", "10.0"])
@@ -40,14 +31,15 @@ def test_other_major_versions_are_refused(api):
         Session(0, 0).receive(hello(api))
 
 
-def test_only_a_first_message_is_a_hello():
-    assert is_hello(hello())
-    assert not any(map(is_hello, [request(), CLOSE, step([], brain()), b"\xff", b""]))
+def test_a_second_hello_forgets_the_first_session():
+    session = connected()
+    session.receive(step([agent()], brain(continuous=2)))
+    assert [session.receive(each) for each in (hello(), request())] == [Signal.HELLO, Signal.READY]
+    [(spec, _, _)] = session.receive(step([agent()], brain(continuous=3))).lists
+    assert spec.continuous_size == 3
 
 
 def test_messages_out_of_order_are_refused():
-    with pytest.raises(ProtocolError, match="second client"):
-        connected().receive(hello())
     with pytest.raises(ProtocolError, match="before the handshake"):
         Session(0, 0).receive(step([agent()], brain()))
     with pytest.raises(ProtocolError, match=r"Walker.*before its parameters"):
