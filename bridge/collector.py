@@ -36,6 +36,7 @@ class Harvest:
     experience: dict[str, Experience] = field(default_factory=dict)
     tallies: dict[str, Tally] = field(default_factory=dict)
     stats: list[Stat] = field(default_factory=list)
+    stat_ticks: list[int] = field(default_factory=list)  # of the message that brought each stat
     arrivals: list[Arrival] = field(default_factory=list)
     breaks: list[Break] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)  # game, bridge, inference
@@ -92,13 +93,16 @@ class Collector:
             left = min(max(began + timeout - time.perf_counter(), 0.0), 1.0)
             events, self._held = self._held or self.players.poll(left), ()
             self._serve(events, harvest)
+            for stat in self.players.take_stats():
+                harvest.stats.append(stat)
+                harvest.stat_ticks.append(self._queues.tick(stat.player))
             if harvest.arrivals or harvest.breaks or self._is_due(wanted):
                 harvest.experience, self._exchanges = self._queues.drain(), 0
                 break
             if time.perf_counter() - began >= timeout:
                 harvest.early = True
                 break
-        harvest.tallies, harvest.stats = self._queues.take_tallies(), self.players.take_stats()
+        harvest.tallies = self._queues.take_tallies()
         harvest.waiting_for = self.players.waiting_for
         whole, inference = time.perf_counter() - began, self._queues.inference_seconds
         busy = min(max(time.thread_time() - busy, inference), whole)

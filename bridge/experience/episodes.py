@@ -1,5 +1,6 @@
 """The queues' report of each episode's start and end. Nobody else follows an agent's life."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -35,6 +36,7 @@ class Episode(NamedTuple):
     ending: int  # an `Ending`: OPEN until it has ended, and never ZERO_STEP
     stale: bool  # the game made its latest report before it had the latest parameters
     guest: int = 0  # the number of the `Guest` that began it, if one did
+    success: float = math.nan  # for whoever knows which of the game's stats that is
     reward_parts: dict[str, float] | None = None  # what each adds to `reward`, if there are parts
 
     @property
@@ -96,6 +98,7 @@ class EpisodeLog:
             table[name] = np.concatenate(parts)
         table["team"] = np.array(teams).repeat(counts)
         table["ending"] = np.array(endings).repeat(counts)
+        table["success"] = math.nan
         table["stale"] = table["tick"] < fresh_from[table["player"]]
         if self._weights:
             table["reward_parts"], self._parts = self._parts, []

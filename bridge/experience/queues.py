@@ -142,6 +142,10 @@ class TrajectoryQueues:
         """They go out with the reply to each player's next message, so that message is stale."""
         self._fresh_from = np.where(self._ticks > 0, self._ticks + 2, 0)
 
+    def tick(self, player: int) -> int:
+        """How many messages a player has sent."""
+        return int(self._ticks[player]) if player < len(self._ticks) else 0
+
     def running(self) -> dict[str, Episodes]:
         """Each behavior's open episodes, as they stand."""
         logs = {name: EpisodeLog(it.queue.spec) for name, it in self._behaviors.items()}

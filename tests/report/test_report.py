@@ -37,7 +37,7 @@ def test_seeds_become_a_band_beside_the_settings_that_differ(command):
     assert command("report a results/b c --output out/all.html").status == 0
     page = Page(Path("out/all.html"))
     assert page.charts["Reward"] == {
-        "a and 1 more seed": [[1000, 2000, 3000], [2, 4, 3], [1, 2, 3], [3, 6, 3]],
+        "a, b": [[1000, 2000, 3000], [2, 4, 4.5], [1, 2, 3], [3, 6, 6]],
         "c": [[1000, 2000], [0, 1]],
     }
     assert "A.hyperparameters.beta0.0050.25" in page.text and "epsilon" not in page.text
@@ -115,7 +115,10 @@ def test_a_damaged_summary_costs_only_the_verdict(command, summary):
 def test_a_finding_with_no_level_costs_only_itself(command):
     whole = {"level": "error", "kind": "collapsed", "what": "It fell.", "cure": ""}
     broken = whole | {"level": None, "what": "Lost."}
-    behaviors = {"A": {"mean_reward": 7, "health": [broken, whole]}, "B": {"health": [broken]}}
+    behaviors = {
+        "A": {"recent": {"reward": {"mean": 7}}, "health": [broken, whole]},
+        "B": {"health": [broken]},
+    }
     (stored("a", [1]) / "summary.json").write_text(json.dumps({"behaviors": behaviors}))
     assert "summary.json is damaged" in command("report a").err
     text = Page(Path("results/a/report.html")).text

@@ -9,8 +9,8 @@ import torch
 
 from bridge.players import Aggregation
 from bridge.specs import BehaviorSpec, SensorSpec
-from tests.evaluate.scenes import Lives
 from tests.features.scenes import Duel
+from tests.pages import Page
 from tests.run.helpers import Hooks, Paid
 from tests.scenes import Identity, SpecScene
 from tests.training import read_json, small
@@ -44,34 +44,42 @@ def test_a_collapse_is_said_as_it_lasts_and_at_the_end_with_the_best_model(run, 
     assert [finding] == result.behaviors["Paid"]["health"]
     assert (finding["kind"], finding["level"]) == ("collapsed", "warning")
     assert str(result.folder / "Paid/Paid-best.onnx") in finding["message"]
-    assert seen == [0, 0, 0, 0, 1, 1]
+    assert seen == [0, 0, 1, 1, 1, 1]
     assert finding["message"] in caplog.messages[-1]
     assert inspect(result.folder)["behaviors"]["Paid"]["health"] == [finding]
     assert finding["message"] in [*inspect_run(result.folder).lines()][-1]
 
 
-def test_the_history_survives_a_resume_unless_the_best_model_is_deleted(run):
+def test_the_history_survives_a_resume(run):
     run(quick(2000), Paid([1, 9], shown=True))
-    result = run(quick(3000), Paid([3], shown=True), resume=True)
-    assert levels(result) == {"collapsed": "warning"}
-    assert levels(run(quick(3000), Paid([3], shown=True), resume=True)) == {"collapsed": "warning"}
-    (result.folder / "Paid/Paid-best.pt").unlink()
-    assert levels(run(quick(4000), Paid([3], shown=True), resume=True)) == {}
+    for _ in range(2):  # the second has nothing left to play
+        result = run(quick(3000), Paid([3], shown=True), resume=True)
+        assert levels(result) == {"collapsed": "warning"}
 
 
-def test_a_flat_reward_is_not_learning_unless_the_run_began_trained(run):
-    assert levels(run(quick(3000), Paid([1]))) == {"not-learning": "warning"}
-    assert levels(run(quick(3000), Paid([1]), run_id="next", initialize_from="run")) == {}
+@pytest.mark.parametrize("summary_freq", [100, 10**6])
+def test_the_verdict_owes_nothing_to_summary_freq(run, summary_freq):
+    result = run(quick(3000, summary_freq=summary_freq), Paid([1]))
+    [finding] = result.behaviors["Paid"]["health"]
+    assert finding["kind"] == "not-learning" and "is 1 (1 to 1) at step 3,000" in finding["what"]
+
+
+def test_a_run_that_began_trained_has_no_random_play_to_beat(run):
+    run(quick(1000), Paid([1]))
+    result = run(quick(3000), Paid([1]), run_id="next", initialize_from="run")
+    assert levels(result) == {"too-short": "note"}
+    page = Page(result.folder / "report.html").text
+    assert "nothing looks wrong" not in page and "None has shown its worth" in page
 
 
 def test_a_harder_lesson_is_no_collapse(run):
-    criteria = {"measure": "progress", "behavior": "Paid", "threshold": 0.35}
+    criteria = {"measure": "progress", "behavior": "Paid", "threshold": 0.43}
     lessons = [
         {"name": "easy", "value": 1, "completion_criteria": criteria},
         {"name": "hard", "value": 2},
     ]
     config = quick(7000) | {"environment_parameters": {"size": {"curriculum": lessons}}}
-    assert levels(run(config, Paid([1, 9, 9, 5, 2], shown=True))) == {}
+    assert levels(run(config, Paid([1, 9, 9, 2], shown=True))) == {}
 
 
 def test_a_run_without_an_update_is_an_error(run, caplog):
@@ -84,13 +92,14 @@ def test_no_reward_is_said_in_place_of_not_learning(run):
 
 
 def test_a_group_reward_is_a_reward(run):
-    assert levels(run(quick(1000), SpecScene(SPEC, 20, reward=0, group_size=2))) == {}
+    assert "no-reward" not in levels(run(quick(1000), SpecScene(SPEC, 20, reward=0, group_size=2)))
 
 
-def test_endless_episodes_are_said_with_their_length_and_cause(run, caplog):
+def test_running_episodes_stand_in_until_one_ends(run, caplog):
     result = run(quick(1000, time_horizon=10), SpecScene(SPEC, 10, episode_length=10**6))
-    assert levels(result) == {"no-episodes": "warning"}
-    assert re.search(r"about 10\d for each agent.*Max Step", caplog.messages[-1])
+    assert levels(result) == {"too-short": "note"}
+    assert re.search(r"running episodes have [\d.]+ after 10\d decisions", caplog.text)
+    assert "Max Step" not in caplog.text
 
 
 def test_a_policy_that_is_sure_and_stuck_is_named_when_nothing_is_learnt(run):
@@ -106,7 +115,7 @@ def test_a_policy_that_is_sure_and_stuck_is_named_when_nothing_is_learnt(run):
     assert levels(result) == dict.fromkeys(
         ["not-learning", "entropy-gone", "stuck-actions"], "warning"
     )
-    assert "actions [1]" in result.behaviors["Paid"]["health"][-1]["message"]
+    assert "or 1: 1." in result.behaviors["Paid"]["health"][-1]["message"]
 
 
 def test_self_play_is_judged_by_the_rating(run):
@@ -158,27 +167,6 @@ def test_the_configs_warnings_are_said_once_and_stand_in_the_summary(
         assert sum(words in it["message"] for it in health) == caplog.text.count(words) == 1
 
 
-def test_episodes_that_fail_as_the_run_ends_are_a_collapse(run):
-    class Falling(Lives):
-        exchanges = 0
-
-        def step(self, actions, engine):
-            self.exchanges += 1
-            if self.exchanges > 370:  # one of 32 agents in each exchange, for a lower return
-                self.lives[self.exchanges - 371] = [1, 0.85]
-            actions[0].continuous[:] = 0  # or they would add to the reward
-            entries = super().step(actions, engine)
-            entries[0].steps.interrupted[:] = entries[0].steps.reward > 0.9
-            return entries
-
-    # It stops before the survivors reach their time limit, at 400 exchanges.
-    config = quick(12_600, summary_freq=320, time_horizon=4, hyperparameters={"batch_size": 512})
-    scene = Falling(lambda *_: (100, 1.0), agents=32)
-    health = run(config, scene).behaviors["Walker"]["health"]
-    [finding] = [each for each in health if each["kind"] == "collapsed"]
-    assert "had lasted 100." in finding["what"]
-
-
 def test_a_stat_that_is_not_finite_is_named(run):
     stats = [("Speed", float("nan"), Aggregation.AVERAGE, 0)]
     hooks = Hooks(on_team=lambda run, behavior, team: behavior.metrics.note_stats(stats))
@@ -195,7 +183,9 @@ def test_the_command_ends_with_every_finding_in_full(cli, tmp_path):
     assert all(it["message"] in said.partition("Health:")[2] for it in entry["health"])
 
 
-@pytest.mark.parametrize(("steps", "found"), [(200, {}), (4, {"no-updates": "error"})])
+@pytest.mark.parametrize(
+    ("steps", "found"), [(200, {"too-short": "note"}), (4, {"no-updates": "error"})]
+)
 def test_an_offline_run_is_asked_for_updates_only(run, tmp_path, steps, found):
     player = {"default_settings": {"policy": "random", "max_steps": 200}}
     run(player, Paid([0]), record=tmp_path / "data")

@@ -62,7 +62,11 @@ def test_summary_json_is_rewritten_at_each_summary_and_at_exit(run, tmp_path):
     assert (summary["format"], summary["status"]) == (1, "finished")
     assert summary["behaviors"] == result.behaviors
     endings = {"terminal": 0, "interrupted": 400, "zero_step": 0, "switched": 0, "abandoned": 0}
-    assert summary["behaviors"]["Walker"] == {
+    entry = summary["behaviors"]["Walker"]
+    assert [each["kind"] for each in entry["health"]] == ["too-short"]
+    for estimate in entry["recent"]["reward"], entry["random"]["reward"]:
+        assert [estimate["mean"], *estimate["interval"]] == pytest.approx([5, 5, 5])
+    expected = {
         "steps": 2008,
         "training_steps": 2000,
         "updates": 36,
@@ -77,8 +81,8 @@ def test_summary_json_is_rewritten_at_each_summary_and_at_exit(run, tmp_path):
         "step_accounts": {"given_to_learner": 2000, "unanswered": 8},
         "clipped_outliers": 0,
         "rollbacks": 0,
-        "health": [],
     }
+    assert {key: entry[key] for key in expected} == expected
 
 
 def test_a_flood_of_stats_is_bounded_and_crowds_out_none_of_our_tags(run, caplog):

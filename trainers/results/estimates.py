@@ -102,6 +102,14 @@ def score(episodes: Episodes, values: Array | None = None) -> Estimate | None:
     return result._replace(below=float(result.below + loss), above=float(result.above + gain))
 
 
+def success_of(episodes: Episodes) -> Estimate | None:
+    """The mean of `Episode.success`, if they have one. A running episode hasn't succeeded yet."""
+    known = ~np.isnan(episodes.success)
+    if not known.any():
+        return None
+    return score(episodes, np.where(known, episodes.success, episodes.success[known].min()))
+
+
 def average(estimates: Sequence[Estimate]) -> Estimate:
     """Of independent means. Each side of the interval adds up as a standard error would."""
     means, below, above, episodes = zip(*estimates, strict=True)
@@ -178,14 +186,15 @@ class RecentEpisodes:
         self._first, self._kept, self._decisions = self.begun, 0, 0
 
     def add(self, tally: Tally, left_out: Collection[int] = (), stale: bool = False) -> None:
-        """Takes every tally. The `left_out` teams are opponents, whose episodes don't count.
+        """Takes every tally. The episodes of guests, and of the `left_out` teams, don't count.
         With `stale`, any of it may be from before the game had its latest parameters."""
         self._running, events = tally.running, tally.events
         self._decisions += tally.decisions
         if not len(events):
             return
         starts = events.ending == Ending.OPEN
-        counted = starts & ~(events.stale | stale) & ~np.isin(events.team, list(left_out))
+        own = (events.guest == 0) & ~np.isin(events.team, list(left_out))
+        counted = starts & own & ~(events.stale | stale)
         for episode_id in events.id[counted].tolist():
             self._places[episode_id] = self.begun
             self.begun += 1

@@ -1,304 +1,268 @@
-"""The verdict on a behavior's training, as a pure function of a small history.
+"""The verdict on a behavior's training, as a pure function of its history.
 
-A false alarm costs more than a missed one. So a change in the score counts only if it is both
-several standard errors, and a fair share of what the behavior has gained.
+Every test compares two estimates. A run is sound only if it has clearly beaten its own start. If
+that isn't shown, it is `not-learning` when it has had its chance, and `too-short` otherwise.
 """
 
-import math
-from collections import deque
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from bridge.experience.episodes import NO_EPISODES, Episodes, with_returns
 from bridge.findings import Finding, Level
-from bridge.moments import Moments
-from bridge.steps import Array
+from trainers.results.estimates import score
+from trainers.results.history import MEASURES, History, clearly_above, mean_parts
 
-MOST_PERIODS = 128
-FEW_EPISODES = 16  # fewer give no usable mean
 _LONG_EPISODE = 5000  # decisions
-ELO_ERROR = 20.0  # how far a rating wanders among equal players
 _ELO_SPAN = 1200.0  # a tenth of it makes the odds two to one
-
-
-@dataclass(frozen=True)
-class Period:
-    """The episodes that ended up to `step`: their mean return, or in self-play the rating."""
-
-    step: int
-    episodes: int
-    score: float
-    variance: float = 0.0  # of one return
-
-
-@dataclass
-class History:
-    """What is kept of a behavior's training, in its checkpoints too."""
-
-    warm: bool = False  # it had learnt before these periods, so they needn't rise
-    rated: bool = False  # the scores are Elo ratings
-    rewarded: bool = False
-    opening: Period | None = None  # the first episodes, which show the untrained policy
-    periods: list[Period] = field(default_factory=list)  # of this lesson
-    entropy_gone_at: int | None = None
-    stuck_actions: list[int] = field(default_factory=list)  # in the latest period
-    stopped_updates: int = 0
-    level: float | None = None  # the last score that counted as a gain
-    periods_without_gain: int = 0
-
-    def restart(self) -> None:
-        """Scores from here on can't be compared with the earlier ones."""
-        self.opening, self.periods, self.level, self.periods_without_gain = None, [], None, 0
-
-    def add(self, period: Period, min_delta: float = 0.0) -> None:
-        if self.level is None or period.score > self.level + min_delta:
-            self.level, self.periods_without_gain = period.score, 0
-        else:
-            self.periods_without_gain += 1
-        self.periods.append(period)
-        if len(self.periods) > MOST_PERIODS:  # the older half loses detail
-            half = MOST_PERIODS // 2
-            self.periods[:half] = [pooled(self.periods[i : i + 2]) for i in range(0, half, 2)]
-
-
-class Failures:
-    """The pace at which long episodes fail, in a task that is to last until Max Step.
-
-    Such an episode had earned most of its return by then, so the mean reward shows a fall only
-    about an episode later, when the run may be over. Time is counted in decisions.
-    """
-
-    def __init__(self) -> None:
-        self.length, self.score = 0, 0.0  # of the latest episodes that reached Max Step
-        self._timeouts = self._count = self._since = self._now = 0
-        self._recent: deque[int] = deque(maxlen=FEW_EPISODES + 1)  # the soonest that each failed
-
-    def add(self, now: int, returns: Array, lengths: Array, timeouts: int) -> None:
-        before, self._now = self._now, now
-        if timeouts and len(lengths) and lengths.max() >= self.length:
-            self.length, self.score = int(lengths.max()), float(returns[lengths.argmax()])
-        self._timeouts += timeouts
-        if self._timeouts < FEW_EPISODES:
-            self._since = now
-            return
-        failed = (lengths > self.length / 4) & (returns < self.score - 0.1 * abs(self.score))
-        count = len(set(lengths[failed].tolist()))  # those of one arena may fail as one
-        self._count += count
-        self._recent.extend([before] * count)
-
-    def lifetime(self) -> float | None:
-        """What an episode lasts at the latest pace, if that is new and halves it."""
-        if len(self._recent) <= FEW_EPISODES:
-            return None
-        lately = (self._now - self._recent[0]) / FEW_EPISODES
-        earlier = (self._recent[0] - self._since) / (self._count - FEW_EPISODES)
-        return lately if lately < min(self.length / 2, earlier / 5) else None
+_EXPLORATION_KEYS = "beta", "init_entcoef", "target_entropy_share", "exploration_noise"
 
 
 class Facts(NamedTuple):
     """Where the behavior stands now."""
 
     step: int
-    end: float  # the step at which learning ends; infinite if that isn't known
     updates: int
     decisions: int
     episodes: int  # that the game ended
     agents: int  # the most at once
-    ended: bool = False  # it learns no more, for now
+    ripe: bool  # it has played half of its steps, or has finished
+    ended: bool  # it learns no more, for now
+    cut_short: bool = True  # by its budget or by the user, and not by a stop rule
     offline: bool = False
     wants_reward: bool = True  # and doesn't imitate instead
-    best_model: str | None = None
-    failures: Failures | None = None
-
-
-def pooled(periods: Sequence[Period]) -> Period:
-    total = Moments()
-    for each in periods:
-        total.merge(Moments(each.episodes, each.score, each.variance * each.episodes))
-    return Period(periods[-1].step, total.count, total.mean, total.variance)
-
-
-class ScoreCurve:
-    """The score over time, in stretches with enough episodes to compare."""
-
-    def __init__(self, history: History, agents: int) -> None:
-        self.rated, self.name = history.rated, "Elo rating" if history.rated else "mean reward"
-        # Short episodes end first, so a mean over fewer episodes than agents is biased.
-        least, waiting = max(FEW_EPISODES, agents), list[Period]()
-        self.points: list[Period] = []
-        for period in reversed(history.periods):
-            waiting.insert(0, period)
-            if sum(each.episodes for each in waiting) >= least:
-                self.points.insert(0, pooled(waiting))
-                waiting = []
-        first = [history.opening, pooled(waiting) if waiting else None, *self.points[:1]]
-        self.starts = [each for each in first if each]
-        # The standard errors by which the best of so many stretches beats the others by chance.
-        self.luck = math.sqrt(math.log(max(len(self.points), 3)))
-
-    def gain(self, before: Period, after: Period) -> float:
-        """In standard errors, by Student's t. A floor keeps a trifle small, however well shown."""
-        m, n = before.episodes, after.episodes
-        variance = (m * before.variance + n * after.variance) / max(m + n - 2, 1)
-        error = max(math.sqrt(variance * max(1 / m + 1 / n, 1e-3)), abs(before.score) * 1e-4, 1e-9)
-        return (after.score - before.score) / (ELO_ERROR if self.rated else error)
-
-    def span(self, top: Period) -> float:
-        """What a change is measured against: the way up to `top`, unless that was short."""
-        low = min(each.score for each in self.starts + self.points if each.step <= top.step)
-        return max(top.score - low, _ELO_SPAN if self.rated else abs(top.score) / 2)
-
-    def rise(self) -> float | None:
-        """The clearest gain over the start, in standard errors. None if it's too soon to say."""
-        if len(self.points) < 3:
-            return None
-        late = pooled(self.points[len(self.points) // 2 :])
-        peak = max(self.gain(start, each) for start in self.starts for each in self.points)
-        return max(peak - self.luck, *(self.gain(start, late) for start in self.starts))
-
-
-def has_not_risen(history: History, agents: int) -> bool:
-    rise = ScoreCurve(history, agents).rise()
-    return not history.warm and rise is not None and rise < 2
+    has_rivals: bool = False
+    examined: bool = False  # its model is the one that did best in exams, and not the latest
+    best_model: str | None = None  # if that is known to beat the latest
+    keys: Collection[str] = ()  # of its trainer's hyperparameters
+    success: str | None = None  # the name of that stat
+    recent: Episodes = NO_EPISODES
 
 
 def judge(history: History, facts: Facts) -> list[Finding]:
-    """A finding is a note for as long as more training might well disprove it."""
-    played = max(facts.step, facts.decisions)  # before the end, it may be waiting for its turn
-    ripe = 2 * (played if facts.ended else facts.step) >= facts.end
-    found: list[Finding] = []
-    if not facts.updates and (ripe or facts.ended):
-        steps = int(min(played, facts.end))  # it may have played on for other behaviors' sake
-        what = f"It made no update in {steps:,} steps, so it has learnt nothing."
-        cure = (
-            "Raise max_steps, or lower buffer_size (for a replay buffer: buffer_init_steps, "
-            "batch_size and steps_per_update)."
-        )
-        found.append(Finding("error" if ripe else "note", "no-updates", what, cure))
-    if facts.decisions and not facts.offline:
-        found += _silence(history, facts, ripe)
-    if facts.updates and not facts.offline:
-        curve = ScoreCurve(history, facts.agents)
-        stale = list(_stale_score(history, facts))
-        flat = has_not_risen(history, facts.agents) and facts.wants_reward and (ripe or facts.ended)
-        flat = flat and not stale
-        found += stale or _flatness(history, curve, facts, flat)
-        falls = [*_fall(curve, facts), *_late_fall(curve, facts)]
-        found += sorted(falls, key=lambda it: it.level == "note")[:1] or _last_gain(curve, facts)
-        found += _policy(history, facts, "warning" if flat else "note")
-    return found
+    found = list(_silence(history, facts))
+    if not facts.offline:
+        found += _fall(history, facts)
+        found += _wrong_rewards(history, facts)
+    if not any(each.level != "note" for each in found):
+        found += _learning(history, facts)
+    flat = any(each.kind == "not-learning" for each in found)
+    return [*found, *_policy(history, facts, "warning" if flat else "note")]
 
 
-def _silence(history: History, facts: Facts, ripe: bool) -> Iterator[Finding]:
-    each = facts.decisions // max(facts.agents, 1)
-    if not facts.episodes and (ripe or facts.ended or each > _LONG_EPISODE):
+def _silence(history: History, facts: Facts) -> Iterator[Finding]:
+    if facts.ended and facts.ripe and not facts.updates:
+        keys = ("buffer_init_steps", "batch_size", "steps_per_update")
+        lower = ", ".join(keys) if keys[0] in facts.keys else "buffer_size and batch_size"
+        what = f"It made no update in {facts.step:,} steps, so it has learnt nothing."
+        yield Finding("error", "no-updates", what, f"Raise max_steps, or lower {lower}.")
+    if facts.offline or not facts.decisions:
+        return
+    if not facts.episodes and (each := facts.decisions // max(facts.agents, 1)) > _LONG_EPISODE:
         yield Finding(
-            "warning" if ripe or each > _LONG_EPISODE else "note",
+            "warning",
             "no-episodes",
-            f"No episode has ended in {facts.decisions:,} decisions, about {each:,} for each "
-            "agent, so there is no mean reward and no best model. Usually the agent's Max Step is "
-            "0 or very high, and EndEpisode() is never reached.",
-            "Set Max Step on the agent, or call EndEpisode() when it wins or fails.",
+            f"No episode has ended in about {each:,} decisions of each agent, so it has no score.",
+            "If the agent's Max Step is 0, set one, or call EndEpisode() when it wins or fails.",
         )
-    if not history.rewarded and facts.wants_reward and (ripe or facts.ended):
+    if not history.rewarded and facts.wants_reward and facts.ripe:
         yield Finding(
-            "warning" if ripe else "note",
+            "warning",
             "no-reward",
             f"Every reward in {facts.decisions:,} decisions was 0, so there is nothing to learn.",
             "See that AddReward() is reached. If the goal is hard to find, reward progress too.",
         )
 
 
-def _stale_score(history: History, facts: Facts) -> Iterator[Finding]:
-    """Where good play makes episodes long, the score is that of a much earlier policy."""
-    late = sum(each.episodes for each in history.periods if 2 * each.step > facts.step)
-    early = sum(each.episodes for each in history.periods) - late
-    if 2 * late < facts.agents and early > 4 * facts.agents:
-        yield Finding(
-            "note",
-            "stale-score",
-            f"Its episodes have grown long: only {late:,} ended in the second half of its "
-            f"{facts.step:,} steps. So the mean reward and the best model are an earlier policy's.",
-            "Score the last model with `playbridge evaluate`, and don't rely on --best.",
-        )
+def _learning(history: History, facts: Facts) -> Iterator[Finding]:
+    if facts.updates and history.has_learnt:
+        yield from _last_gain(history, facts)
+    elif _is_flat(history, facts):
+        what = f"It plays no better than at random. {_from_start(history, facts)}"
+        cure = "Run `playbridge doctor`, which checks its observations, actions and rewards."
+        yield Finding("warning", "not-learning", what, cure)
+    else:
+        why, cure = _why_unknown(history, facts)
+        yield Finding("note", "too-short", f"It isn't known to beat random play. {why}", cure)
 
 
-def _fall(curve: ScoreCurve, facts: Facts) -> Iterator[Finding]:
-    points = curve.points
-    if not (better := [it for it in points if curve.gain(points[-1], it) >= 3 + curve.luck]):
+def _is_flat(history: History, facts: Facts) -> bool:
+    curve = history.curve()
+    if not (curve.chance and curve.latest and facts.updates and facts.ripe and facts.wants_reward):
+        return False
+    tried = sum(each.step > curve.chance.step for each in curve.points) >= 2
+    is_level = curve.latest.score.is_measured and not curve.latest.score.beats(curve.chance.score)
+    return tried and is_level and not _is_relative(history, facts)
+
+
+def _why_unknown(history: History, facts: Facts) -> tuple[str, str]:
+    longer = "Train for longer."
+    compare = "To find out, `playbridge evaluate` it beside `random`."
+    if facts.offline:
+        return "It played no game.", compare
+    if not facts.updates:
+        return f"It has made no update in its {facts.step:,} steps.", longer
+    if not history.curve().start:
+        return f"Too few of its episodes have ended: {facts.episodes:,}.", longer
+    if _is_relative(history, facts):
+        return "It has no rating, and its mean reward depends on its rivals too.", compare
+    return _from_start(history, facts), longer if history.chance and facts.wants_reward else compare
+
+
+def _from_start(history: History, facts: Facts) -> str:
+    curve = history.curve()
+    assert curve.start
+    began = "at first" if curve.chance else f"at step {curve.start.step:,}"
+    now = f", and is {curve.latest.score} at step {curve.latest.step:,}" if curve.latest else ""
+    return f"Its {_name(history, facts)} was {curve.start.score} {began}{now}."
+
+
+def _last_gain(history: History, facts: Facts) -> Iterator[Finding]:
+    curve = history.curve()
+    if not (facts.ended and facts.cut_short and curve.latest and curve.latest.score.is_measured):
         return
-    best, last = max(better, key=lambda each: each.score), points[-1]
-    lost = [(best.score - each.score) / (curve.span(best) or 1) for each in points[-3:]]
-    if lost[-1] < 0.1:
+    if not (earlier := [each for each in curve.points if each.step <= 0.85 * curve.latest.step]):
         return
-    lasting = len(lost) == 3 and min(lost) >= 0.1 and best.step < points[-3].step
-    use = f"The best model is {facts.best_model}. " if facts.best_model else ""
-    yield Finding(
-        "warning" if lasting or (lost[-1] >= 0.25 and facts.ended) else "note",
-        "collapsed",
-        f"Its {curve.name} fell from {best.score:.4g} at step {best.step:,} to {last.score:.4g} "
-        f"at step {last.step:,}, so the last model is worse than the best.",
-        f"{use}To keep it from falling, lower learning_rate.",
-    )
-
-
-def _late_fall(curve: ScoreCurve, facts: Facts) -> Iterator[Finding]:
-    failures = facts.failures
-    if not (facts.ended and curve.points and failures and (lifetime := failures.lifetime())):
-        return
-    best = max(curve.points, key=lambda each: each.score)
-    if not curve.rated and failures.score > best.score - 0.1 * curve.span(best):
-        yield Finding(
-            "warning",
-            "collapsed",
-            "Its episodes began to fail as it ended, too late for the mean reward to show it. At "
-            f"that pace they last about {lifetime:,.0f} decisions, where they had lasted "
-            f"{failures.length:,}.",
-            "Add --resume with a higher max_steps, so that it learns from those failures, or "
-            "choose an earlier model with `playbridge evaluate --all-checkpoints`.",
-        )
-
-
-def _flatness(history: History, curve: ScoreCurve, facts: Facts, flat: bool) -> Iterator[Finding]:
-    if (rise := curve.rise()) is None or history.warm or not history.rewarded:
-        return
-    if flat or (facts.ended and rise < 3):
-        first, last = curve.starts[0], curve.points[-1]
-        yield Finding(
-            "warning" if flat else "note",
-            "not-learning",
-            f"Its {curve.name} hasn't clearly risen in {last.step:,} steps: it was "
-            f"{first.score:.4g} at first, and is {last.score:.4g} now.",
-            "Run `playbridge doctor`, which checks the scene's observations, actions and rewards.",
-        )
-
-
-def _last_gain(curve: ScoreCurve, facts: Facts) -> Iterator[Finding]:
-    if not facts.ended or len(curve.points) < 3:
-        return
-    size = max(len(curve.points) // 5, 1)
-    before, last = pooled(curve.points[-2 * size : -size]), pooled(curve.points[-size:])
-    if curve.gain(before, last) > 3 and last.score - before.score > 0.05 * curve.span(last):
+    before, last = earlier[-1], curve.latest.score
+    span = _span(history, last.mean)
+    if last.beats(before.score, by=span / 20) and _room(history, facts) > span / 5:
         yield Finding(
             "note",
             "still-improving",
-            f"Its {curve.name} was still rising when it stopped, from {before.score:.4g} at "
-            f"step {before.step:,} to {last.score:.4g}.",
+            f"Its {_name(history, facts)} was still rising when it stopped, from "
+            f"{before.score.mean:.4g} at step {before.step:,} to {last.mean:.4g}.",
             "To go on, add --resume, with a higher max_steps if it has reached them.",
         )
+
+
+def _room(history: History, facts: Facts) -> float:
+    """How far its usual episode falls short of its best. A rating has no ceiling."""
+    if history.measure not in ("reward", "success"):
+        return _ELO_SPAN
+    ended = with_returns(facts.recent)
+    values = ended.success if history.measure == "success" else ended.reward + ended.group_reward
+    return float(values.max() - values.mean()) if len(values) else 0.0
+
+
+def _fall(history: History, facts: Facts) -> Iterator[Finding]:
+    curve = history.curve()
+    if not (curve.points and curve.latest) or _is_relative(history, facts):
+        return
+    best, last = max(curve.points, key=lambda it: it.score.mean - it.score.below), curve.latest
+    span = _span(history, best.score.mean)
+    if curve.chance and not clearly_above(best.score, curve.chance.score):
+        return
+    if not clearly_above(best.score, last.score, by=span / 20):
+        return
+    lost = [(best.score.mean - it.score.mean) / span for it in (*curve.points[-2:], last)]
+    harms = (min(lost) >= 0.1 or (facts.ended and lost[-1] >= 0.25)) and not facts.examined
+    if lost[-1] >= 0.1:
+        use = f"The best model is {facts.best_model}. " if facts.best_model else ""
+        yield Finding(
+            "warning" if harms else "note",
+            "collapsed",
+            f"Its {_name(history, facts)} fell from {best.score.mean:.4g} at step {best.step:,} to "
+            f"{last.score.mean:.4g} at step {last.step:,}.",
+            "Its model is still the one that did best in its exams."
+            if facts.examined
+            else f"{use}To keep it from falling, lower learning_rate.",
+        )
+
+
+def _wrong_rewards(history: History, facts: Facts) -> Iterator[Finding]:
+    """It has learnt to earn more, but not by doing its job."""
+    reward = history.curve("reward")
+    if not (reward.has_risen and reward.start and reward.latest and (facts.ripe or facts.ended)):
+        return
+    first, last = reward.start.score.mean, reward.latest.score.mean
+    rose = f"Its mean reward rose from {first:.4g} to {last:.4g}"
+    if "success" in history.curves:
+        yield from _mismatch(history, facts, rose)
+    elif last < 0:
+        yield from _quitting(history, facts, rose)
+
+
+def _mismatch(history: History, facts: Facts, rose: str) -> Iterator[Finding]:
+    curve, ended = history.curve("success"), with_returns(facts.recent)
+    if not (curve.start and curve.latest and len(ended) and facts.success):
+        return
+    start, now = curve.start.score, curve.latest.score
+    fails = (ended.success < ended.success.mean()) | (ended.success.max() <= 0)
+    failed, succeeded = score(ended[fails]), score(ended[~fails])
+    if not (failed and failed.is_measured):
+        return
+    if succeeded and succeeded.is_measured and failed.mean >= succeeded.mean:
+        what = (
+            f"but {facts.success} is only {now.mean:.3g}, and an episode that fails earns more "
+            f"than one that succeeds: {failed.mean:.4g} against {succeeded.mean:.4g}"
+        )
+    elif now.mean <= start.mean and bool(curve.chance) == bool(history.curve("reward").chance):
+        what = f"but {facts.success} didn't: it was {start.mean:.3g}, and is {now.mean:.3g}"
+    else:
+        return
+    cure = _blame(history, ended[fails]) or "See which reward a failing episode earns."
+    yield Finding("warning" if facts.ripe else "note", "reward-mismatch", f"{rose}, {what}.", cure)
+
+
+def _quitting(history: History, facts: Facts, rose: str) -> Iterator[Finding]:
+    """Living costs, and episodes grow shorter without winning a prize more often."""
+    length, prizes = history.curve("length"), history.curve("prizes")
+    if not (length.start and length.latest and prizes.start and prizes.latest):
+        return
+    was, now = length.start.score, length.latest.score
+    wins_more = prizes.latest.score.beats(prizes.start.score) or prizes.latest.score.mean > 0.5
+    if clearly_above(was, now, by=was.mean / 4) and not wins_more:
+        has_prize = any(each.score.mean for each in prizes.points)
+        yield Finding(
+            "warning" if has_prize and facts.ripe else "note",
+            "reward-mismatch",
+            f"{rose}, as its episodes shrank from {was.mean:,.0f} decisions to {now.mean:,.0f} "
+            "without a prize at their end: ending one early pays better than living.",
+            f"{_blame(history, facts.recent)} Unless ending is its job, charge more for a failure, "
+            "or less for each step.".lstrip(),
+        )
+
+
+def _blame(history: History, failures: Episodes) -> str:
+    """Names the part of the reward by which failing has come to pay."""
+    now, first = mean_parts(failures), history.first_parts
+    if not now:
+        return ""
+    part = max(now, key=lambda name: now[name] - first.get(name, 0.0))
+    return (
+        f"Look at the part {part!r}: it pays {now[part]:+.3g} in such an episode, and paid "
+        f"{first.get(part, 0.0):+.3g} at first."
+    )
 
 
 def _policy(history: History, facts: Facts, level: Level) -> Iterator[Finding]:
     """A good policy may well be sure of itself, or use its actions to the full."""
     gone_at = history.entropy_gone_at
-    if gone_at is not None and (level != "note" or gone_at <= facts.end / 10):
+    if gone_at is not None and (level != "note" or gone_at <= facts.step / 10):
         what = f"Its entropy has been near its floor since step {gone_at:,}: it hardly explores."
-        cure = "If the reward should be higher, raise beta (for SAC, init_entcoef)."
+        key = next((each for each in _EXPLORATION_KEYS if each in facts.keys), None)
+        cure = f"If its score should be higher, raise {key}." if key else ""
         yield Finding(level, "entropy-gone", what, cure)
     if stuck := history.stuck_actions:
-        what = f"Its continuous actions {stuck} are almost always at or near -1 or 1."
-        cure = "If that isn't intended, set `normalize: true`, or else lower learning_rate."
+        names = ", ".join(map(str, stuck))
+        what = f"These continuous actions are almost always at or near -1 or 1: {names}."
+        cure = "If that isn't intended, see that `normalize` is on, or else lower learning_rate."
         yield Finding(level, "stuck-actions", what, cure)
     if stopped := history.stopped_updates:
         what = f"{stopped:,} of its updates ended early, as they had moved the policy too far."
         yield Finding("note", "updates-stopped", what, "If that is many, lower learning_rate.")
+
+
+def _is_relative(history: History, facts: Facts) -> bool:
+    """Against rivals a mean reward may be 0 by construction, or fall as they get better."""
+    return facts.has_rivals and history.measure in ("reward", "success")
+
+
+def _span(history: History, top: float) -> float:
+    """What a change is measured against: the way up to `top`, unless that was short."""
+    start = history.curve().start
+    least = abs(top) / 2 if history.measure in ("reward", "success") else _ELO_SPAN
+    return max(top - start.score.mean if start else 0.0, least) or 1.0
+
+
+def _name(history: History, facts: Facts) -> str:
+    return (history.measure == "success" and facts.success) or MEASURES[history.measure]

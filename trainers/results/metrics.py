@@ -20,6 +20,7 @@ REWARD = "Environment/Cumulative Reward"
 GROUP_REWARD = "Environment/Group Cumulative Reward"
 LENGTH = "Environment/Episode Length"
 PART = "Reward Parts/"  # and its name: what that part of the reward pays in an episode
+SCORE = "Score/"  # and a measure: its estimate, which unlike REWARD favors no short episodes
 _ENDINGS = [ending.name.lower() for ending in Ending if ending != Ending.OPEN]
 MOST_TAGS = 2000  # past it, the game's stats get no more
 _MOST_SAMPLES = 4096
@@ -65,6 +66,7 @@ class Summary:
     step: int
     series: Mapping[str, Series]  # by TensorBoard tag
     full: bool
+    stats: Collection[str] = ()  # the tags that are the game's own
 
     @property
     def mean_reward(self) -> float | None:
@@ -89,6 +91,7 @@ class Metrics:
         self.mean_reward: float | None = None
         self.reward_parts: dict[str, float] = {}  # what each adds to `mean_reward`
         self._period: dict[str, Series] = {}
+        self._stats: dict[str, None] = {}  # this period's tags that are the game's own
         self._findings = findings
 
     def count(self, tally: Tally, opponents: Collection[int] = ()) -> None:
@@ -125,6 +128,7 @@ class Metrics:
                 self._findings.warn("too-many-stats", what)
             elif aggregation != Aggregation.MOST_RECENT or player == 0:
                 self.add(key, [value], aggregation)
+                self._stats[key] = None
 
     def add(
         self, tag: str, values: Iterable[float], aggregation: Aggregation = Aggregation.AVERAGE
@@ -142,15 +146,10 @@ class Metrics:
         series, self._period = self._period, {} if full else self._episode_series()
         if PART + OTHER in series and series[PART + OTHER].is_all_zero:
             del series[PART + OTHER]
-        summary = Summary(step, series, full)
+        summary, self._stats = Summary(step, series, full, [*self._stats]), {}
         if summary.mean_reward is not None and (full or self.mean_reward is None):
             self.mean_reward, self.reward_parts = summary.mean_reward, summary.reward_parts
         return summary
-
-    @property
-    def recent_reward(self) -> float | None:
-        """For the screen: this period's mean as soon as there is one."""
-        return self._period[REWARD].value if REWARD in self._period else self.mean_reward
 
     def totals(self) -> dict[str, Any]:
         """What summary.json shows, and what a checkpoint keeps."""

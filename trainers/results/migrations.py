@@ -73,17 +73,20 @@ def _from_version_1(data: Data) -> None:
         mean = series["total"] / count
         squares = max(raw_squares - count * mean**2, 0.0)
         series["moments"] = {"count": count, "mean": mean, "squares": squares}
-    best = parts.get("BestModel", {})
-    plateau = {
-        "level": best.pop("level", None),
-        "periods_without_gain": best.pop("flat_periods", 0),
-    }
     if health := parts.get("Health"):
-        health |= plateau
-        names = "step", "episodes", "score", "variance"
-        health["periods"] = [dict(zip(names, each, strict=True)) for each in health["periods"]]
-        if health["opening"]:
-            health["opening"] = dict(zip(names, health["opening"], strict=True))
+        _estimate_periods(health)
+
+
+def _estimate_periods(health: Data) -> None:
+    """The first episodes' mean favored the short ones, so it doesn't stand for random play."""
+    points = []
+    for step, episodes, mean, variance in health.pop("periods"):
+        reach = 40.0 if health["rated"] else 2 * (variance / episodes) ** 0.5
+        score = {"mean": mean, "below": reach, "above": reach, "episodes": episodes}
+        points += [{"step": step, "score": score}] if episodes >= 16 else []
+    if points:
+        name = "elo" if health["rated"] else "reward"
+        health["curves"] = {name: {"points": points, "latest": points[-1]}}
 
 
 def _name_return_statistics(state: Data) -> None:

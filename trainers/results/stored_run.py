@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
@@ -25,6 +26,16 @@ _INCIDENTAL = {
 }
 
 
+@dataclass(frozen=True)
+class Scored:
+    mean: float
+    interval: tuple[float, float] | None = None
+
+    def __str__(self) -> str:
+        reach = " ({:.3g} to {:.3g})".format(*self.interval) if self.interval else ""
+        return f"{self.mean:.4g}{reach}"
+
+
 class StoredRun:
     """Behaviors and tags are named as they are shown, with any control character spelt out."""
 
@@ -33,7 +44,9 @@ class StoredRun:
         self.curves = read_curves(folder)
         self.status: str | None = None
         self.seed: int | None = None
-        self.rewards: dict[str, float] = {}  # of the last full summary
+        self.scores: dict[str, dict[str, Scored]] = {}  # by behavior, then by measure or `model`
+        self.success: dict[str, str] = {}  # the stat, by behavior
+        self.game: list[str] = []  # the flags that launch it
         self.health: dict[str, list[Finding]] = {}  # of those that were given a verdict
         self._names: dict[str, str] = {}
         self._is_damaged = False
@@ -67,8 +80,9 @@ class StoredRun:
             self._read_behavior(printable(name), self._whole(entry, dict) or {})
 
     def _read_behavior(self, name: str, entry: dict[str, Any]) -> None:
-        if (reward := self._whole(entry.get("mean_reward"), float)) is not None:
-            self.rewards[name] = reward
+        self.success[name] = self._whole(entry.get("success_stat"), str) or "Success"
+        given = (self._whole(entry.get("recent"), dict) or {}) | {"model": entry.get("score")}
+        self.scores[name] = {key: it for key in given if (it := self._whole(given[key], Scored))}
         if (listed := self._whole(entry.get("health"), list)) is None:
             return
         fields = (self._whole(each, dict) or {} for each in listed)
@@ -95,6 +109,12 @@ class StoredRun:
             if path.exists():
                 logger.warning("The report lacks the settings of %s: %s", self.name, error)
             return {}
+        env = config.env_settings
+        if env.env_path:
+            more = ["--env-args", *env.env_args] if env.env_args else []
+            self.game = ["--env", env.env_path, *more]
+        if self.seed is None and env.seed >= 0:
+            self.seed = env.seed
         data = config.to_data()
         defaults, listed = data.pop("default_settings"), data.pop("behaviors")
         names = [self._names.get(each, each) for each in self.behaviors]

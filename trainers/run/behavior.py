@@ -12,10 +12,11 @@ from bridge.experience.episodes import Episodes
 from bridge.experience.ranges import UsualRanges
 from trainers.config import BehaviorSettings
 from trainers.learner import Learner, Progress
-from trainers.results.estimates import Estimate, RecentEpisodes, score
-from trainers.results.health import History
+from trainers.results.estimates import Estimate, RecentEpisodes, score, success_of
+from trainers.results.history import History
 from trainers.results.metrics import Metrics
 from trainers.run.accounts import StepAccounts, buffer_size
+from trainers.run.success import SuccessStat
 from trainers.run.trainer import Results, Trainer
 
 
@@ -47,7 +48,8 @@ class Behavior:
         self.metrics = Metrics(self.findings)
         self.accounts = StepAccounts(spec.name, self.findings)
         self.episodes = RecentEpisodes()  # since the game last changed, less its opponents'
-        self.scores = History()  # the curve that the verdict and the early stop both go by
+        self.scores = History()  # what the verdict goes by
+        self.success: SuccessStat | None = None
         self.history: list[dict[str, Any]] = []  # its numbered checkpoints
         self.notes: dict[str, Any] = {}  # more for summary.json
 
@@ -91,7 +93,7 @@ class Behavior:
 
     def score_of(self, episodes: Episodes) -> Estimate | None:
         """How well these episodes went, by what the behavior is judged by."""
-        return score(episodes)
+        return success_of(episodes) if self.success else score(episodes)
 
     def score(self) -> Estimate | None:
         """How well it has played of late."""
@@ -112,6 +114,8 @@ class Behavior:
         self.metrics.note_stats(harvest.stats)
         if tally := harvest.tallies.get(self.name):
             self.metrics.count(tally, self.opponents)
+            if self.success:
+                self.success.mark(tally.events, harvest)
             self.episodes.add(tally, self.opponents, harvest.stale)
             self.ranges = tally.ranges or self.ranges
             if tally.ranges and self.learner:
@@ -144,6 +148,7 @@ class Behavior:
         """Its entry in summary.json."""
         return {
             **self.metrics.totals(),
+            **self.scores.report(),
             "updates": self.updates,
             "training_steps": self.step,
             "finished": self.finished,

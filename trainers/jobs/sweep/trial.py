@@ -8,15 +8,12 @@ import os
 import re
 import sys
 import time
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from bridge import Harvest, PlaybridgeError, PlayerError, ProtocolError
 from bridge.findings import Finding
@@ -27,10 +24,10 @@ from trainers.jobs.evaluate.contestants import Options
 from trainers.jobs.evaluate.evaluation import Evaluation
 from trainers.jobs.sweep.study import Attempt
 from trainers.jobs.train import Result, launch
-from trainers.play.scores import Spread
 from trainers.play.wrappers import Turns
+from trainers.results.estimates import average
 from trainers.results.folder import RunFolder, remove_files
-from trainers.results.health import ELO_ERROR, FEW_EPISODES
+from trainers.results.history import elo_estimate
 from trainers.run.callbacks import Callback
 
 if TYPE_CHECKING:
@@ -136,15 +133,10 @@ class _Pruner(Callback):
     ) -> None:
         self.attempt, self.is_hopeless = attempt, False
         self._bar, self._show, self._shown_at = bar, show, 0.0
-        self._returns: defaultdict[str, Spread] = defaultdict(Spread)  # since the last point
         self._highest = -math.inf  # that its score may have been, by two standard errors
 
     def on_harvest(self, run: Run, harvest: Harvest) -> None:
         learners, attempt = [each for each in run.behaviors.values() if each.learner], self.attempt
-        for each in learners:
-            if (tally := harvest.tallies.get(each.name)) and tally.ended:
-                returns = tally.episodes.reward + tally.episodes.group_reward
-                self._returns[each.name].add(returns[np.isfinite(returns)])
         shares = [each.progress.at(each.step) for each in learners]
         attempt.steps, attempt.progress = sum(it.step for it in learners), min(shares, default=0.0)
         while len(attempt.curve) < int(10 * attempt.progress):
@@ -160,15 +152,13 @@ class _Pruner(Callback):
             self._show(attempt)
 
     def _next_point(self, learners: Sequence[Behavior]) -> float | None:
-        """None while few episodes have ended, since those are the short ones."""
-        points = [(each.elo, ELO_ERROR) for each in learners if each.elo is not None]
-        if not points:
-            for each in learners:
-                returns = self._returns[each.name]
-                if returns.count < max(FEW_EPISODES, each.metrics.peak_live_agents):
-                    return None
-                points.append((returns.mean, (returns.std or 0) / math.sqrt(returns.count)))
-        self._returns.clear()
-        self._highest = max(self._highest, fmean(mean + 2 * error for mean, error in points))
-        self.attempt.score = fmean(mean for mean, _ in points)
-        return self.attempt.score
+        """None until each has been measured."""
+        ratings = [elo_estimate(each.elo) for each in learners if each.elo is not None]
+        found = ratings or [each.score() for each in learners]
+        scores = [each for each in found if each and each.is_measured]
+        if len(scores) < len(found):
+            return None
+        whole = average(scores)
+        self._highest = max(self._highest, whole.mean + whole.above)
+        self.attempt.score = whole.mean
+        return whole.mean

@@ -2,6 +2,8 @@
 (() => {
   const COLORS = 8;
   const css = (name) => getComputedStyle(document.documentElement).getPropertyValue(name).trim();
+  // Past the theme's colors, hues turn by the golden angle, and lines and their markers are dashed.
+  const color = (n) => (n < COLORS ? css(`--color-${n}`) : `hsl(${n * 137.5} 60% 50%)`);
   const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 4 });
   const exact = new Intl.NumberFormat("en", { maximumSignificantDigits: 9 });
   const tiny = (v) => v !== 0 && Math.abs(v) < 1e-3;
@@ -13,7 +15,9 @@
     let [left, right] = [index, index];
     while (left >= 0 && ys[left] == null) left--;
     while (right < xs.length && ys[right] == null) right++;
-    if (left < 0 || right === xs.length) return index;
+    const reach = (plot.scales.x.max - plot.scales.x.min) / 50; // past a line's first or last point
+    if (left < 0) return xs[right] - at <= reach ? right : index;
+    if (right === xs.length) return at - xs[left] <= reach ? left : index;
     return at - xs[left] <= xs[right] - at ? left : right;
   }
 
@@ -25,7 +29,7 @@
     const bands = [];
     for (const line of chart.lines) {
       const [at, banded] = [series.length, line.columns.length > 2];
-      const stroke = () => css(`--color-${line.color % COLORS}`);
+      const stroke = () => color(line.color);
       const range = (plot, i) => [1, 2].map((n) => show(exact, plot.data[at + n][i])).join(" to ");
       const value = (plot, v, _, i) =>
         v == null ? "" : show(exact, v) + (banded ? ` (${range(plot, i)})` : "");
@@ -43,7 +47,7 @@
       if (banded) {
         const edge = { class: "edge", stroke: "transparent", spanGaps: true, points: { show: false } };
         series.push({ ...edge }, { ...edge });
-        bands.push({ series: [at + 2, at + 1], fill: () => `${stroke()}30` });
+        bands.push({ series: [at + 2, at + 1], fill: () => `color-mix(in srgb, ${stroke()} 19%, transparent)` });
       }
     }
     const data = uPlot.join(chart.lines.map((line) => line.columns));
@@ -66,6 +70,7 @@
         ...size(), series, bands, scales: { x },
         axes: [{ ...axis, size: 28, values: ticks(label) }, { ...axis, size: 56, values: ticks(show) }],
         cursor: { dataIdx: (plot, s, i, at) => (s && !chart.dots ? nearest(plot, s, i, at) : i), y: false },
+        legend: { markers: { dash: (_, s) => (series[s].dash?.length ? "dashed" : "solid") } },
         hooks: { setSeries: [toggleBand] },
       },
       data,

@@ -63,11 +63,11 @@ def _thinned(x: Array, y: Array, points: int) -> tuple[Array, Array]:
 
 
 def _band(runs: Sequence[tuple[Array, Array]]) -> list[Array]:
-    """At the places of the run that went furthest. Another counts for as far as it went."""
+    """At the places of the run that went furthest. One that has ended keeps its last value, or the
+    line would fall as the fastest run ends."""
     x = max((x for x, _ in runs), key=lambda each: each[-1])
-    reach = np.diff(x).mean() / 2 if len(x) > 1 else np.inf
-    ys = [np.where(x <= own[-1] + reach, np.interp(x, own, y), np.nan) for own, y in runs]
-    return [x, np.nanmean(ys, axis=0), np.nanmin(ys, axis=0), np.nanmax(ys, axis=0)]
+    ys = np.array([np.interp(x, own, y) for own, y in runs])
+    return [x, ys.mean(axis=0), ys.min(axis=0), ys.max(axis=0)]
 
 
 def _rounded(values: Array, digits: int) -> list[float]:

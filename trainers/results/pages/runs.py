@@ -3,34 +3,45 @@
 import re
 from collections.abc import Iterator, Sequence
 from itertools import compress
+from pathlib import Path
+
+import numpy as np
 
 from bridge.findings import Finding
 from bridge.text import argument
-from trainers.results.metrics import GROUP_REWARD, LENGTH, REWARD
+from trainers.results.curves import Curve
+from trainers.results.metrics import GROUP_REWARD, LENGTH, PART, REWARD, SCORE
 from trainers.results.pages.charts import Chart, Line, grid, points_for
 from trainers.results.pages.parts import card, finding, folded, page, prose, table, text
-from trainers.results.stored_run import StoredRun
+from trainers.results.stored_run import Scored, StoredRun
 
 Group = list[StoredRun]  # runs that differ only by seed
 
 _MOST_CHARTS = 600  # on a page
+_ELO = "Self-play/ELO"
 _MAIN = {
+    f"{SCORE}success": "Success",
+    f"{SCORE}rating": "Rating against earlier selves",
+    _ELO: "Elo",
     REWARD: "Reward",
     GROUP_REWARD: "Group reward",
-    "Self-play/ELO": "Elo",
     LENGTH: "Episode length",
     "Policy/Entropy": "Entropy",
 }
+_PARTS = "What each part of the reward pays in an episode"
 _STATS, _OTHERS = "The game's stats", "Other numbers of the trainer"
 _ENDINGS, _TIME = "Endings, as running totals", "Where the time went, as shares"
 _SECTIONS = {  # a tag goes to the first that it fits, and the brackets give its chart's title
     "Lessons": "Environment/Lesson Number/(.*)",
+    _PARTS: f"{PART}(.*)",
     "Losses": "Losses/(.*)",
     _ENDINGS: "Episodes/(Terminal|Interrupted|Zero Step|Switched|Abandoned|Dropped)",
     _TIME: r"Time/(\w+) Share",
     _OTHERS: "(Policy/.*|Self-play/.*|Agents/Live|Is Training)",
 }
-_ORDER = "", "Lessons", "Losses", _STATS, _ENDINGS, _TIME, _OTHERS
+_ORDER = "", _PARTS, "Lessons", "Losses", _STATS, _ENDINGS, _TIME, _OTHERS
+_SOUND = "nothing looks wrong"
+_NOTHING_TO_SHIP = "no-updates", "no-reward", "no-episodes", "not-learning", "reward-mismatch"
 _NO_VERDICT = "Its summary.json has none, or is damaged. Runs of ML-Agents are given none."
 _FAILED = "It ended with an error, which was printed then. This page shows how far it came."
 
@@ -80,90 +91,127 @@ def _verdict(run: StoredRun, behavior: str, place: str, shown: list[Finding]) ->
     health = run.health.get(behavior)
     if health is None:
         yield card("note", "No verdict on its health", _NO_VERDICT, place=place)
-    elif run.status != "failed" and all(each.level == "note" for each in health):
-        yield card("good", "Health: nothing looks wrong", place=place)
+    elif _trouble(run, behavior) == _SOUND:
+        yield card("good", f"Health: {_SOUND}", place=place)
     for each in health or ():
         if each not in shown:
             yield finding(each._replace(behavior=place), "To try")
-    model = _model_to_ship(run, behavior)
-    ship = f"<b>The model to ship:</b> {prose(f'`{model}`' if model else 'There is none yet.')}"
+    model, scored = _model_to_ship(run, behavior), run.scores.get(behavior, {}).get("model")
+    if model and scored and model == run.models(behavior)[0]:
+        ship = f"`{model}`, which scored {scored}."
+    elif model:
+        ship = f"`{model}`"
+    else:
+        ship = "It is still training." if run.status == "running" else "None has shown its worth."
     advice = f"<b>To try next:</b> {prose(_advice(run, health or []))}"
-    yield card("note", _headline(run, behavior), ship, advice, place=place)
+    scores = ", ".join(f"{name} {each}" for name, each in _scores(run, behavior).items())
+    headline = f"{scores or 'No score'} after {_steps_of(run, behavior):,} steps"
+    yield card("note", headline, f"<b>The model to ship:</b> {prose(ship)}", advice, place=place)
+
+
+def _trouble(run: StoredRun, behavior: str) -> str:
+    if run.status == "failed":
+        return "failed"
+    if (health := run.health.get(behavior)) is None:
+        return "no verdict"
+    kinds = (it.kind for it in health if it.level != "note" or it.kind == "too-short")
+    return ", ".join(dict.fromkeys(kinds)) or _SOUND
 
 
 def _model_to_ship(run: StoredRun, behavior: str) -> str | None:
-    """The best summary is partly luck, so the latest model wins unless the run clearly fell."""
+    """The latest, unless a finding names the best as better, or finds that neither is any good."""
     latest, best = run.models(behavior)
-    kinds = {each.kind for each in run.health.get(behavior) or ()}
-    if "no-updates" in kinds:
+    health = run.health.get(behavior, [])
+    if any(each.kind in _NOTHING_TO_SHIP and each.level != "note" for each in health):
         return None
-    return best if best and "collapsed" in kinds else latest
+    if best and any(Path(best).name in each.cure for each in health):
+        return best
+    return None if any(each.kind == "too-short" for each in health) else latest
 
 
-def _last_reward(run: StoredRun, behavior: str) -> float | None:
-    """That of the last full summary, where the run says which that is."""
-    curve = run.curves.get(behavior, {}).get(REWARD)
-    return run.rewards.get(behavior, float(curve.values[-1]) if curve else None)
+def _curve(run: StoredRun, behavior: str, tag: str) -> Curve | None:
+    """The reward is the estimator's. Before its first point, as in all of an older run, it is the
+    mean of the episodes that ended."""
+    curves = run.curves.get(behavior, {})
+    plain, fair = curves.get(tag), curves.get(f"{SCORE}reward") if tag == REWARD else None
+    if not (plain and fair):
+        return fair or plain
+    early = plain.steps < fair.steps[0]
+    return Curve(*(np.r_[old[early], new] for old, new in zip(plain, fair, strict=True)))
+
+
+def _scores(run: StoredRun, behavior: str) -> dict[str, Scored]:
+    """The last point of each leading chart, with its interval if summary.json has that."""
+    known, scores = run.scores.get(behavior, {}), {}
+    for tag, measure, name in (
+        (f"{SCORE}success", "success", run.success.get(behavior, "Success")),
+        (f"{SCORE}rating", "rating", "Rating"),
+        (_ELO, "", "Elo"),
+        (REWARD, "reward", "Mean reward"),
+    ):
+        if curve := _curve(run, behavior, tag):
+            scores[name] = known.get(measure) or Scored(float(curve.values[-1]))
+    return scores
 
 
 def _steps_of(run: StoredRun, behavior: str) -> int:
     return int(max((each.steps[-1] for each in run.curves.get(behavior, {}).values()), default=0))
 
 
-def _headline(run: StoredRun, behavior: str) -> str:
-    reward, group = _last_reward(run, behavior), run.curves.get(behavior, {}).get(GROUP_REWARD)
-    score = "No mean reward" if reward is None else f"Mean reward {reward:.4g}"
-    shared = f", and group reward {group.values[-1]:.4g}," if group else ""
-    return f"{score}{shared} after {_steps_of(run, behavior):,} steps"
-
-
 def _advice(run: StoredRun, health: list[Finding]) -> str:
+    path = argument(run.folder.path)
     if urgent := [it for it in health if it.cure and it.level != "note"]:
         return f"Start with the {urgent[0].level} above, `{urgent[0].kind}`."
-    if run.status in ("stopped", "failed", "running"):
+    if run.status == "running":
+        return f"To try it as it stands, write a model with `playbridge export {path}`."
+    if run.status in ("stopped", "failed"):
         flags = f"--resume --run-id {argument(run.folder.run_id)}"
         return f"The run didn't reach its end. To go on, add `{flags}`."
     if longer := [each for each in health if each.kind == "still-improving"]:
         return f"Train for longer. {longer[0].cure}"
-    path = argument(run.folder.path)
+    game = "".join(f" {argument(each)}" for each in run.game)
+    if any(each.kind == "too-short" for each in health):
+        return f"Compare it with random play: `playbridge evaluate {path} random{game}`."
     return (
-        f"Compare its checkpoints in the game with `playbridge evaluate {path} --all-checkpoints`, "
+        f"Compare its checkpoints with `playbridge evaluate {path} --all-checkpoints{game}`, "
         "or look for better settings with `playbridge sweep`."
     )
 
 
 def _by_settings(runs: Sequence[StoredRun]) -> list[Group]:
-    groups: dict[object, Group] = {}
+    def is_another_seed(run: StoredRun, other: StoredRun) -> bool:
+        differs = run.seed is None or run.seed != other.seed
+        return bool(run.settings) and run.settings == other.settings and differs
+
+    groups: list[Group] = []
     for run in runs:
-        groups.setdefault(frozenset(run.settings.items()) or run, []).append(run)
-    return list(groups.values())
+        if fitting := [it for it in groups if all(is_another_seed(run, other) for other in it)]:
+            fitting[0].append(run)
+        else:
+            groups.append([run])
+    return groups
 
 
 def _name(group: Group) -> str:
-    name, more = group[0].name, len(group) - 1
-    if not more:
-        return name
-    return f"{name} and 1 more seed" if more == 1 else f"{name} and {more} more seeds"
+    return ", ".join(run.name for run in group)
 
 
 def _comparison(groups: Sequence[Group], behaviors: Sequence[str]) -> Iterator[str]:
     runs = [run for group in groups for run in group]
     for behavior in behaviors:
-        rows = []
-        for run in (each for each in runs if behavior in each.behaviors):
-            reward, health = _last_reward(run, behavior), run.health.get(behavior)
-            kinds = {it.kind: 0 for it in health or () if it.level != "note"}
-            trouble = "failed" if run.status == "failed" else ", ".join(kinds)
-            rows.append(
-                [
-                    run.name,
-                    f"{_steps_of(run, behavior):,}",
-                    "" if reward is None else f"{reward:.4g}",
-                    "no verdict" if health is None else trouble or "nothing looks wrong",
-                    _model_to_ship(run, behavior) or "none",
-                ]
-            )
-        yield table([behavior, "Steps", "Mean reward", "Health", "The model to ship"], rows)
+        scores = {run: _scores(run, behavior) for run in runs if behavior in run.behaviors}
+        names = list(dict.fromkeys(name for each in scores.values() for name in each))
+        rows = (
+            [
+                run.name,
+                f"{_steps_of(run, behavior):,}",
+                *(own.get(name, "") for name in names),
+                _trouble(run, behavior),
+                _model_to_ship(run, behavior) or "none",
+            ]
+            for run, own in scores.items()
+        )
+        yield table([behavior, "Steps", *names, "Health", "The model to ship"], rows)
     cards = (each for run in runs for each in _verdicts(run, named=True))
     yield folded("Each run's verdict, and what to try next", "".join(cards))
     known = [group for group in groups if group[0].settings]
@@ -174,7 +222,7 @@ def _comparison(groups: Sequence[Group], behaviors: Sequence[str]) -> Iterator[s
     if len(groups) < len(runs):
         yield (
             '<p class="dim">Runs that differ only by seed are drawn as their mean, in a band from '
-            "the lowest to the highest.</p>"
+            "the lowest to the highest. One that has ended keeps its last value.</p>"
         )
 
 
@@ -194,12 +242,13 @@ def _sections(
     def chart(title: str, tag: str, x: str = "step") -> Chart:
         lines = []
         for color, group in enumerate(groups):
-            curves = filter(None, (run.curves.get(behavior, {}).get(tag) for run in group))
+            curves = filter(None, (_curve(run, behavior, tag) for run in group))
             if runs := [(it.steps if x == "step" else it.seconds, it.values) for it in curves]:
                 lines.append(Line(_name(group), color, runs))
         return Chart(title, lines, x)
 
     tags = {tag for group in groups for run in group for tag in run.curves.get(behavior, ())}
+    tags -= {f"{SCORE}reward", f"{SCORE}elo"}
     sections: dict[str, list[Chart]] = {title: [] for title in _ORDER}
     for tag in (each for each in _MAIN if each in tags):
         sections[""].append(chart(_MAIN[tag], tag))
@@ -212,7 +261,7 @@ def _sections(
     sections[_ENDINGS] = [each for each in sections[_ENDINGS] if _ever_moves(each)]
     sections["Lessons"] = [each for each in sections["Lessons"] if _ever_moves(each)]
     if len(groups) == 1:
-        for title in _ENDINGS, _TIME:
+        for title in _PARTS, _ENDINGS, _TIME:
             sections[title] = _overlaid(sections[title])
     return {title: charts for title, charts in sections.items() if charts}, len(others[most:])
 

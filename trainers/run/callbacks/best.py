@@ -21,6 +21,8 @@ class _Record:
     score: float
     step: int
     lessons: dict[str, int]  # in which it was set
+    level: float | None = None  # the last score that counted as a gain
+    flat_periods: int = 0
 
 
 class BestModel(Callback):
@@ -57,6 +59,9 @@ class BestModel(Callback):
         record = self._records.get(name)
         if record is None or record.lessons != lessons:
             record = self._records[name] = _Record(score, summary.step, lessons)
+        record.flat_periods += 1
+        if record.level is None or score > record.level + stop.min_delta:
+            record.level, record.flat_periods = score, 0
         if score >= record.score:
             record.score, record.step = score, summary.step
             behavior.notes["best"] = {"score": score, "step": summary.step}
@@ -67,7 +72,7 @@ class BestModel(Callback):
         if stop.target_reward is not None and reward >= stop.target_reward:
             logger.info("%s has reached its target reward, %g.", name, stop.target_reward)
             run.finish(behavior, "target_reward")
-        elif stop.patience is not None and behavior.scores.periods_without_gain >= stop.patience:
+        elif stop.patience is not None and record.flat_periods >= stop.patience:
             logger.info("%s has gained nothing in %d summaries.", name, stop.patience)
             run.finish(behavior, "plateau")
 

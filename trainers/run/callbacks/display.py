@@ -6,13 +6,17 @@ import logging
 import math
 import sys
 import time
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from bridge.collector import Harvest
 from bridge.findings import Finding
+from bridge.specs import BehaviorSpec
 from bridge.text import argument, printable
+from trainers.play.scores import counted
+from trainers.results.estimates import score, success_of
 from trainers.results.folder import REPORT
-from trainers.results.metrics import GROUP_REWARD, REWARD, Summary
+from trainers.results.metrics import GROUP_REWARD, Summary
 from trainers.run.callbacks import Callback
 
 if TYPE_CHECKING:
@@ -25,6 +29,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _REFRESH = 0.25  # seconds
+_MOST_STATS = 4  # of the game's, in a line
 _ADVICE = {
     "game": "raise --num-envs, --num-areas or --time-scale, or use a build with --no-graphics",
     "bridge": "put more agents in the scene, or raise their decision period",
@@ -59,14 +64,8 @@ class Display(Callback):
             return
         self._first[behavior.name] = behavior.step, run.played
         spec, settings = behavior.spec, behavior.settings
-        logger.info(
-            "%s: %s on %s; %d continuous actions, discrete branches %s.",
-            printable(behavior.name),
-            settings.policy or settings.trainer_type,
-            ", ".join(str(list(sensor.shape)) for sensor in spec.sensors) or "no observations",
-            spec.continuous_size,
-            list(spec.discrete_branches),
-        )
+        player = settings.policy or settings.trainer_type
+        logger.info("%s", printable(f"{behavior.name}: {player} on {_layout(spec)}."))
         if behavior.name not in run.config.behaviors and run.config.behaviors:
             listed = ", ".join(map(repr, run.config.behaviors))
             what = f"{behavior.name!r} takes default_settings: the config lists {listed}."
@@ -84,20 +83,19 @@ class Display(Callback):
             self._live.update(self._table(run), refresh=True)
 
     def on_summary(self, run: Run, behavior: Behavior, summary: Summary) -> None:
-        reward, group = summary.series.get(REWARD), summary.series.get(GROUP_REWARD)
         plays = not run.config.data_settings.data
-        score = "no episode ended" if plays else ""
-        if reward:
-            score = f"reward {reward.value:.3f} (sd {math.sqrt(reward.moments.variance):.3f})"
         parts = [
             f"step {summary.step:,}",
-            score,
-            f"group reward {group.value:.3f}" if group and not group.is_all_zero else "",
-            "" if behavior.elo is None else f"ELO {behavior.elo:.0f}",
+            *(_scores(behavior, summary) if plays else ()),
+            *(f"{key} {summary.series[key].value:.4g}" for key in _shown_stats(behavior, summary)),
             self._pace(run, behavior),
-            _agents(behavior) if plays else "",
+            *([_agents(behavior)] if plays else ()),
         ]
-        logger.info("%s: %s", printable(behavior.name), " | ".join(filter(None, parts)))
+        logger.info("%s", printable(f"{behavior.name}: {' | '.join(parts)}"))
+        if paid := summary.reward_parts:
+            first = paid | behavior.scores.first_parts
+            words = (f"{part} {paid[part]:+.3g} (at first {first[part]:+.3g})" for part in paid)
+            logger.info("%s", printable(f"  reward parts: {', '.join(words)}"))
 
     def on_end(self, run: Run) -> None:
         if self._live:
@@ -135,14 +133,14 @@ class Display(Callback):
 
         lines: list[RenderableType] = []
         for behavior in run.behaviors.values():
-            reward, end = behavior.metrics.recent_reward, behavior.progress.end
+            end = behavior.progress.end
             total = int(end) if math.isfinite(end) else None
             row = Table.grid(padding=(0, 2))
             row.add_row(
                 Text(printable(behavior.name), style="bold"),
                 ProgressBar(total, behavior.step, width=12),
                 Text(f"{behavior.step:,}" if total is None else f"{behavior.step:,}/{total:,}"),
-                Text("no reward yet" if reward is None else f"reward {reward:.3f}", style="cyan"),
+                Text(printable(next(_scores(behavior), "no reward yet")), style="cyan"),
                 Text(behavior.finished or self._pace(run, behavior)),
             )
             rating = "" if behavior.elo is None else f"; ELO {behavior.elo:.0f}"
@@ -154,6 +152,35 @@ class Display(Callback):
         elif run.behaviors:
             lines.append(Text(f"Time: {_shares(run)}", style="dim"))
         return Group(*lines)
+
+
+def _layout(spec: BehaviorSpec) -> str:
+    sizes = " + ".join("x".join(map(str, sensor.shape)) for sensor in spec.sensors)
+    actions = [counted(spec.continuous_size, "continuous action")] if spec.continuous_size else []
+    if spec.discrete_branches:
+        actions.append(f"discrete branches of {', '.join(map(str, spec.discrete_branches))}")
+    return f"{sizes or 'no'} observations, with {' and '.join(actions) or 'no actions'}"
+
+
+def _scores(behavior: Behavior, summary: Summary | None = None) -> Iterator[str]:
+    """What it is judged by comes first. Running episodes stand in where ended ones say little."""
+    episodes = behavior.episodes.latest()
+    if behavior.success and (success := success_of(episodes)):
+        yield f"{behavior.success.name} {success}"
+    if reward := score(episodes):
+        yield f"reward {reward}"
+    is_stale = summary is not None and summary.mean_reward is None
+    if (is_stale or not (reward and reward.interval)) and len(running := behavior.episodes.running):
+        earned = (running.reward + running.group_reward).mean()
+        yield f"running episodes have {earned:.4g} after {running.length.mean():,.0f} decisions"
+    if summary and (group := summary.series.get(GROUP_REWARD)) and not group.is_all_zero:
+        yield f"the group's part {group.value:.4g}"
+    if behavior.elo is not None:
+        yield f"ELO {behavior.elo:.0f}"
+
+
+def _shown_stats(behavior: Behavior, summary: Summary) -> list[str]:
+    return [key for key in summary.stats if key != behavior.scores.success][:_MOST_STATS]
 
 
 def _agents(behavior: Behavior) -> str:

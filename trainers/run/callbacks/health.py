@@ -2,26 +2,19 @@
 
 import logging
 import math
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from pydantic import TypeAdapter
 
-from bridge import Array, Ending, Harvest
+from bridge import Array, Harvest
 from bridge.findings import LEVELS, Finding, Level
 from bridge.text import printable
-from trainers.results.health import (
-    FEW_EPISODES,
-    Facts,
-    Failures,
-    History,
-    Period,
-    has_not_risen,
-    judge,
-    pooled,
-)
-from trainers.results.metrics import GROUP_REWARD, REWARD, Summary
+from trainers.results.estimates import LEAST_RECENT
+from trainers.results.health import Facts, judge
+from trainers.results.history import History, elo_estimate
+from trainers.results.metrics import Summary
 from trainers.run.behavior import Behavior, Stage
 from trainers.run.callbacks import Callback
 from trainers.run.loop import Run
@@ -36,9 +29,7 @@ class _Notes:
     """What is noted of one behavior, beside its `scores`."""
 
     lessons: dict[str, int]
-    leftover: int = 0  # episodes that may have begun in the last lesson
-    unfinished: list[Period] = field(default_factory=list)  # a resumed run completes this period
-    failures: Failures = field(default_factory=Failures)
+    ended: int = 0  # episodes, as of the last point
     actions: int = 0  # in this period
     near_limit: Array | int = 0  # of those, by dimension
 
@@ -48,70 +39,44 @@ class Health(Callback):
 
     def __init__(self, console: bool) -> None:
         self._console = console  # whose start may have scrolled away. A log gets no repeats
-        self._notes: dict[str, _Notes] = {}  # of the behaviors that have a learner
+        self._notes: dict[str, _Notes] = {}
         self._verdicts: dict[str, list[Finding]] = {}
         self._said: set[tuple[str, str]] = set()
 
     def on_start(self, run: Run) -> None:
-        for name, notes in self._notes.items():
-            behavior = run.behaviors[name]
-            # Deleting the best checkpoint is how a user says that the old scores no longer count.
-            if behavior.scores.periods and not run.folder.best(name).exists():
-                _begin_afresh(notes, behavior)
         self.publish(run)
 
     def on_team(self, run: Run, behavior: Behavior, team: int) -> None:
-        if behavior.learner:
-            self._begin_notes(run, behavior)
         self.publish(run)
 
-    def _begin_notes(self, run: Run, behavior: Behavior) -> None:
-        if behavior.name not in self._notes and not run.inference:
-            given = run.config.checkpoint_settings.initialize_from or behavior.settings.init_path
-            warm = bool(given or behavior.updates or run.config.data_settings.data)
-            behavior.scores = History(warm, rewarded=behavior.metrics.reward_sum != 0)
-            self._notes[behavior.name] = _Notes(run.lesson_numbers)
-
     def on_harvest(self, run: Run, harvest: Harvest) -> None:
-        if run.inference:
-            return
-        for behavior in run.behaviors.values():
-            if behavior.stage is Stage.PROBING:  # it shows what an untrained policy scores
-                self._begin_notes(run, behavior)
-        for name, notes in self._notes.items():
-            behavior = run.behaviors[name]
-            history = behavior.scores
+        for name, behavior in run.behaviors.items():
+            notes, history = self._follow(run, behavior), behavior.scores
             if (table := harvest.experience.get(name)) is not None and behavior.learning:
-                history.rewarded = history.rewarded or bool(table.group_reward.any())
-                history.rewarded = history.rewarded or bool(table.reward.any())
+                history.rewarded |= bool(table.group_reward.any())
                 actions = table.continuous[table.next >= 0]
                 notes.actions += len(actions)
                 notes.near_limit += (np.abs(actions) > _NEAR_LIMIT).sum(axis=0)
-            if tally := harvest.tallies.get(name):
-                history.rewarded |= bool(tally.reward_sum)
-                episodes, timeouts = tally.episodes, tally.endings[Ending.INTERRUPTED]
-                returns = (episodes.reward + episodes.group_reward).astype(float)
-                notes.failures.add(behavior.metrics.steps, returns, episodes.length, timeouts)
-                if _is_opening(history, behavior):
-                    _open_with(history, returns[np.isfinite(returns)])
+            history.rewarded |= bool(behavior.metrics.reward_sum)
+            if behavior.stage is Stage.PROBING and behavior.settings.teachers:
+                behavior.episodes.restart()  # they may be its teacher's
+            enough = max(LEAST_RECENT, behavior.metrics.live_agents)
+            if behavior.episodes.ended - notes.ended >= enough and history.is_due(behavior.step):
+                notes.ended = behavior.episodes.ended
+                _note_scores(behavior, keep=True)
 
     def on_summary(self, run: Run, behavior: Behavior, summary: Summary) -> None:
-        if (notes := self._notes.get(behavior.name)) and not run.inference:
-            _note_score(notes, behavior, summary, run.lesson_numbers)
-            _note_policy(notes, behavior, summary)
-            self.examine(run, behavior)
-            for finding in self._verdicts.get(behavior.name, ()):
-                new = (behavior.name, finding.kind) not in self._said
-                if new and finding.level != "note" and run.status == "running":
-                    self._said.add((behavior.name, finding.kind))
-                    logger.warning("%s", _line(finding, behavior.name))
+        _note_policy(self._follow(run, behavior), behavior, summary)
+        self.examine(run, behavior)
+        for finding in self._verdicts.get(behavior.name, ()):
+            new = (behavior.name, finding.kind) not in self._said
+            if new and finding.level != "note" and run.status == "running":
+                self._said.add((behavior.name, finding.kind))
+                logger.warning("%s", _line(finding, behavior.name))
         self.publish(run)
 
     def on_rewards_changed(self, run: Run, behavior: Behavior) -> None:
-        if notes := self._notes.get(behavior.name):
-            leftover = notes.leftover  # only a new lesson leaves episodes of the old kind running
-            _begin_afresh(notes, behavior)
-            notes.leftover, notes.unfinished = leftover, []
+        behavior.scores.restart(behavior.step, same_rewards=False)
         self._verdicts.pop(behavior.name, None)
         self.publish(run)
 
@@ -132,25 +97,30 @@ class Health(Callback):
         logger.log(logging.WARNING if news else logging.INFO, "%s", text)
 
     def examine(self, run: Run, behavior: Behavior) -> None:
-        if not (behavior.learner and (notes := self._notes.get(behavior.name))):
+        self._follow(run, behavior)
+        _note_scores(behavior, keep=False)
+        if run.inference or not behavior.learner:
             return
-        metrics, signals = behavior.metrics, behavior.settings.reward_signals
-        models = run.folder.best_files(behavior.name)
+        metrics, settings, success = behavior.metrics, behavior.settings, behavior.success
+        signals, best = settings.reward_signals, run.folder.best_files(behavior.name)
         facts = Facts(
             step=behavior.step,
-            end=behavior.step if behavior.finished else behavior.progress.end,
             updates=behavior.updates,
             decisions=metrics.steps,
             episodes=metrics.episodes["terminal"] + metrics.episodes["interrupted"],
             agents=metrics.peak_live_agents,
+            ripe=bool(behavior.finished) or 2 * behavior.step >= behavior.progress.end,
             ended=run.status != "running" or not behavior.learning,
+            cut_short=behavior.finished in (None, "max_steps"),
             offline=bool(run.config.data_settings.data),
             wants_reward="extrinsic" in signals and "gail" not in signals,
-            best_model=str(models[0]) if models else None,
-            failures=notes.failures,
+            has_rivals=bool(behavior.rivals),
+            best_model=str(best[0]) if best else None,
+            keys=dict(settings.hyperparameters).keys(),
+            success=success.name if success and success.heard else None,
+            recent=behavior.episodes.latest(),
         )
-        history = replace(behavior.scores, periods=behavior.scores.periods + notes.unfinished)
-        self._verdicts[behavior.name] = judge(history, facts)
+        self._verdicts[behavior.name] = judge(behavior.scores, facts)
 
     def publish(self, run: Run) -> None:
         for name, behavior in run.behaviors.items():
@@ -162,14 +132,31 @@ class Health(Callback):
     def _findings(self, behavior: Behavior) -> list[Finding]:
         return sorted([*self._verdicts.get(behavior.name, ()), *behavior.findings], key=_urgency)
 
+    def _follow(self, run: Run, behavior: Behavior) -> _Notes:
+        """Begins its history, and begins it again with each lesson or another `--success`."""
+        if behavior.name not in self._notes:
+            settings = behavior.settings
+            given = run.config.checkpoint_settings.initialize_from or settings.init_path
+            behavior.scores.warm = bool(given or settings.teachers or behavior.updates)
+        notes = self._notes.setdefault(behavior.name, _Notes(run.lesson_numbers))
+        stat = behavior.success.name if behavior.success else None
+        if behavior.scores.success != stat:
+            behavior.scores.success = stat
+            behavior.scores.curves.pop("success", None)
+        if notes.lessons != run.lesson_numbers:
+            notes.lessons = run.lesson_numbers
+            behavior.scores.restart(behavior.step, same_rewards=True)
+        return notes
+
     def state(self, behavior: Behavior) -> Any:
         if not (notes := self._notes.get(behavior.name)):
             return None
-        return asdict(behavior.scores) | {"lessons": notes.lessons, "leftover": notes.leftover}
+        return behavior.scores.to_data() | {"lessons": notes.lessons}
 
     def restore(self, behavior: Behavior, state: Any) -> None:
-        self._notes[behavior.name] = _Notes(state["lessons"], state["leftover"])
-        behavior.scores = TypeAdapter(History).validate_python(state)
+        self._notes[behavior.name] = _Notes(state["lessons"])
+        history = behavior.scores = TypeAdapter(History).validate_python(state)
+        history.warm |= bool(behavior.updates)
 
 
 class LastExamination(Callback):
@@ -181,6 +168,8 @@ class LastExamination(Callback):
     def on_end(self, run: Run) -> None:
         for behavior in run.behaviors.values():
             self._health.examine(run, behavior)
+            if behavior.success and behavior.episodes.ended:
+                behavior.success.check()
         _note_absent(run)
         self._health.publish(run)
 
@@ -196,52 +185,15 @@ def _note_absent(run: Run) -> None:
         run.findings.add(Finding(level, "never-appeared", what, cure))
 
 
-def _is_opening(history: History, behavior: Behavior) -> bool:
-    if history.warm or history.periods or behavior.opponents:
-        return False
-    seen = history.opening.episodes if history.opening else 0
-    return seen < 2 * FEW_EPISODES or not behavior.updates
-
-
-def _open_with(history: History, returns: Array) -> None:
-    if len(returns):
-        new = Period(0, len(returns), float(returns.mean()), float(returns.var()))
-        history.opening = pooled([history.opening, new]) if history.opening else new
-
-
-def _begin_afresh(notes: _Notes, behavior: Behavior) -> None:
-    history, agents = behavior.scores, behavior.metrics.peak_live_agents
-    history.warm = not has_not_risen(history, agents)
-    history.restart()
-    notes.leftover, notes.failures = agents, Failures()
-
-
-def _note_score(
-    notes: _Notes, behavior: Behavior, summary: Summary, lessons: dict[str, int]
-) -> None:
-    history, elo, notes.unfinished = behavior.scores, behavior.elo, []
-    if lessons != notes.lessons:
-        _begin_afresh(notes, behavior)
-        notes.lessons = lessons
-        return
-    parts = [summary.series[tag] for tag in (REWARD, GROUP_REWARD) if tag in summary.series]
-    if not parts:
-        return
-    if history.rated != (elo is not None):
-        history.rated = elo is not None
-        history.restart()
-        if elo is not None and (self_play := behavior.settings.self_play):
-            history.opening = Period(0, 1, self_play.initial_elo)
-    reward, variance = sum(it.value for it in parts), sum(it.moments.variance for it in parts)
-    score = reward if elo is None else float(elo)
-    period = Period(summary.step, parts[0].moments.count, score, variance)
-    if notes.leftover > 0:
-        notes.leftover -= period.episodes
-    elif summary.full:
-        stop = behavior.settings.early_stop
-        history.add(period, stop.min_delta if stop else 0.0)
-    else:
-        notes.unfinished = [period]
+def _note_scores(behavior: Behavior, keep: bool) -> None:
+    """With `keep`, they make a point."""
+    history, step = behavior.scores, behavior.step
+    # Where episodes are long, the first of them are the nearest thing to random play.
+    if keep and not history.warm and not (behavior.updates and history.curve("reward").chance):
+        history.note_chance(step, behavior.episodes.since(0))
+    history.note(step, behavior.episodes.latest(), keep)
+    if behavior.elo is not None and (self_play := behavior.settings.self_play):
+        history.note_rating("elo", step, elo_estimate(behavior.elo), self_play.initial_elo, keep)
 
 
 def _note_policy(notes: _Notes, behavior: Behavior, summary: Summary) -> None:

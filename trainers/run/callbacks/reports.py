@@ -16,7 +16,7 @@ from trainers.config.load import load_quietly
 from trainers.results.curves import MetricsFile
 from trainers.results.events import EventFile
 from trainers.results.folder import REPORT
-from trainers.results.metrics import GROUP_REWARD, Series, Summary
+from trainers.results.metrics import GROUP_REWARD, SCORE, Series, Summary
 from trainers.results.pages.runs import runs_page
 from trainers.results.stored_run import StoredRun, flatten
 from trainers.run.behavior import Behavior
@@ -74,6 +74,9 @@ class Reports(Callback):
         wants_groups = behavior.learner and behavior.learner.intake.mates
         if GROUP_REWARD in series and series[GROUP_REWARD].is_all_zero and not wants_groups:
             del series[GROUP_REWARD]
+        for measure, point in behavior.scores.report()["recent"].items():
+            if point["step"] == summary.step:
+                series[SCORE + measure] = Series(Aggregation.MOST_RECENT, last=point["mean"])
         before, self._seconds[behavior.name] = self._seconds.get(behavior.name, {}), {**run.seconds}
         spent = {part: seconds - before.get(part, 0) for part, seconds in run.seconds.items()}
         for part, seconds in spent.items():

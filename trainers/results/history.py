@@ -1,0 +1,166 @@
+"""How a behavior has scored over its training, in a few estimates that its checkpoints keep.
+
+A point is taken when enough episodes have ended and play has gone on by a tenth. So the points owe
+nothing to `summary_freq`, and a billion steps leave under two hundred of them.
+"""
+
+import math
+from collections import defaultdict
+from dataclasses import asdict, dataclass, field
+from statistics import fmean
+from typing import Any
+
+from bridge import Ending
+from bridge.experience.episodes import Episodes, with_returns
+from bridge.specs import OTHER
+from trainers.results.estimates import FEW_EPISODES, Estimate, score, success_of
+
+_CAUTION = 1.5  # times a 95% interval, which makes three standard errors
+_ELO_REACH = 40.0  # how far a rating wanders among equal players, 95 times in 100
+
+# What a behavior is judged by: the first of these that it has.
+MEASURES = {"success": "success", "rating": "rating", "elo": "Elo rating", "reward": "mean reward"}
+
+
+def clearly_above(high: Estimate, low: Estimate, by: float = 0.0) -> bool:
+    """A verdict looks at many pairs, so it asks more of each than `beats` does."""
+    margin = (_CAUTION - 1) * math.hypot(high.below, low.above)
+    return high.beats(low, by + margin)
+
+
+@dataclass(frozen=True)
+class Point:
+    step: int
+    score: Estimate
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**self.score.to_dict(), "step": self.step}
+
+
+@dataclass
+class Curve:
+    chance: Point | None = None  # of random play, if the curve began with that
+    points: list[Point] = field(default_factory=list)
+    latest: Point | None = None
+
+    def note(self, step: int, found: Estimate, keep: bool) -> None:
+        """Just after a resume only short episodes have ended, which shows nothing new."""
+        is_news = self.latest is None or found.mean > self.latest.score.mean
+        if found.is_measured or (is_news and found.episodes >= FEW_EPISODES):
+            self.latest = Point(step, found)
+            if keep:
+                self.points.append(self.latest)
+
+    @property
+    def start(self) -> Point | None:
+        return self.chance or next(iter(self.points), None)
+
+    @property
+    def has_risen(self) -> bool:
+        """One lucky prize can blur the start, so the next points stand in for it, unless they show
+        that play had got worse."""
+        if not (self.start and self.latest):
+            return False
+        first = self.start.score
+        starts = [first, *(it.score for it in self.points[:3] if not first.beats(it.score))]
+        return any(clearly_above(self.latest.score, each) for each in starts)
+
+
+@dataclass
+class History:
+    """`curves` has any of the `MEASURES`, and the `length` and `prizes` of episodes."""
+
+    warm: bool = False  # it had learnt before these curves began, so they don't begin with chance
+    learnt_before: bool = False  # its score rose in an earlier lesson
+    rewarded: bool = False
+    success: str | None = None  # the stat behind that curve
+    began_at: int = 0  # the step
+    curves: dict[str, Curve] = field(default_factory=dict)
+    first_parts: dict[str, float] = field(default_factory=dict)  # what each paid in an episode
+    entropy_gone_at: int | None = None
+    stuck_actions: list[int] = field(default_factory=list)
+    stopped_updates: int = 0
+
+    @property
+    def measure(self) -> str:
+        return next((name for name in MEASURES if name in self.curves), "reward")
+
+    def curve(self, name: str | None = None) -> Curve:
+        return self.curves.get(name or self.measure) or Curve()
+
+    @property
+    def chance(self) -> Estimate | None:
+        """What random play scores, if that is known."""
+        point = self.curve().chance
+        return point.score if point else None
+
+    @property
+    def has_learnt(self) -> bool:
+        return self.learnt_before or self.curve().has_risen
+
+    def restart(self, step: int, same_rewards: bool) -> None:
+        """Scores from here on can't be compared with the earlier ones."""
+        self.learnt_before = same_rewards and self.has_learnt
+        self.warm, self.began_at, self.curves, self.first_parts = True, step, {}, {}
+
+    def is_due(self, step: int) -> bool:
+        points = self.curve("reward").points
+        return not points or step - points[-1].step >= (step - self.began_at) / 10
+
+    def note(self, step: int, episodes: Episodes, keep: bool) -> None:
+        """Takes the latest episodes. With `keep`, they make a point."""
+        for name, found in _scores(episodes).items():
+            self.curves.setdefault(name, Curve()).note(step, found, keep)
+        if keep and not self.first_parts:
+            self.first_parts = mean_parts(episodes)
+
+    def note_chance(self, step: int, episodes: Episodes) -> None:
+        for name, found in _scores(episodes).items():
+            if found.is_measured:
+                self.curves.setdefault(name, Curve()).chance = Point(step, found)
+
+    def note_rating(
+        self, name: str, step: int, found: Estimate, untrained: float, keep: bool
+    ) -> None:
+        """`untrained` is the rating that stands for random play."""
+        chance = None if self.warm else Point(0, elo_estimate(untrained))
+        self.curves.setdefault(name, Curve(chance)).note(step, found, keep)
+
+    def report(self) -> dict[str, Any]:
+        """For summary.json: by each measure, how it has played of late and how random play did."""
+        curves = {name: self.curves[name] for name in MEASURES if name in self.curves}
+        return {
+            "success_stat": self.success,
+            "recent": {name: it.latest.to_dict() for name, it in curves.items() if it.latest},
+            "random": {name: it.chance.to_dict() for name, it in curves.items() if it.chance},
+        }
+
+    def to_data(self) -> dict[str, Any]:
+        def by_name(items: list[tuple[str, Any]]) -> dict[str, Any]:
+            return {key: it._asdict() if isinstance(it, Estimate) else it for key, it in items}
+
+        return asdict(self, dict_factory=by_name)
+
+
+def elo_estimate(elo: float) -> Estimate:
+    return Estimate(float(elo), _ELO_REACH, _ELO_REACH, FEW_EPISODES)
+
+
+def mean_parts(episodes: Episodes) -> dict[str, float]:
+    """What each part of the reward paid in those that have ended."""
+    paid = defaultdict(list)
+    for parts in filter(None, with_returns(episodes).reward_parts):
+        for name, amount in parts.items():
+            paid[name].append(amount)
+    return {name: fmean(each) for name, each in paid.items() if name != OTHER or any(each)}
+
+
+def _scores(episodes: Episodes) -> dict[str, Estimate]:
+    prizes = (episodes.ending == Ending.TERMINAL) & (episodes.last_reward > 0)
+    found = {
+        "reward": score(episodes),
+        "success": success_of(episodes),
+        "length": score(episodes, episodes.length),
+        "prizes": score(episodes, prizes),
+    }
+    return {name: each for name, each in found.items() if each}
