@@ -35,6 +35,7 @@ _IN_EVERY_BEHAVIOR: dict[str, Keys] = {
     "auto": ("auto",),
     "game_speed": ("game_speed",),
     "max_steps": ("max_steps",),
+    "success": ("success",),
     "deterministic": ("network_settings", "deterministic"),
     "target_reward": ("early_stop", "target_reward"),
     "patience": ("early_stop", "patience"),
