@@ -16,14 +16,16 @@ from bridge.experience.table import Ending
 from bridge.link.pool import PlayerPool
 from bridge.link.settings import PlayerSettings
 from bridge.players import Report
+from bridge.recordings.dataset import open_dataset
 from bridge.sim.engine import Engine
 from bridge.sim.scene import Answer
 from bridge.sim.scenes import balance
-from bridge.steps import Actions, Policy
+from bridge.steps import Actions, Policy, ZeroPolicy
 from trainers.config import load_config
 
 SAMPLE = Path(__file__).parents[1] / "unity_sample"
 SCRIPTS = SAMPLE / "Assets" / "Scripts"
+PACKAGE = SAMPLE / "Packages" / "com.playbridge.rewards"
 ENTRY_POINT = """public static class {0} {{
     public static void Build() =>
         new UnityEngine.GameObject("{0}").AddComponent<Playbridge.Sample.{0}Scene>();
@@ -34,7 +36,7 @@ ENTRY_POINT = """public static class {0} {{
 def build_players(host, folder):
     """Adds the sample to a copy of the stand-in engine, and returns a player for each scene."""
     player = shutil.copytree(host / "player", folder / "player")
-    scenes = ["Balance", "Couriers"]
+    scenes = ["Balance", "Couriers", "Payday"]
     (folder / "Scenes.cs").write_text("".join(map(ENTRY_POINT.format, scenes)), encoding="utf-8")
     dotnet = (host / "dotnet").resolve()
     runtime = max(dotnet.parent.glob("shared/Microsoft.NETCore.App/10.*"))
@@ -45,6 +47,7 @@ def build_players(host, folder):
     ]
     libraries += player.glob("Unity*.dll")
     sources = [folder / "Scenes.cs", *SCRIPTS.glob("Rules/*.cs"), *SCRIPTS.glob("Agents/*.cs")]
+    sources += [*PACKAGE.glob("Runtime/*.cs"), Path(__file__).with_name("Payday.cs")]
     options = ["-noconfig", "-nostdlib", "-optimize", "-langversion:9.0", "-target:library"]
     options += [f"-out:{player / 'Sample.dll'}", *(f"-r:{each}" for each in libraries)]
     subprocess.run(
@@ -156,6 +159,48 @@ def test_couriers_end_in_every_way_and_get_their_own_behaviors_actions(players):
                     endings[name, ending] += 1
                     each_move = -0.02 if ending is Ending.INTERRUPTED else 0.08
                     assert trajectory.reward[1:] == pytest.approx(each_move)
+                    assert trajectory.extras["reward/time"][1:] == pytest.approx(-0.02)
+                    assert not trajectory.extras["reward/other"].any()
     fetch = {("Fetch", each) for each in (Ending.TERMINAL, Ending.INTERRUPTED, Ending.SWITCHED)}
     assert set(endings) == {*fetch, ("Deliver", Ending.TERMINAL)}
     assert zero_steps > 0
+
+
+def test_every_file_of_the_package_has_a_meta_file():
+    """Unity ignores a file without one in a package that it has fetched by git URL."""
+    files = [path for path in PACKAGE.rglob("*") if path.suffix != ".meta"]
+    guids = {Path(f"{path}.meta").read_text(encoding="utf-8").splitlines()[1] for path in files}
+    assert len(guids) == len(files) == 5
+
+
+def last_payments(trajectories):
+    """By goal, time and other. Every step before the last must have paid the usual."""
+    found = set()
+    for rows in trajectories:
+        assert [each.shape[1:] for each in rows.observations] == [(1,)]
+        paid = np.column_stack([rows.extras[part.key][1:] for part in rows.spec.reward_parts])
+        assert paid.sum(axis=1) == pytest.approx(rows.reward[1:])
+        assert (paid[:-1] == [0, -0.25, 0.5]).all()
+        if rows.done[-1]:
+            found.add(tuple(paid[-1].tolist()))
+    return found
+
+
+def test_the_package_reports_each_part_up_to_the_last_reward(players, tmp_path, monkeypatch):
+    """A demo is recorded meanwhile, so Unity writes each sensor twice."""
+    monkeypatch.setenv("PAYDAY_DEMOS", str(tmp_path))
+    trajectories = []
+    with PlayerPool(PlayerSettings(str(players["Payday"]), seed=1)) as pool:
+        collector = Collector(pool, policy_for=ZeroPolicy)
+        while len(trajectories) < 8:
+            trajectories += collector.collect().experience.get("Payday", ())
+    assert list(trajectories[0].spec.reward_weights) == ["goal", "time", "other"]
+    ended, replaced, timed_out, disabled = (
+        (1, -0.25, 0.5),
+        (2, 0, 0),
+        (0, -0.25, 0.5),
+        (3, -0.25, 0.5),
+    )
+    assert last_payments(trajectories) == {ended, replaced, timed_out, disabled}
+    demo = [rows for table in open_dataset(tmp_path).read("Payday") for rows in table]
+    assert last_payments(demo) == {ended, replaced, timed_out}  # Unity stops it at the disabling

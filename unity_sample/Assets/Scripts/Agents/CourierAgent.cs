@@ -16,8 +16,12 @@ namespace Playbridge.Sample
 
         public override void CollectObservations(VectorSensor sensor) => sensor.AddObservation(Errand.Observe());
 
-        public override void OnActionReceived(ActionBuffers actions) =>
-            AddReward(Errand.Move(actions.DiscreteActions[0]));
+        public override void OnActionReceived(ActionBuffers actions)
+        {
+            var (progress, time) = Errand.Move(actions.DiscreteActions[0]);
+            this.AddReward("progress", progress);
+            this.AddReward("time", time);
+        }
 
         public override void Heuristic(in ActionBuffers actionsOut)
         {

@@ -38,7 +38,7 @@ namespace Playbridge.Sample
         void Spawn(int area)
         {
             var actions = ActionSpec.MakeDiscrete(Errand.Moves.Length);
-            couriers[area] = AgentFactory.Create<CourierAgent>(Fetch, 2, actions, fetchModel);
+            couriers[area] = AgentFactory.Create<CourierAgent>(Fetch, 2, actions, fetchModel, "progress", "time");
             if (UnityEngine.Random.value >= cancelChance) return;
             couriers[area].EndEpisode(); // before any decision: the trainer counts "zero_step"
             Remove(area);

@@ -50,15 +50,15 @@ namespace Playbridge.Sample
         public float[] Observe() =>
             new[] { (Target.X - Courier.X) / (float)Radius, (Target.Z - Courier.Z) / (float)Radius };
 
-        /// <summary>Makes a move and returns its reward.</summary>
-        public float Move(int action)
+        /// <summary>Makes a move and returns the parts of its reward.</summary>
+        public (float Progress, float Time) Move(int action)
         {
             var before = Distance;
             var sign = Dragging ? -1 : 1;
             var (x, z) = Moves[action];
             Courier = (OnGrid(Courier.X + sign * x), OnGrid(Courier.Z + sign * z));
             moves++;
-            return ProgressReward * (before - Distance) - MoveCost;
+            return (ProgressReward * (before - Distance), -MoveCost);
         }
 
         static int OnGrid(int coordinate) => Math.Clamp(coordinate, -Radius, Radius);
