@@ -65,18 +65,24 @@ _POLICY = argument(
 _RESULTS_DIR = argument("--results-dir DIR", "where run ids are looked up", default="results")
 
 
-@command(*_TRAINING)
+@command(
+    *_TRAINING,
+    argument(
+        "--callback FILE.py:NAME", "add a trainers.Callback; may be repeated", action="append"
+    ),
+)
 def train(args: Namespace) -> None:
     """Train behaviors in the editor, in builds, or from recordings."""
     from trainers.run.process import tuned_process
 
     with tuned_process() as tuning:
-        from trainers.jobs.train import implied_config, launch
+        from trainers.jobs.train import implied_config, launch, load_callbacks
 
         if args.teacher and not args.config:
             args.auto = True
         source = args.config or implied_config(flags.overrides(args))
-        launch(read_config(args, source, trust_code=True), callbacks=[tuning], live_display=True)
+        config = read_config(args, source, trust_code=True)
+        launch(config, callbacks=[tuning, *load_callbacks(args.callback)], live_display=True)
 
 
 @command(

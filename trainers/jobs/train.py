@@ -12,17 +12,19 @@ from typing import TYPE_CHECKING, Any
 from bridge.catalog import default_config
 from bridge.errors import InputError
 from trainers.config import RunConfig, load_config
+from trainers.config.base import one_or_many
+from trainers.config.imports import import_object
 from trainers.config.load import load_quietly
 from trainers.jobs.preflight import check_before_launch
 from trainers.mlagents.runs import back_up
 from trainers.results.claims import claim
 from trainers.results.folder import RunFolder
+from trainers.run.callbacks import Callback
 from trainers.run.interrupts import catch_interrupts
 
 if TYPE_CHECKING:
     from bridge.players import Players
     from trainers.learner import Learner
-    from trainers.run.callbacks import Callback
     from trainers.run.loop import Source
 
 _KEPT_BY_A_RESUME = {"default_settings", "behaviors", "environment_parameters"}
@@ -53,8 +55,24 @@ def train(
     """
     if flags.get("teacher") and not config:
         flags["auto"] = True
+    callbacks = [*callbacks, *load_callbacks(flags.pop("callback", None))]
     source = config or implied_config(flags)
     return launch(load_config(source, flags, trust_code=True), players, callbacks)
+
+
+def load_callbacks(paths: str | Sequence[str] | None) -> list[Callback]:
+    """Those of `--callback`. No config can name one, since a run's folder may be a stranger's."""
+    callbacks = []
+    for path in one_or_many(paths):
+        found = import_object(path)
+        try:
+            callback = found() if isinstance(found, type) else found
+        except Exception as error:
+            raise InputError(f"--callback {path} can't be built: {error!r}") from error
+        if not isinstance(callback, Callback):
+            raise InputError(f"--callback {path} must be a trainers.Callback, or a subclass of it.")
+        callbacks.append(callback)
+    return callbacks
 
 
 def implied_config(flags: Mapping[str, Any]) -> Path | dict[str, Any] | None:
