@@ -245,10 +245,13 @@ class Dataset:
 def _paid_as(spec: BehaviorSpec, table: Experience) -> Experience:
     """With the behavior's reward parts and weights, whichever the file has. A recording keeps its
     parts as columns, and a demo as sensors."""
-    reward, sensors = table.reward, table.observations
-    if paid := {part.name: table.extras[part.key] for part in table.spec.reward_parts}:
-        reward = np.sum(list(paid.values()), axis=0)  # the game's own, if it was recorded weighted
-    elif (own := table.spec.with_parts_split()).reward_parts:
+    reward, sensors, own = (
+        table.unweighted_reward,
+        table.observations,
+        table.spec.with_parts_split(),
+    )
+    paid = {part.name: table.extras[part.key] for part in table.spec.reward_parts}
+    if own is not table.spec:
         paid = {part.name: sensors[part.index][:, 0] for part in own.reward_parts[:-1]}
         sensors = without_parts(own, sensors)
     extras = {}

@@ -66,6 +66,7 @@ TRAIN_FLAGS: Groups = {
         "--auto": "choose the trainer and every setting that the config leaves out",
         "--game-speed N": "decisions a second, for --auto: a slower game gets more updates",
         "--teacher [NAME=]P": "learn faster from a demo, script, model or run; may be repeated",
+        "--reward PART=WEIGHT": "weigh a part of the reward, also on --resume; may be repeated",
         "--set KEY=VALUE": "change a key, as in hyperparameters.beta=0.01; may be repeated",
         "--parameter NAME=X": "set an environment parameter; may be repeated",
         "--run-id NAME": "the run's folder under the results (ppo)",
@@ -142,7 +143,7 @@ def config_flags(groups: Groups) -> AddArguments:
                 options: dict[str, Any] = {"metavar": value} if value else {"action": "store_true"}
                 if flag == "--env-args":
                     options = {"nargs": REMAINDER}
-                elif flag in ("--data", "--set", "--parameter", "--teacher"):
+                elif flag in ("--data", "--set", "--parameter", "--teacher", "--reward"):
                     options["action"] = "append"
                 names.append(group.add_argument(flag, default=None, help=text, **options).dest)
         parser.set_defaults(config_flags=names)

@@ -29,7 +29,7 @@ def read_pairs(given: Any, flag: str) -> dict[str, Any]:
         return dict(given)
     pairs = {}
     for text in [given] if isinstance(given, str) else given or ():
-        split = str(text).rpartition if flag == "--parameter" else str(text).partition
+        split = str(text).rpartition if flag in ("--parameter", "--reward") else str(text).partition
         key, _, value = (part.strip() for part in split("="))
         if not (key and value):
             raise InputError(f"{flag} '{text}' needs a name and a value, with = between them.")

@@ -24,6 +24,7 @@ from trainers.config.base import (
     Hyperparameters,
     Natural,
     NonNegative,
+    Number,
     Positive,
     Settings,
     Text,
@@ -91,6 +92,7 @@ class BehaviorSettings(Settings):
     reward_signals: Annotated[
         dict[str, SerializeAsAny[RewardSignalSettings]], BeforeValidator(read_signals)
     ] = Field(default_factory=lambda: {"extrinsic": RewardSignalSettings()})
+    reward_weights: dict[str, Number] = Field(default_factory=dict)  # by part; the rest have 1
     max_steps: Natural = 500_000
     time_horizon: Count = 64
     summary_freq: Count = 50_000
@@ -104,6 +106,7 @@ class BehaviorSettings(Settings):
     behavioral_cloning: BehavioralCloningSettings | None = None
     teachers: Annotated[list[Text], BeforeValidator(one_or_many)] = Field(default_factory=list)
     early_stop: EarlyStopSettings | None = None
+    success: Text | None = None  # the game's stat that says whether the agent does its real job
     auto: bool = False  # the run chooses every setting that isn't written
     game_speed: Positive | None = None  # decisions a second, for `auto` to plan by
     probe_steps: Natural = 0  # played before the learner is built, to see the scene

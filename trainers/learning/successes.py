@@ -44,8 +44,9 @@ class Successes(nn.Module):
         self.won += float(gain.sum())
         self.squares += float(gain @ np.maximum(gain, cost))  # noise in a cost is no success
         if (best := max(float(reward.max()), cost)) > self.best:
-            self.best, used = best, marks[: table.size]
-            used[used < LARGE * best] = 0
+            used = marks[: table.size]
+            used[(used < LARGE * best) | (used > self.best)] = 0  # those above are of old rewards
+            self.best = best
         large = (reward > LARGE * self.best) & table.holds(links)
         if self.rarity and large.any():
             paths, _ = table.walk(table.slots(links[large]), STEPS_BEFORE - 1, back=True)

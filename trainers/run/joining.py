@@ -1,12 +1,14 @@
 """How behaviors join a run: from its folder at a resume, or as the game shows them."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from bridge import BehaviorSpec, Findings, InputError
 from trainers.auto.resume import resumed_settings
 from trainers.config import RunConfig
+from trainers.learner import Replays
 from trainers.mlagents.checkpoint import StockCheckpoint
 from trainers.mlagents.take_over import inherit, lessons_of
 from trainers.results.checkpoints import Checkpoint
@@ -16,6 +18,8 @@ from trainers.run.budget import Budget
 from trainers.run.stages import Stages
 
 logger = logging.getLogger(__name__)
+
+_NO_PARTS = "The game reports none: each is a sensor of one float, named reward/PART."
 
 
 class Joining:
@@ -51,8 +55,23 @@ class Joining:
             for saved, path in listed
         ]
 
+    def check_weights(self, arrivals: Sequence[BehaviorSpec]) -> None:
+        """`--reward` goes to every behavior, so it is enough that one of them has the part."""
+        specs = {it.name: it for it in [*(it.spec for it in self.behaviors.values()), *arrivals]}
+        known = {part: None for spec in specs.values() for part in spec.reward_weights}
+        for spec in arrivals:
+            for part, weight in self._config.for_behavior(spec.name).reward_weights.items():
+                if part not in known and weight != 1:
+                    has = f"Its parts are {', '.join(known)}." if known else _NO_PARTS
+                    raise InputError(
+                        f"A weight is set for {part!r}, which is no part of the reward of "
+                        f"{spec.name!r}. {has}\nCorrect the name. To drop a weight that a resumed "
+                        f"run has kept, add --reward {part}=1."
+                    )
+
     def admit(self, spec: BehaviorSpec) -> Behavior:
         """The behavior that the game has just shown, whether or not it is new."""
+        spec = spec.weighted(self._config.for_behavior(spec.name).reward_weights)
         if spec.name in self._inherited:
             self._add(self._stages.take_over(self._inherited.pop(spec.name), spec), resumed=True)
         elif spec.name not in self.behaviors:
@@ -69,6 +88,8 @@ class Joining:
         if behavior.learner:  # its model needs an input for each part that the game sends now
             actor = behavior.learner.policy.actor
             actor.spec = replace(actor.spec, reward_parts=spec.reward_parts)
+        if isinstance(behavior.learner, Replays):
+            cast(Replays, behavior.learner).replay.repay(spec)
         return behavior
 
     def _add(self, behavior: Behavior, resumed: bool) -> Behavior:

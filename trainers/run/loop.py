@@ -138,9 +138,9 @@ class Run:
         self._replace(behavior, changes)
         self.save()
 
-    def forget_rewards(self, behavior: Behavior, keep_rows: int, keep_policy: bool) -> None:
+    def forget_rewards(self, behavior: Behavior, keep_rows: int | None, keep_policy: bool) -> None:
         """For a game that pays differently now. The behavior's critics, schedules and scores start
-        afresh, and its replay keeps only the newest `keep_rows`."""
+        afresh, and its replay keeps only the newest `keep_rows`; with None, all."""
         behavior.catch_up()
         behavior.metrics.forget_returns()
         behavior.episodes.restart()
@@ -151,6 +151,10 @@ class Run:
         # First, or a kill could leave the old rewards' replay beside a checkpoint that trusts it.
         self._saver.save_files(behavior)
         self.save()
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._interrupts.pending
 
     @property
     def lesson_numbers(self) -> dict[str, int]:
@@ -203,6 +207,8 @@ class Run:
         return {each.name: each.demand() for each in learners}
 
     def _advance(self, harvest: Harvest) -> None:
+        if harvest.arrivals:
+            self._joining.check_weights([spec for spec, _ in harvest.arrivals])
         for spec, _ in harvest.arrivals:
             self._learners.budget.expect(spec)
         for spec, team in harvest.arrivals:

@@ -73,7 +73,8 @@ class OfflineSource:
             guard = None
             if intake and intake.clip_outliers:
                 guard = OutlierGuard(spec, Findings(spec.name), earlier=intake.ranges)
-            self._feeds[spec.name] = _Feed(self._dataset.stream(spec.name, rng), guard)
+            stream = self._dataset.fitting(spec).stream(spec.name, rng)  # by its reward weights
+            self._feeds[spec.name] = _Feed(stream, guard)
 
     def collect(self, demand: Mapping[str, int], timeout: float) -> Harvest:
         began = time.perf_counter()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import cast
 
@@ -27,6 +27,8 @@ from trainers.config import BehaviorSettings, ReplaySettings
 from trainers.learner import Context
 
 logger = logging.getLogger(__name__)
+
+_REWOUND_ROWS = 256  # at a time, so that Ctrl-C is soon heard
 
 
 class ReplayBuffer:
@@ -87,6 +89,8 @@ class ReplayBuffer:
         """After `add`: stores the mates' rows, in their behaviors' `buffers`, and links to them in
         the column `mates`. Returns the most that any row had, though it keeps only those that fit.
         """
+        if not buffers:  # rows that are learnt from again keep the mates that they have
+            return 0
         (width,) = self.table.layout["mates"][1]
         found = [np.full((len(experience), width), NO_LINK)]
         costs = np.full(len(experience), flight_bytes(self.spec))
@@ -137,6 +141,15 @@ class ReplayBuffer:
 
     def keep_newest(self, rows: int) -> None:
         self.sampler.notice(self.table.keep_newest(rows))
+
+    def repay(self, spec: BehaviorSpec) -> None:
+        """See `Table.repay`."""
+        self.sampler.notice(self.table.repay(spec))
+
+    def rewind(self) -> Iterator[Experience]:
+        """All that it holds, for a new learner to `learn` from as if it had just been played."""
+        self.table.transitions = self.loaded = 0
+        return self.table.replayed(min(self.most_rows, _REWOUND_ROWS))
 
     def take_over(self, old: ReplayBuffer) -> None:
         """Goes on from the rows of another learner, which loses them. See `Table.take_over`."""

@@ -3,6 +3,7 @@
 import json
 import zipfile
 import zlib
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,11 @@ import numpy as np
 
 from bridge.errors import InputError
 from bridge.files import atomic_write
+from bridge.specs import RewardPart
 from trainers.buffers.replay.table import PIECE_BYTES, Table, describe, differences, row_bytes
 
 FILE_NAME = "replay.zip"
-VERSION = 1
+VERSION = 2  # it adds `reward_weights`, and a column for each part of the reward
 _HEADER_BYTES = 1_000_000
 _CURE = "Delete it to resume with an empty buffer."
 
@@ -26,6 +28,7 @@ def save_replay(table: Table, path: Path) -> None:
         "written": table.written,
         "transitions": table.transitions,
         "columns": describe(table.layout),
+        "reward_weights": table.spec.reward_weights,
     }
     with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr("header.json", json.dumps(header))
@@ -37,16 +40,22 @@ def save_replay(table: Table, path: Path) -> None:
 
 def load_replay(table: Table, path: Path) -> None:
     """Fills an empty table with the newest rows that fit. A declared column that the file lacks, or
-    has in another shape, stays zero."""
+    has in another shape, stays zero. The file's rewards are paid anew by the table's weights."""
+    spec = table.spec
     try:
         with zipfile.ZipFile(path) as archive:
             with archive.open("header.json") as member:
                 header = json.loads(member.read(_HEADER_BYTES))
+            weights = dict(header.get("reward_weights", {}))
+            table.repay(
+                replace(spec, reward_parts=tuple(map(RewardPart, weights))).weighted(weights)
+            )
             _check(header, table, path)
             _read_rows(archive, header, table)
+        table.repay(spec)
     except (
         *(OSError, EOFError, zipfile.BadZipFile, zlib.error),
-        *(KeyError, ValueError, TypeError, RuntimeError),
+        *(AttributeError, KeyError, ValueError, TypeError, RuntimeError),
     ) as error:
         raise InputError(f"{path} is not a whole replay buffer ({error}). {_CURE}") from error
     for slots in table.pieces():

@@ -14,6 +14,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from bridge import Array, BehaviorSpec, Ending, Experience, PlaybridgeError, SensorSpec
+from bridge.experience.table import chain
+from bridge.specs import OTHER, PART_PREFIX
 
 Layout: TypeAlias = Mapping[str, tuple[Any, tuple[int, ...]]]  # each column's dtype and row shape
 
@@ -22,6 +24,7 @@ BOOKKEEPING_BYTES = 3 * 8 + 2 * 4  # a row's link, `previous`, serial, and part 
 PIECE_BYTES = 4_000_000  # of a column, copied at a time
 _LOW_BITS = 40  # of a link or a serial: they count rows, and the rest say whose
 _COUNT = (1 << _LOW_BITS) - 1
+REPLAYED = 1 << 62  # the serial of slot 0 in `replayed`; no collector or dataset gives it
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
@@ -69,6 +72,7 @@ def core_layout(spec: BehaviorSpec) -> Layout:
         "terminal": (np.bool_, ()),  # this observation is the end of its episode
         "next": (np.int64, ()),  # a link, once the outcome is known
         "reward": (np.float32, ()),  # for this row's action: the agent's own plus its group's
+        **{it.key: (np.float32, ()) for it in spec.reward_parts},  # unweighted; NaN if not known
     }
 
 
@@ -148,6 +152,9 @@ class Table:
         tails = experience.next[heads]
         reward = experience.reward[tails] + experience.group_reward[tails]
         self.write(links[heads], next=links[tails], reward=reward)
+        for part in self.spec.reward_parts:
+            paid = experience.extras.get(part.key, np.full(len(experience), np.nan))
+            self.write(links[heads], **{part.key: paid[tails]})
         self.link_back(self.slots(links[heads]))
         self.transitions += len(heads)
         return links
@@ -196,6 +203,45 @@ class Table:
         self.columns["next"][slots] = np.full(1, NO_LINK)
         self.size, self.transitions = rows, min(self.transitions, rows)
         return slots
+
+    def repay(self, spec: BehaviorSpec) -> Array:
+        """Pays every row anew, by the reward parts and weights of `spec`. Rows that don't tell of a
+        part whose weight has changed are forgotten. Returns the slots that they had."""
+        old, new = self.spec.reward_weights, spec.reward_weights
+        if old == new:
+            return np.zeros(0, np.int64)
+        self.spec, self.layout = spec, {**core_layout(spec), **self.declared}
+        reward = np.asarray(self.columns["reward"])
+        for name in old | new:
+            paid = np.asarray(self.columns.pop(PART_PREFIX + name, np.nan), np.float32)
+            if change := new.get(name, 1) - old.get(name, 1):
+                reward += change * paid
+            is_known = name != OTHER or old.keys() == new.keys()
+            if name in new:
+                column = np.full(self.capacity, paid if is_known else np.nan, np.float32)
+                self.columns[PART_PREFIX + name] = column
+        oldest_first = np.arange(self.written - self.size, self.written) % self.capacity
+        unknown = np.flatnonzero(np.isnan(reward[oldest_first]))
+        reward[np.isnan(reward) | (np.asarray(self.columns["next"]) == NO_LINK)] = 0
+        return self.keep_newest(self.size - 1 - int(unknown[-1])) if len(unknown) else unknown
+
+    def replayed(self, most: int) -> Iterator[Experience]:
+        """Its transitions as the queues would give them, oldest first and `most` at a time. `add`
+        knows these rows, and doesn't store them again."""
+        columns, wanted = self.columns, Experience.layout(self.spec).keys() - {"memory"}
+        outcomes = ["reward", *(part.key for part in self.spec.reward_parts)]
+        for here in self.pieces(PIECE_BYTES // most):
+            here = here[self.holds(columns["next"][here])]
+            if not len(here):
+                continue
+            slots = np.column_stack([here, self.slots(columns["next"][here])]).ravel()
+            rows = {name: columns[name][slots] for name in columns if name in wanted}
+            rows |= {name: columns[name][here].repeat(2) for name in outcomes}
+            ends = [columns["terminal"][slots], columns["next"][slots] == NO_LINK]
+            rows["ending"] = np.select(ends, [Ending.TERMINAL, Ending.INTERRUPTED], Ending.OPEN)
+            rows["serial"] = self._serials[slots] = REPLAYED + slots
+            self._index[self._cells(rows["serial"])] = slots
+            yield Experience.from_columns(self.spec, rows, chain(np.arange(len(slots)) % 2 == 0))
 
     def take_over(self, old: Table) -> None:
         """Moves the newest rows that fit into this empty table, with every column that both have.

@@ -16,6 +16,7 @@ from bridge.experience.intake import QueueLimits
 from bridge.experience.nan_guard import is_finite, zeroed
 from bridge.experience.table import Ending, Experience
 from bridge.players import AgentList, Break, Players, Report
+from bridge.reward_parts import without_parts
 from bridge.steps import Array
 from trainers.auto.pace import Speedometer
 from trainers.jobs.doctor.notes import Notes
@@ -84,7 +85,8 @@ class Monitor(PlayersWrapper):
         spec, team, steps = entries
         if is_finite(steps):
             return entries
-        columns: dict[int | str, Array] = dict(enumerate(steps.observations))
+        sensors = without_parts(spec.with_parts_split(), steps.observations)
+        columns: dict[int | str, Array] = dict(enumerate(sensors))
         columns |= {"reward": steps.reward, "group reward": steps.group_reward}
         for place, column in columns.items():
             for row, *index in np.argwhere(~np.isfinite(column))[:1].tolist():

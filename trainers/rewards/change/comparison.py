@@ -40,6 +40,7 @@ class Comparison:
     def __init__(self, before: StepSample) -> None:
         self.before = before
         self.since = StepSample(recency=-1)  # the earliest were played most like the old ones
+        self.has_same_aims = True  # not after new weights: it then seeks other rewards on purpose
         self._checked_at = 0
         self._frequent = 0  # kinds of reward, at that check
 
@@ -50,7 +51,7 @@ class Comparison:
         if seen < max(FIRST_CHECK, growth * self._checked_at):
             return None
         self._checked_at, self._frequent = seen, int(frequent)
-        return find_change(self.before, self.since)
+        return find_change(self.before, self.since, self.has_same_aims)
 
 
 class _Judged(NamedTuple):
@@ -69,10 +70,14 @@ class _Contradiction(NamedTuple):
     paid: float
 
 
-def find_change(before: StepSample, after: StepSample) -> Change | None:
+def find_change(before: StepSample, after: StepSample, has_same_aims: bool) -> Change | None:
     old, new, rng = before.steps, after.steps, np.random.default_rng(0)
     if old is None or new is None or old.features.shape[1] != new.features.shape[1]:
         return None
+    if not has_same_aims:  # one sample may hold only wins and the other only losses
+        old, new = old.take(old.ending == 0), new.take(new.ending == 0)
+        if not (len(old.reward) and len(new.reward)):
+            return None
     old_by_old, new_by_old = _judge(old, new, rng)
     new_by_new, old_by_new = _judge(new, old, rng)
     if taken_away := list(_contradictions(old_by_old, new_by_old, old_by_new)):
@@ -80,7 +85,7 @@ def find_change(before: StepSample, after: StepSample) -> Change | None:
         return Change(plainest.expected, plainest.paid, _is_reversal(before, taken_away))
     for added in _contradictions(new_by_new, old_by_new, new_by_old):
         return Change(added.paid, added.expected)
-    return _replacement(old, before.seen, new_by_old, after.seen)
+    return _replacement(old, before.seen, new_by_old, after.seen) if has_same_aims else None
 
 
 def _contradictions(held_out: _Judged, theirs: _Judged, ours: _Judged) -> Iterator[_Contradiction]:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bridge.experience.table import Ending, Experience, chain
+from bridge.experience.table import Ending, Experience
 from bridge.steps import Array
-from trainers.buffers.replay.table import NO_LINK, Table, row_bytes
+from trainers.buffers.replay.table import PIECE_BYTES, REPLAYED, Table, row_bytes
 
 MOST_STEPS = 2048
 AGE = 0  # the feature that counts an episode's steps: many games pay by a clock that no sensor sees
@@ -23,7 +23,7 @@ _KINDS = 3 * _SIZES
 
 class PaidSteps(NamedTuple):
     features: Array  # float16 [N, F]: the episode's age, the action, the next state, its change
-    reward: Array  # float32 [N]: the agent's own plus its group's
+    reward: Array  # float32 [N]: the agent's own, whatever the weights, plus its group's
     kind: Array  # int64 [N]: the step's ending, and its reward within a factor of 2
     stretch: Array  # int64 [N]: equal for steps that lie close together in one episode
     number: Array  # int64 [N]: counts all steps that its sample has seen
@@ -56,7 +56,7 @@ class StepSample:
     def add(self, table: Experience, rows: Array | None = None) -> None:
         """All of its transitions, or those in `rows`."""
         rows = table.transitions if rows is None else rows
-        reward = table.reward[rows + 1] + table.group_reward[rows + 1]
+        reward = table.unweighted_reward[rows + 1] + table.group_reward[rows + 1]
         kind = _kinds(reward, table.ending[rows + 1])
         self.counts += np.bincount(kind, minlength=_KINDS)
         number: Array = self.seen + 1 + np.arange(len(rows))
@@ -140,23 +140,11 @@ def _pooled(observations: Array, most: int) -> Array:
 
 def sample_of_replay(table: Table) -> StepSample:
     """For a checkpoint that has no sample, from the replay that was saved with it."""
-    sample, columns, episodes = StepSample(), table.columns, _first_slots(table)
-    wanted = [name for name in columns if name.startswith("obs_")] + ["continuous", "discrete"]
-    for here in table.pieces(2 * row_bytes(table.layout)):
-        here = here[table.holds(columns["next"][here])]
-        later = table.slots(columns["next"][here])
+    sample, episodes = StepSample(), _first_slots(table)
+    for steps in table.replayed(max(PIECE_BYTES // row_bytes(table.layout), 1)):
+        steps.episode, rows = episodes[steps.serial - REPLAYED], steps.transitions
         # Replay doesn't say whether a time limit cut an episode off, so such steps are left out.
-        known = columns["terminal"][later] | (columns["next"][later] != NO_LINK)
-        if not known.any():
-            continue
-        slots = np.column_stack([here[known], later[known]]).ravel()
-        pairs = {name: columns[name][slots] for name in [*wanted, "step"]}
-        pairs["reward"] = columns["reward"][here[known]].repeat(2)
-        pairs["ending"] = np.where(columns["terminal"][slots], Ending.TERMINAL, Ending.OPEN)
-        pairs["episode"] = episodes[slots]
-        sample.add(
-            Experience.from_columns(table.spec, pairs, chain(np.arange(len(slots)) % 2 == 0))
-        )
+        sample.add(steps, rows[steps.ending[rows + 1] != Ending.INTERRUPTED])
     return sample
 
 

@@ -1,5 +1,7 @@
 """Noticing that the game pays differently than before, and leaving the old rewards behind."""
 
+import logging
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +11,7 @@ import numpy as np
 import torch
 
 from bridge import Array, Experience, Harvest, InputError, PlaybridgeError
-from bridge.files import atomic_write
+from bridge.files import write_file
 from bridge.findings import Finding
 from trainers.learner import Replays
 from trainers.mlagents.checkpoint import open_checkpoint
@@ -19,6 +21,10 @@ from trainers.rewards.change import Change, Comparison, PaidSteps, StepSample, s
 from trainers.run.behavior import Behavior, Stage
 from trainers.run.callbacks import Callback
 from trainers.run.loop import Run
+
+logger = logging.getLogger(__name__)
+
+_PROGRESS_EVERY = 10.0  # seconds
 
 
 @dataclass
@@ -59,6 +65,9 @@ class RewardChanges(Callback):
     """Keeps a sample of each behavior's steps, in its checkpoints too. After a resume, a warm
     start, a new lesson, or Stop and Play in the editor, it holds the new steps against those.
 
+    The samples are of what the game pays. A change of `reward_weights` needs no telling: replay
+    has been paid anew as the behavior joined, and is learnt from again.
+
     It comes after `Curriculum`, to see a new lesson before any of its steps.
     """
 
@@ -66,6 +75,7 @@ class RewardChanges(Callback):
         self._samples: dict[str, StepSample] = {}
         self._questions: dict[str, _Question] = {}
         self._lessons: dict[str, int] = {}
+        self._learnt_weights: dict[str, dict[str, float]] = {}  # by which its critics have learnt
 
     def on_start(self, run: Run) -> None:
         self._lessons = run.lesson_numbers
@@ -84,6 +94,8 @@ class RewardChanges(Callback):
                 continue
             if name not in self._samples:
                 self._begin(run, behavior)
+            if behavior.learning and behavior.teams and not harvest.early:
+                self._follow_weights(run, behavior)
             if name in harvest.experience:
                 self._samples[name].add(harvest.experience[name])
             if question := self._questions.get(name):
@@ -99,21 +111,27 @@ class RewardChanges(Callback):
         if not (sample := self._samples.get(behavior.name)) or not (steps := sample.steps):
             return None
         columns = {name: torch.from_numpy(column) for name, column in steps._asdict().items()}
-        return {"seen": sample.seen, "steps": columns}
+        return {
+            "seen": sample.seen,
+            "steps": columns,
+            "weights": self._learnt_weights.get(behavior.name, {}),
+        }
 
     def restore(self, behavior: Behavior, state: Any) -> None:
         self._samples[behavior.name] = _sample_from(state)
+        self._learnt_weights[behavior.name] = state.get("weights", {})
 
     def _begin(self, run: Run, behavior: Behavior) -> None:
         """With the sample of the run whose critic it starts from, if there is one."""
         name, settings = behavior.name, run.config.checkpoint_settings
-        self._samples[name] = StepSample()
+        self._samples[name], self._learnt_weights[name] = StepSample(), behavior.spec.reward_weights
         with suppress(InputError):  # what is wrong with that file is said where it is loaded
             path = initial_checkpoint(settings, name, behavior.settings.init_path)
             saved = open_checkpoint(path) if path else None
             if not isinstance(saved, Checkpoint) or saved.misfits(behavior.spec):
                 return
             if state := saved.parts.get(self.state_key):
+                self._learnt_weights[name] = state.get("weights", {})
                 comparison = Comparison(_sample_from(state))
                 self._questions[name] = _Question(comparison, f"{path} was saved", {})
 
@@ -122,6 +140,30 @@ class RewardChanges(Callback):
             comparison = Comparison(StepSample(steps=sample.steps, seen=sample.seen))
             old_best = {path: path.read_bytes() for path in run.folder.best_files(behavior.name)}
             self._questions[behavior.name] = _Question(comparison, moment, old_best, **how)
+
+    def _follow_weights(self, run: Run, behavior: Behavior) -> None:
+        name, new = behavior.name, behavior.spec.reward_weights
+        old = self._learnt_weights.get(name, {})
+        changes = [
+            f"{part} from {old.get(part, 1):g} to {new.get(part, 1):g}"
+            for part in old | new
+            if old.get(part, 1) != new.get(part, 1)
+        ]
+        if not changes:
+            return
+        best = {path: path.read_bytes() for path in run.folder.best_files(name)}
+        kept = _set_best_aside(run, behavior, best)
+        if question := self._questions.get(name):
+            question.old_best, question.comparison.has_same_aims = {}, False
+        what = (
+            f"The reward weights of {name!r} change: {', '.join(changes)}. From step "
+            f"{behavior.step:,} its critics, its score and its best model start afresh."
+        )
+        cure = f"The best model under the old weights is now {kept[0]}." if kept else ""
+        behavior.findings.add(Finding("note", "new-weights", what, cure))
+        run.forget_rewards(behavior, keep_rows=None, keep_policy=True)
+        if _relearn(run, behavior):  # or else the next resume begins it again
+            self._learnt_weights[name] = new
 
     def _start_afresh(
         self, run: Run, behavior: Behavior, question: _Question, harvest: Harvest
@@ -150,6 +192,22 @@ class RewardChanges(Callback):
         run.forget_rewards(behavior, keep_rows, keep_policy=not change.is_reversal)
 
 
+def _relearn(run: Run, behavior: Behavior) -> bool:
+    """Gives a new learner its whole replay, while the game waits. False if the run is stopped."""
+    if not (behavior.trainer and isinstance(behavior.learner, Replays)):
+        return True
+    replay, shown = cast(Replays, behavior.learner).replay, 0.0
+    for experience in replay.rewind():
+        if time.monotonic() > shown + _PROGRESS_EVERY:
+            shown, counts = time.monotonic(), f"{replay.transitions:,} of {replay.table.size:,}"
+            logger.info("%s learns from its replay again: %s steps.", behavior.name, counts)
+        if run.is_stopping:
+            return False
+        behavior.trainer.learn(experience, behavior.step)
+        behavior.catch_up()
+    return True
+
+
 def _sample_from(state: Any) -> StepSample:
     steps = PaidSteps(**{name: column.numpy() for name, column in state["steps"].items()})
     return StepSample(steps=steps, seen=state["seen"])
@@ -161,8 +219,8 @@ def _set_best_aside(run: Run, behavior: Behavior, old_best: dict[Path, bytes]) -
     try:
         for path, data in old_best.items():
             kept.append(path.with_stem(f"{path.stem}-{behavior.step}-old-rewards"))
-            with atomic_write(kept[-1]) as file:
-                file.write(data)
+            if not kept[-1].exists():  # as after a change that was stopped before any new step
+                write_file(kept[-1], data)
         for path in run.folder.best_files(behavior.name):
             path.unlink()
     except (PlaybridgeError, OSError) as error:
