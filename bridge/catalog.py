@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bridge.errors import InputError
 
-BUILTIN = ("balance", "churn", "pixels")  # each is a module and a config in `sim/scenes/`
+BUILTIN = ("balance", "churn", "lines", "pixels")  # each has a module and a config in `sim/scenes/`
 _NEEDS = {"builtin": (), "gym": ("gymnasium",), "pettingzoo": ("gymnasium", "pettingzoo")}
 _EXAMPLES = {"gym": "Pendulum-v1", "pettingzoo": "mpe2.simple_spread_v4"}
 

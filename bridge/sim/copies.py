@@ -1,6 +1,7 @@
 """A scene made of copies of an environment, each of which begins again when it is over."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -34,7 +35,7 @@ class Entry(NamedTuple):
 class Copy(ABC):
     """One environment. It is over when none of its entries awaits an action."""
 
-    grouped = False  # whether its agents form a group
+    grouped = False  # whether the agents of each of its teams form a group
 
     def __init__(self, env: Any) -> None:
         self.env = env
@@ -42,6 +43,10 @@ class Copy(ABC):
     @abstractmethod
     def agents(self) -> Mapping[Hashable, Translator]:
         """Every agent that it can have. Those of one behavior share their translator."""
+
+    def teams(self) -> Mapping[Hashable, int]:
+        """Each agent's. Finding them may use up the environment's episode."""
+        return dict.fromkeys(self.agents(), 0)
 
     @abstractmethod
     def reset(self, seed: int | None) -> list[Entry]: ...
@@ -88,12 +93,16 @@ class Copies:
         self._copies = [make()]  # now, so that a mistake shows before a trainer is dialled
         self._agents = self._copies[0].agents()
         self._index = {agent: index for index, agent in enumerate(self._agents)}
-        self._rows: dict[Translator, list[_Row]] = {each: [] for each in self._agents.values()}
+        self._teams = self._copies[0].teams()
+        self._sizes = Counter(self._teams.values())  # by team
+        self._rows: dict[tuple[Translator, int], list[_Row]] = {
+            (behavior, self._teams[agent]): [] for agent, behavior in self._agents.items()
+        }
 
     def reset(self, engine: Engine) -> Sequence[AgentList]:
         while len(self._copies) < self._count * engine.num_areas:
             self._copies.append(self._make())
-        self._rows = {behavior: [] for behavior in self._rows}
+        self._rows = {key: [] for key in self._rows}
         for copy in range(len(self._copies)):
             # Drawn, since seed + copy would give neighboring players the same episodes.
             self._begin(copy, seed=int(engine.rng.integers(2**31)))
@@ -101,7 +110,7 @@ class Copies:
 
     def step(self, actions: Sequence[Answer], engine: Engine) -> Sequence[AgentList]:
         chosen: list[dict[Hashable, Any]] = [{} for _ in self._copies]
-        for (behavior, rows), answer in zip(self._rows.items(), actions, strict=True):
+        for ((behavior, _), rows), answer in zip(self._rows.items(), actions, strict=True):
             waiting = [row for row in rows if not row.entry.done]
             for row, continuous, discrete in zip(waiting, *answer, strict=True):
                 chosen[row.copy][row.entry.agent] = behavior.action(continuous, discrete)
@@ -130,13 +139,15 @@ class Copies:
             if not entry.done:
                 mask = behavior.mask(entry.observation, entry.info)
             agent_id = copy * len(self._index) + self._index[entry.agent]
-            self._rows[behavior].append(_Row(copy, agent_id, entry, observations, mask))
+            row = _Row(copy, agent_id, entry, observations, mask)
+            self._rows[behavior, self._teams[entry.agent]].append(row)
         return not all(entry.done for entry in entries)
 
     def _lists(self) -> list[AgentList]:
         lists = []
-        for behavior, rows in self._rows.items():
-            spec = behavior.spec
+        for (behavior, team), rows in self._rows.items():
+            spec, count = behavior.spec, len(self._sizes)
+            grouped = self._copies[0].grouped and (count == 1 or self._sizes[team] > 1)
             observations = [
                 [row.observations[i] for row in rows] or np.empty((0, *sensor.shape), sensor.dtype)
                 for i, sensor in enumerate(spec.sensors)
@@ -149,7 +160,8 @@ class Copies:
                 done=[row.entry.terminated for row in rows],
                 interrupted=[row.entry.truncated for row in rows],
                 action_mask=[row.mask for row in rows] or True,
-                group_id=[row.copy + 1 for row in rows] if self._copies[0].grouped else 0,
+                group_id=[row.copy * count + team + 1 for row in rows] if grouped else 0,
+                team=team,
             )
             lists.append(entries)
         return lists

@@ -1,4 +1,4 @@
-"""A PettingZoo environment, parallel or turn-based, as a copy whose agents form a group."""
+"""A PettingZoo environment, parallel or turn-based, as a copy whose agents form teams."""
 
 import re
 from collections import defaultdict
@@ -10,11 +10,18 @@ from importlib.util import find_spec
 from pkgutil import iter_modules
 from typing import Any
 
+import numpy as np
+
 from bridge.catalog import is_module
 from bridge.errors import InputError
 from bridge.files import safe_name
 from bridge.sim.copies import Copy, Entry, as_reward
 from bridge.sim.spaces import Translator
+from bridge.specs import branch_slices
+from bridge.steps import Array, best_choices
+
+TRIAL_DECISIONS = 2000  # of random play, to see whose rewards are opposed
+OPPOSED = -0.15  # a correlation; among six who share a pot it is -0.2
 
 
 def make_zoo(name: str, keywords: Mapping[str, Any]) -> Any:
@@ -89,6 +96,42 @@ class _ZooCopy(Copy):
             else:
                 translators |= {a: Translator(safe_name(str(a)), *spaces[a]) for a in agents}
         return {agent: translators[agent] for agent in spaces}
+
+    def teams(self) -> Mapping[Hashable, int]:
+        """PettingZoo doesn't name them. An agent joins the first team whose gain isn't its loss."""
+        agents = list(self.agents())
+        if len(agents) == 1:
+            return super().teams()
+        rewards = self._random_rewards()
+        if not rewards.any() and isinstance(self, TurnCopy):  # such as chess, with its rare wins
+            return {agent: team for team, agent in enumerate(agents)}
+        covariance, spread = np.cov(rewards.T, bias=True), rewards.std(axis=0)
+        is_opposed = covariance < OPPOSED * np.outer(spread, spread) - 1e-12
+        captains: list[int] = []
+        for index in range(len(agents)):
+            if is_opposed[index, captains].all():
+                captains.append(index)
+        return dict(zip(agents, is_opposed[:, captains].argmin(axis=1).tolist(), strict=True))
+
+    def _random_rewards(self) -> Array:
+        """[steps, agents]. The seed is fixed, so that all players find the same teams."""
+        agents, rng = self.agents(), np.random.default_rng(0)
+        rewards, decisions, entries = [], 0, self.reset(0)
+        while decisions < TRIAL_DECISIONS:
+            actions = {}
+            for entry in entries:
+                if not entry.done and (each := agents.get(entry.agent)):
+                    mask = each.mask(entry.observation, entry.info)
+                    choices = best_choices(
+                        mask + rng.random((1, len(mask))), branch_slices(each.spec)
+                    )
+                    continuous = rng.uniform(-1, 1, each.spec.continuous_size)
+                    actions[entry.agent] = each.action(continuous, choices[0])
+            entries = self.step(actions) if actions else self.reset(None)
+            paid = {entry.agent: entry.reward for entry in entries}
+            rewards.append([paid.get(agent, 0.0) for agent in agents])
+            decisions += max(len(actions), 1)
+        return np.nan_to_num(rewards)
 
 
 class ParallelCopy(_ZooCopy):

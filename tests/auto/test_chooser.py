@@ -52,7 +52,7 @@ def chosen(scene, earlier=None, **keys):
         ({}, {"game_speed": 20_000, "max_steps": 10**7}, "ppo"),
         ({}, {"game_speed": 1000, "max_steps": 10**7}, "xqc"),
         ({}, {"network_settings": {"memory": {}}}, "xqc"),
-        ({"teams": 2}, {"self_play": {}}, "ppo"),
+        ({"teams": 2}, {"self_play": {}}, "xqc"),
         ({}, {"hyperparameters": {"beta": 0.01}}, "ppo"),
         ({}, {"hyperparameters": {"learning_rate_schedule": "constant"}}, "xqc"),
         ({}, {"game_speed": 20_000, "max_steps": 10**7, "hyperparameters": {"tau": 0.1}}, "xqc"),
@@ -269,7 +269,6 @@ def test_any_scene_gets_valid_settings(shapes, actions, agents, steps, hyper, me
     ("game", "kinds"),
     [
         (Identity(0, (2,), episode_length=4), []),
-        (SpecScene(SPEC, teams=2), ["needs-self-play"]),
         (SpecScene(SPEC, reward=0), ["rare-rewards"]),
     ],
 )

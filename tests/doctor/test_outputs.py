@@ -50,14 +50,17 @@ def test_names_from_the_game_stay_text(command, tmp_path):
 
 @pytest.mark.parametrize(
     ("options", "shape", "trainer"),
-    [({}, (5, 6, 8), "xqc"), ({"teams": 2, "group_size": 2}, (1, 20, 24), "poca")],
+    [({}, (5, 6, 8), "xqc"), ({"teams": 2, "group_size": 2}, (1, 20, 24), "xqc")],
 )
 def test_the_first_config_trains(command, monkeypatch, options, shape, trainer):
     monkeypatch.setattr("trainers.auto.pace.Speedometer.read", lambda _: 2000.0)
     spec = replace(SPEC, sensors=(SENSORS[0], SensorSpec("grid", shape)))
     command(f"{BRIEF} --write-config c.yaml --report r.html", on=SpecScene(spec, **options))
     settings = load_config("c.yaml").behaviors["Patient"]
-    assert (settings.trainer_type, bool(settings.self_play)) == (trainer, "teams" in options)
+    assert (settings.trainer_type, settings.hyperparameters.stays_mixed) == (
+        trainer,
+        "teams" in options,
+    )
     assert settings.game_speed == 2000
     players = LocalPlayers([SpecScene(spec, 16, **options)])
     result = train("c.yaml", players=players, max_steps=2400, seed=1)

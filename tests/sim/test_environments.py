@@ -102,10 +102,17 @@ def test_in_a_turn_based_game_one_decides_and_both_learn_the_result(name):
     reports = play(local(f"pettingzoo:{name}"), 8, first_free)
     assert column(reports[:7], "agent_id").tolist() == [0, 1, 0, 1, 0, 1, 0]
     assert column(reports[:7], "action_mask").sum(axis=1).tolist() == [9, 8, 7, 6, 5, 4, 3]
-    ((spec, _, steps),) = reports[7].lists
-    assert spec.name == "player"
-    assert steps.done.tolist() == [True, True, False]
-    assert dict(zip(steps.agent_id[:2], steps.reward[:2], strict=True)) == {0: 1, 1: -1}
+    first, second = reports[7].lists
+    assert [(it.spec.name, it.team) for it in (first, second)] == [("player", 0), ("player", 1)]
+    assert (first.steps.done.tolist(), second.steps.done.tolist()) == ([True, False], [True])
+    assert (first.steps.reward[0], second.steps.reward[0]) == (1, -1)
+    assert not column(reports, "group_id").any()
+
+
+def test_agents_whose_rewards_are_opposed_get_teams_and_groups_of_their_own():
+    (report,) = play(local("pettingzoo:mpe2.simple_adversary_v4", "--copies", "2"), 1)
+    found = [(it.spec.name, it.team, it.steps.group_id.tolist()) for it in report.lists]
+    assert found == [("adversary", 0, [0, 0]), ("agent", 1, [2, 2, 4, 4])]
 
 
 class Relay:

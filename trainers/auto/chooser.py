@@ -10,6 +10,7 @@ import numpy as np
 from bridge.findings import Finding
 from bridge.text import printable
 from trainers.algorithms.xqc import XQC
+from trainers.auto.boards import board_account, find_board
 from trainers.auto.pace import SHORT_RUN, USUAL_SPEED, update_seconds, updates_per_step
 from trainers.auto.scene import LEAST_STEPS, SceneStatistics, sees_grids_around_it
 from trainers.buffers import replay_need, rollout_need
@@ -18,12 +19,14 @@ from trainers.config import (
     NetworkSettings,
     PPOSettings,
     ReplaySettings,
+    SoftQSettings,
     XQCSettings,
     load_config,
 )
 from trainers.config.hyperparameters import ONLY_PPO, ONLY_XQC, n_step_for
 from trainers.config.imports import import_object
 from trainers.config.merging import merge
+from trainers.config.network import BoardSettings
 from trainers.config.trainer_types import AUTO, trainer_type
 
 Value = TypeVar("Value")
@@ -33,7 +36,7 @@ BATCH, SMALL_BATCH, SLOW_UPDATE = 128, 64, 0.02  # the small one where updates t
 LEAST_BATCH, LEAST_BUFFER = 8, 100  # however little memory there is
 MOST_MATES = 16
 MOST_REPLAY_BYTES = 800_000_000
-_IMAGE_ENCODERS = (20, "simple"), (5, "match3"), (0, "fully_connected")  # by their least side
+_IMAGE_ENCODERS = (20, "simple"), (3, "board"), (0, "fully_connected")  # by their least side
 
 
 class Earlier(NamedTuple):
@@ -99,8 +102,12 @@ def choose(
     choices = Choices(settings)
     speed = choices.pick("game_speed", settings.game_speed or scene.speed or USUAL_SPEED)
     choices.pick("probe_steps", scene.steps)
-    trainer, why = _trainer(scene, settings, earlier, speed)
+    board = _board(scene, settings, earlier)
+    trainer, why = _trainer(scene, settings, earlier, speed, board)
     choices.reasons.append(f"{choices.pick('trainer_type', trainer)}, {why}.")
+    if board:
+        choices.pick("network_settings.board", board.model_dump())
+        choices.reasons.append(board_account(board, scene.spec))
     if earlier:
         _earlier_network(earlier, settings, choices, trainer)
 
@@ -115,6 +122,8 @@ def choose(
             choices.pick(f"hyperparameters.{key}", value)
     if issubclass(kind.settings, ReplaySettings):
         _replay(scene, choices, learner, speed, min(MOST_REPLAY_BYTES, memory_budget / 2))
+    if issubclass(kind.settings, XQCSettings | SoftQSettings):
+        _gamma_and_rivals(scene, settings, choices)
     if issubclass(kind.settings, XQCSettings):
         _xqc(scene, settings, choices, taught=bool(earlier or settings.teachers))
     if not kind.traits.scales_rewards:
@@ -130,8 +139,34 @@ def choose(
     return choices
 
 
+def _board(
+    scene: SceneStatistics, settings: BehaviorSettings, earlier: Earlier | None
+) -> BoardSettings | None:
+    """One that the config states, or else that the scene has, if soft Q-learning can do all that
+    the config asks for."""
+    spec, network = scene.spec, settings.network_settings
+    if spec.continuous_size or len(spec.discrete_branches) != 1:
+        return network.board  # which its network refuses
+    if network.board:
+        return find_board(scene, network.board.model_dump(exclude_unset=True)) or network.board
+    asks_for_more = (
+        settings.trainer_type not in (AUTO, "soft_q")
+        or settings.hyperparameters.model_fields_set - SoftQSettings.model_fields.keys()
+        or network.model_fields_set & {"board", "vis_encode_type"}
+        or settings.reward_signals.keys() != {"extrinsic"}
+        or any([settings.teachers, network.memory, network.custom_network])
+    )
+    if asks_for_more or scene.grouped or (earlier and not earlier.network.get("board")):
+        return None
+    return BoardSettings(**earlier.network["board"]) if earlier else find_board(scene, {})
+
+
 def _trainer(
-    scene: SceneStatistics, settings: BehaviorSettings, earlier: Earlier | None, speed: float
+    scene: SceneStatistics,
+    settings: BehaviorSettings,
+    earlier: Earlier | None,
+    speed: float,
+    board: BoardSettings | None,
 ) -> tuple[str, str]:
     keys = settings.hyperparameters.model_fields_set
     memory = _earlier_memory(earlier, settings)
@@ -139,14 +174,14 @@ def _trainer(
     on_policy = "poca" if groups else "ppo"
     if settings.trainer_type != AUTO:
         return settings.trainer_type, "as the config says"
+    if board:
+        return "soft_q", "since it plays on a board"
     if theirs := sorted(keys & ONLY_XQC):
         return "xqc", f"since the config sets {theirs[0]}"
     if theirs := sorted(keys & ONLY_PPO):
         return on_policy, f"since the config sets {theirs[0]}"
     if memory and not memory.get("traces"):
         return on_policy, "to keep the LSTM of the model that it starts from"
-    if settings.self_play:
-        return on_policy, "since replay would hold games against opponents that are gone"
     if earlier and earlier.on_policy:
         return on_policy, "to suit the model that it starts from"
     if not _xqc_keeps_up(scene, settings, speed):
@@ -178,9 +213,9 @@ def _earlier_memory(earlier: Earlier | None, settings: BehaviorSettings) -> dict
 def _earlier_network(
     earlier: Earlier, settings: BehaviorSettings, choices: Choices, trainer: str
 ) -> None:
-    """Keeps the network that the weights are for."""
+    """Keeps the network that the weights are for, but not its code."""
     for key, value in earlier.network.items():
-        if key not in ("memory", "deterministic", "export_noise", "custom_network"):  # nor its code
+        if key not in ("memory", "board", "deterministic", "export_noise", "custom_network"):
             choices.pick(f"network_settings.{key}", value)
     memory = _earlier_memory(earlier, settings)
     if memory and trainer_type(trainer, trust_code=True).traits.memory:
@@ -266,14 +301,21 @@ def _xqc(
         pick("hyperparameters.max_mates", MOST_MATES)
         choices.reasons.append("Its agents are in groups, so the critics see their mates.")
     extrinsic = settings.reward_signals.get("extrinsic")
+    adapts = pick("hyperparameters.adaptive_gamma", True)
+    longest_gamma = extrinsic.gamma if extrinsic and not adapts else 1.0
+    pick("hyperparameters.n_step", n_step_for(longest_gamma, scene.spec.continuous_size > 0))
+
+
+def _gamma_and_rivals(scene: SceneStatistics, settings: BehaviorSettings, choices: Choices) -> None:
+    extrinsic = settings.reward_signals.get("extrinsic")
     given = extrinsic is None or "gamma" in extrinsic.model_fields_set
-    longest_gamma = 1.0
-    if pick("hyperparameters.adaptive_gamma", not given):
+    if choices.pick("hyperparameters.adaptive_gamma", not given):
         most = f" up to {extrinsic.gamma:g}" if extrinsic else ""
         choices.reasons.append(f"Gamma follows the episodes, and rises with experience{most}.")
-    elif extrinsic:
-        longest_gamma = extrinsic.gamma
-    pick("hyperparameters.n_step", n_step_for(longest_gamma, scene.spec.continuous_size > 0))
+    if scene.has_rivals:
+        choices.pick("hyperparameters.stays_mixed", True)
+        advice = "It would learn faster without `self_play`, from both sides' play."
+        choices.reasons.append(advice if settings.self_play else "Both sides learn as they play.")
 
 
 def _rewards(scene: SceneStatistics, settings: BehaviorSettings, choices: Choices) -> None:
@@ -324,10 +366,6 @@ def _hints(scene: SceneStatistics, settings: BehaviorSettings) -> list[Finding]:
         what = f"{name} earned no reward in its first {scene.steps:,} steps."
         cure = "If rewards stay that rare, add a denser one, a curriculum or a --teacher."
         hints.append(Finding("note", "rare-rewards", what, cure, name))
-    if len(scene.teams) > 1 and not settings.self_play:
-        what = f"{name} looks as if it needs self-play: it has {len(scene.teams)} teams."
-        cure = "If they play against each other, add `self_play: {}` to its settings."
-        hints.append(Finding("note", "needs-self-play", what, cure, name))
     return hints
 
 

@@ -12,14 +12,14 @@ _MOST_ROWS = 500
 
 
 class SceneStatistics:
-    """Whoever watches the game adds its rows, and keeps `agents` and `speed` up to date."""
+    """Whoever watches the game adds its rows, and sets `agents`, `speed` and `has_rivals`."""
 
     def __init__(self, spec: BehaviorSpec, most_bytes: int = MOST_BYTES) -> None:
         self.spec, self.most_bytes = spec, most_bytes
         self.agents = 1  # the most that were alive at once
         self.speed: float | None = None  # decisions a second, over all its agents
         self.teams: set[int] = set()
-        self.grouped = False
+        self.has_rivals = self.grouped = False
         self.steps = self.episodes = 0
         self._tables: list[Experience] = []
         self._rows = self._bytes = 0

@@ -11,6 +11,7 @@ from trainers.config.hyperparameters import (
     PPOSettings,
     ReplaySettings,
     SACSettings,
+    SoftQSettings,
     TD3Settings,
     XQCSettings,
 )
@@ -32,6 +33,7 @@ __all__ = [
     "ReplaySettings",
     "RunConfig",
     "SACSettings",
+    "SoftQSettings",
     "TD3Settings",
     "Traits",
     "XQCSettings",

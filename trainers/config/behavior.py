@@ -183,6 +183,10 @@ class BehaviorSettings(Settings):
             most = dict(hyper)["batch_size"] if sized and not traits.traces else math.inf
             if memory.sequence_length > most:
                 raise mistake(f"should be at most `batch_size`, {most}", *keys, "sequence_length")
+        if self.network_settings.board and name in TRAINER_TYPES and name != "soft_q":
+            raise mistake(
+                f"doesn't work with {name}: use auto or soft_q", "network_settings", "board"
+            )
         if self.teachers and name in TRAINER_TYPES and name not in _TAUGHT:
             raise mistake(f"don't work with {name}: use --auto, xqc, ppo or poca", "teachers")
         if traits.offline:

@@ -94,11 +94,27 @@ class XQCSettings(ReplaySettings):
     target_deviation: Positive = 0.15  # of continuous actions, which run from -1 to 1
     target_entropy_share: Fraction = 0.25  # of the most that a branch's allowed choices can have
     adaptive_gamma: bool = True  # `n_step` and the extrinsic `gamma` are then the most that it uses
+    stays_mixed: bool = False  # keeps choosing at random among choices that are about as good
     max_mates: Natural = 0  # of an agent's group, that the critics see
     # These three help where rewards are rare, and fade as rewards are found.
     novelty: NonNegative = 0.0  # the size of a bonus for new sights, where a large return is 1
     success_share: Annotated[float, Field(ge=0, le=0.5)] = 0.0  # of a batch: steps before successes
     input_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0  # of the critics
+
+
+class SoftQSettings(ReplaySettings):
+    batch_size: Count = 64
+    learning_rate: NonNegative = 2e-3
+    learning_rate_schedule: Schedule = "linear"  # in the last third of the run
+    buffer_size: Count = 1_000_000
+    buffer_init_steps: Natural = 1000
+    steps_per_update: Positive = 16.0
+    tau: Fraction = 0.03
+    recency_bias: Recency = 1.5
+    n_step: Annotated[int, Field(ge=1, le=1)] = 1
+    temperature: Positive = 0.2  # of the usual error of Q; it falls with the learning rate
+    stays_mixed: bool = False  # it doesn't, unless the sides take turns and see each other's moves
+    adaptive_gamma: bool = True
 
 
 class TD3Settings(ReplaySettings):

@@ -1,13 +1,48 @@
 """The shape of a network."""
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
 from trainers.config.base import Count, Natural, Settings
 from trainers.config.imports import ImportPath
 
-ImageEncoder = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected", "grid"]
+if TYPE_CHECKING:  # it imports numpy
+    from bridge.steps import Array
+
+ImageEncoder = Literal[
+    "simple", "nature_cnn", "resnet", "match3", "fully_connected", "grid", "board"
+]
+Moves = Literal["cells", "cells_by_column", "cells_by_kind", "columns", "rows", "edges", "other"]
+
+
+class BoardSettings(Settings):
+    """Where the observations hold a board, and which of its cells each choice concerns."""
+
+    rows: Count
+    columns: Count
+    planes: Count = 1  # values for each cell
+    planes_last: bool = False  # a vector has them cell by cell, and not plane by plane
+    sensor: Natural = 0
+    start: Natural = 0  # within a vector
+    moves: Moves = "other"
+    first_move: Natural = 0  # choices that come before those on the board
+
+    def __str__(self) -> str:
+        return f"{self.planes} x {self.rows} x {self.columns} (planes, rows and columns)"
+
+    @property
+    def size(self) -> int:
+        return self.planes * self.rows * self.columns
+
+    def planes_of(self, values: "Array") -> "Array":
+        """Its sensor's [N, ...] as [N, planes, rows, columns]."""
+        if values.ndim == 4:
+            return values
+        cells, sides = values[:, self.start : self.start + self.size], (self.rows, self.columns)
+        if self.planes_last:
+            return cells.reshape(-1, *sides, self.planes).transpose(0, 3, 1, 2)
+        return cells.reshape(-1, self.planes, *sides)
 
 
 class MemorySettings(Settings):
@@ -25,6 +60,7 @@ class NetworkSettings(Settings):
     attention_size: Count = 128  # of each entity's embedding; ML-Agents 0.25 took `hidden_units`
     vis_encode_type: ImageEncoder = "simple"
     memory: MemorySettings | None = None
+    board: BoardSettings | None = None
     goal_conditioning_type: Literal["hyper", "none"] = "hyper"
     deterministic: bool = False
     export_noise: bool = True  # whether the model's continuous actions keep the noise of exploring

@@ -16,6 +16,7 @@ from trainers.config.hyperparameters import (
     POCASettings,
     PPOSettings,
     SACSettings,
+    SoftQSettings,
     TD3Settings,
     XQCSettings,
 )
@@ -62,6 +63,7 @@ TRAINER_TYPES = {
     "poca": _ours("poca:POCA", POCASettings, on_policy=True, groups=True),
     "sac": _ours("sac:SAC", SACSettings),
     "xqc": _ours("xqc:XQC", XQCSettings, scales_rewards=True, traces=True),
+    "soft_q": _ours("soft_q:SoftQ", SoftQSettings, memory=False, scales_rewards=True),
     "td3": _ours("td3:TD3", TD3Settings, memory=False),
     "ddpg": _ours("td3:DDPG", DDPGSettings, memory=False),
     "maddpg": _ours("maddpg:MADDPG", MADDPGSettings, memory=False, groups=True),

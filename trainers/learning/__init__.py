@@ -10,6 +10,7 @@ from trainers.learning.schedules import ReplaySignals, UpdateSchedule, scheduled
 from trainers.learning.successes import Successes
 from trainers.learning.targets import Target
 from trainers.learning.teacher import Advice, Teacher, fit_clone
+from trainers.learning.turns import Turns
 
 __all__ = [
     "SUMMARY_SIZE",
@@ -25,6 +26,7 @@ __all__ = [
     "Successes",
     "Target",
     "Teacher",
+    "Turns",
     "UpdateSchedule",
     "fit_clone",
     "gae",

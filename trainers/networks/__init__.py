@@ -1,6 +1,7 @@
 """Plain torch modules, which every algorithm builds on."""
 
 from trainers.networks.actor import Actor
+from trainers.networks.board import BoardBody, MoveHead
 from trainers.networks.body import Body
 from trainers.networks.critics import Critic, QNetworks
 from trainers.networks.distributions import ActionDistribution, one_hot
@@ -13,9 +14,11 @@ from trainers.networks.tensors import as_tensor, join
 __all__ = [
     "ActionDistribution",
     "Actor",
+    "BoardBody",
     "Body",
     "Critic",
     "Encoder",
+    "MoveHead",
     "Normalizer",
     "QNetworks",
     "SelfAttention",

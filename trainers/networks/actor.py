@@ -1,7 +1,7 @@
 """The network that chooses actions, and the only one that is exported."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from bridge import Array, BehaviorSpec, InputError, Steps
 from bridge.experience.ranges import UsualRanges
 from trainers.config import NetworkSettings
+from trainers.networks.board import BoardBody, MoveHead
 from trainers.networks.body import Body
 from trainers.networks.distributions import LOG_STD_RANGE, MASKED, ActionDistribution, Kind
 from trainers.networks.layers import linear
@@ -25,6 +26,8 @@ class Actor(nn.Module):
     """
 
     log_std: Tensor
+    temperature: Tensor  # of a board's head, which gives the advantages of its moves
+    logits_head: nn.Module | None
 
     def __init__(self, spec: BehaviorSpec, settings: NetworkSettings, kind: Kind) -> None:
         super().__init__()
@@ -36,14 +39,21 @@ class Actor(nn.Module):
         self.spec, self.settings, self.kind = spec, settings, kind
         self.ranges: UsualRanges | None = None
         try:
-            self.body = Body(spec.sensors, settings)
+            if settings.board:
+                self.body = cast(Body, BoardBody(spec, settings))
+            else:
+                self.body = Body(spec.sensors, settings)
         except InputError as error:
             raise InputError(f"Behavior {spec.name!r}: {error}") from error
         self.memory_size = self.body.memory_size
         width, n = self.body.output_size, spec.continuous_size
         self.mean_head = linear(width, n, gain=0.2) if n else None
         self.log_std_head = linear(width, n, gain=0.2) if n and kind == "squashed" else None
-        self.logits_head = linear(width, spec.mask_size, gain=0.1) if spec.mask_size else None
+        if settings.board:
+            self.logits_head = MoveHead(settings.board, width, spec.mask_size)
+            self.register_buffer("temperature", torch.ones(1))
+        else:
+            self.logits_head = linear(width, spec.mask_size, gain=0.1) if spec.mask_size else None
         if n and kind == "clipped":
             self.log_std = nn.Parameter(torch.zeros(n))
         else:
@@ -62,7 +72,8 @@ class Actor(nn.Module):
     def is_large(self, batch_size: int) -> bool:
         """Whether a pass over so many rows has kernels that are worth splitting among threads."""
         products = batch_size * sum(each.numel() for each in self.parameters())
-        return products >= _LARGE or any(sensor.is_image for sensor in self.spec.sensors)
+        has_images = any(sensor.is_image for sensor in self.spec.sensors)
+        return products >= _LARGE or has_images or self.settings.board is not None
 
     def forward(
         self,
@@ -83,6 +94,8 @@ class Actor(nn.Module):
             log_std = self.log_std_head(features).clamp(*LOG_STD_RANGE)
         if self.logits_head is not None:
             logits = self.logits_head(features)
+            if self.settings.board:
+                logits = logits / self.temperature
             if action_mask is not None:
                 logits = torch.where(action_mask, logits, MASKED)
             sizes = list(self.spec.discrete_branches)

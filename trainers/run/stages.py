@@ -213,7 +213,7 @@ class Stages:
         if settings.auto:
             on_policy = bool(saved and saved.kind == "clipped" and not probe.start_is_a_clone)
             earlier = Earlier(saved.network, on_policy) if saved else None
-            scene.speed = probe.speedometer.read()
+            scene.speed, scene.has_rivals = probe.speedometer.read(), bool(behavior.rivals)
             self._learners.thread.wait_for_rounds()  # choosing builds a network, which draws
             choices = choose(scene, settings, earlier, self._learners.budget.share_for(scene.spec))
             behavior.chosen = choices.chosen

@@ -14,7 +14,6 @@ from bridge.text import printable
 from trainers.auto.chooser import choose
 from trainers.auto.scene import LEAST_STEPS
 from trainers.config import BehaviorSettings
-from trainers.config.behavior import SelfPlaySettings
 from trainers.config.document import write_document
 from trainers.jobs.doctor.examination import Examination
 from trainers.jobs.doctor.notes import Camera, Ranges
@@ -32,13 +31,13 @@ _MOST_AGENTS, _MOST_LIVES = 48, 100  # in a timeline, and in one of its lanes
 def starter_config(playtest: Playtest) -> str:
     """What `--auto` would choose from what was seen of the scene."""
     behaviors = {}
+    teams = {team for notes in playtest.notes.values() for team in notes.scene.teams}
     for name, notes in playtest.notes.items():
         scene = notes.scene
         scene.agents = max(playtest.scores[name].peak_live_agents, 1)
         scene.speed = playtest.speedometers[name].read()
-        # A file is there to be edited, so self-play is in it where `--auto` only suggests that.
-        self_play = SelfPlaySettings() if len(scene.teams) > 1 else None
-        choices = choose(scene, BehaviorSettings(auto=True, self_play=self_play))
+        scene.has_rivals = len(teams) > 1
+        choices = choose(scene, BehaviorSettings(auto=True))
         behaviors[name] = choices.chosen | {"probe_steps": LEAST_STEPS}
     return _CONFIG_HEADER + write_document({"behaviors": behaviors})
 

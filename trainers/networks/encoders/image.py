@@ -1,4 +1,4 @@
-"""The five image encoders that `vis_encode_type` names."""
+"""The image encoders that `vis_encode_type` names."""
 
 import math
 
@@ -15,7 +15,9 @@ _CONVOLUTIONS = {  # filters, kernel, stride
     "fully_connected": [],
 }
 _RESNET_STAGES = 16, 32, 32
-_LEAST_SIDE = {"simple": 20, "nature_cnn": 36, "resnet": 15, "match3": 5, "fully_connected": 1}
+_BOARD_FILTERS = 16
+_LEAST_SIDE = {"simple": 20, "nature_cnn": 36, "resnet": 15, "match3": 5}
+_LEAST_SIDE |= {"board": 1, "fully_connected": 1}
 
 
 class ResidualBlock(nn.Module):
@@ -48,6 +50,10 @@ def image_encoder(sensor: SensorSpec, kind: str, output_size: int) -> nn.Sequent
             layers += [ResidualBlock(filters), ResidualBlock(filters)]
             channels, sides = filters, [(side - 3) // 2 + 1 for side in sides]
         layers.append(nn.SiLU())
+    elif kind == "board":  # padded, since the cells at its edge matter as much as any
+        layers += [nn.Conv2d(channels, _BOARD_FILTERS, 3, padding=1), ResidualBlock(_BOARD_FILTERS)]
+        layers.append(nn.SiLU())
+        channels = _BOARD_FILTERS
     else:
         for filters, kernel, stride in _CONVOLUTIONS[kind]:
             layers += [nn.Conv2d(channels, filters, kernel, stride), nn.LeakyReLU(inplace=True)]

@@ -1,0 +1,4 @@
+behaviors:
+  Lines:
+    trainer_type: auto
+    max_steps: 60000
