@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from bridge.recordings.dataset import open_dataset
-from bridge.sim.scenes.balance import Balance
 from bridge.specs import BehaviorSpec, SensorSpec
+from tests.evaluate.scenes import Lives
 from tests.play.harness import heuristic
 from tests.scenes import Identity, SpecScene
 from tests.training import read_json, small, train_on
@@ -36,9 +36,15 @@ def test_it_stops_with_the_exchange_that_reaches_the_steps(command, asked, playe
     assert done.data["behaviors"]["Walker"]["steps"] == played
 
 
-def test_a_mean_of_the_first_to_finish_is_called_biased(command):
-    assert "favors short" in command("play --episodes 8 --seed 1", on=Balance()).out
-    assert "favors short" not in command("play --steps 40", on=SpecScene(SPEC)).out
+def test_the_score_counts_the_episodes_that_are_still_running(command):
+    def played(steps):
+        scene = Lives(lambda _, rng: (50, 1.0) if rng.random() < 0.5 else (2, 0.0), agents=100)
+        done = command(f"play --policy zero --steps {steps} --seed 1 --json -", on=scene)
+        return done.data["behaviors"]["Walker"]
+
+    assert played(3000)["score"]["interval"] is None
+    late = played(7000)
+    assert late["mean_reward"] < late["score"]["interval"][0] < 0.5 < late["score"]["interval"][1]
 
 
 def test_moments_agree_with_the_whole_sample():

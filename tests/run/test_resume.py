@@ -212,19 +212,20 @@ def test_initializing_takes_the_weights_but_no_step_or_optimizer(run):
     assert result.behaviors["Identity"]["training_steps"] == 96
 
 
-def test_initializing_loads_what_fits_and_lists_the_rest(run, caplog):
+def test_initializing_loads_what_fits_and_says_what_does_not(run, caplog):
     source, seen = latest(run(NORMALIZED, run_id="source").folder).learner, {}
     config = small(init_path="Identity-best.pt", max_steps=96)
     caplog.set_level("INFO", "bridge")
     run(config, Identity(0, (3,)), initialize_from="source", callbacks=at_start(seen))
     assert "Identity-best.pt" in caplog.text
     assert "branch 0 keeps the 2 choices of branch 0" in caplog.text
-    assert "no place for actor.log_std" in caplog.text
+    assert "no place for some of that one's weights" in caplog.text
     first = next(name for name in seen if name.startswith("actor.body") and "weight" in name)
     assert torch.equal(seen[first], source[first])
     deeper = small(network_settings={"num_layers": 2}, max_steps=96)
     run(deeper, initialize_from="source", run_id="deeper")
-    assert "actor.body.hidden.layers.1.weight: not in the checkpoint" in caplog.text
+    assert "Some weights of its actor and critic start afresh" in caplog.text
+    assert "actor.body" not in caplog.text
 
 
 def test_a_callback_keeps_state_and_learns_at_once_what_cannot_be_kept(run):

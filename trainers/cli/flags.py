@@ -67,6 +67,7 @@ TRAIN_FLAGS: Groups = {
         "--game-speed N": "decisions a second, for --auto: a slower game gets more updates",
         "--teacher [NAME=]P": "learn faster from a demo, script, model or run; may be repeated",
         "--reward PART=WEIGHT": "weigh a part of the reward, also on --resume; may be repeated",
+        "--success STAT": "the game's stat that says whether the agent does its real job",
         "--set KEY=VALUE": "change a key, as in hyperparameters.beta=0.01; may be repeated",
         "--parameter NAME=X": "set an environment parameter; may be repeated",
         "--run-id NAME": "the run's folder under the results (ppo)",

@@ -103,6 +103,6 @@ class Playthrough:
         if not waiting_for and self._seconds - self._shown >= _PROGRESS_EVERY:
             self._shown = self._seconds
             for name, score in self.scores.items():
-                reward = f", mean reward {score.reward.mean:.4g}" if score.reward.count else ""
+                reward = f", score {found}" if (found := score.estimate()) else ""
                 counts = f"{score.steps:,} decisions, {score.episodes:,} episodes"
                 logger.info("%r: %s%s.", name, counts, reward)

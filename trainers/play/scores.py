@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,10 +12,10 @@ from bridge import Array, Ending
 from bridge.experience.episodes import Tally
 from bridge.moments import Moments
 from bridge.text import printable
-from trainers.results.estimates import t_975
+from trainers.results.estimates import Estimate, RecentEpisodes, score, t_975
+from trainers.results.history import mean_parts
 
 _ENDINGS = [ending for ending in Ending if ending != Ending.OPEN]
-_UNFINISHED = 0.2  # the share of decisions outside whole episodes from which we speak of a bias
 
 
 @dataclass
@@ -52,18 +52,20 @@ class Spread(Moments):
 
 
 class Score:
-    """One behavior's totals. Returns are those of terminal and interrupted episodes."""
+    """One behavior's totals. The spreads are those of terminal and interrupted episodes."""
 
     def __init__(self) -> None:
         self.steps = self.live_agents = self.peak_live_agents = self.dropped = 0
         self.reward_sum = 0.0
         self.endings: Counter[Ending] = Counter()
         self.reward, self.group_reward, self.length = Spread(), Spread(), Spread()
+        self._recent = RecentEpisodes()
         self._teams: defaultdict[int, tuple[Spread, Spread]] = defaultdict(
             lambda: (Spread(), Spread())
         )
 
     def add(self, tally: Tally) -> None:
+        self._recent.add(tally)
         self.steps += tally.decisions
         self.reward_sum += tally.reward_sum
         self.dropped += tally.dropped
@@ -85,13 +87,19 @@ class Score:
     def episodes(self) -> int:
         return self.endings[Ending.TERMINAL] + self.endings[Ending.INTERRUPTED]
 
+    def estimate(self) -> Estimate | None:
+        return score(self._recent.since(0))
+
     @property
     def unfinished_share(self) -> float:
         """Of the decisions, those that are in no episode that has a return."""
         return max(1 - self.length.mean * self.length.count / self.steps, 0) if self.steps else 0.0
 
     def to_dict(self) -> dict[str, Any]:
+        found = self.estimate()
         return {
+            "score": found and found.to_dict(),
+            "reward_parts": mean_parts(self._recent.since(0)),
             "steps": self.steps,
             "updates": 0,
             "mean_reward": self.reward.mean if self.reward.count else None,
@@ -115,17 +123,19 @@ class Score:
             f"{printable(name)}: {counted(self.episodes, 'episode')}, "
             f"{counted(self.steps, 'decision')}, up to {counted(self.peak_live_agents, 'agent')}"
         )
-        if self.reward.count:
-            length, grouped = self.length, bool(self.group_reward.low or self.group_reward.high)
+        if found := self.estimate():
+            grouped = bool(self.group_reward.low or self.group_reward.high)
+            yield f"  score         {found}, with running episodes and any group reward"
             yield f"  reward        {_describe(self.reward)}"
             if grouped:
                 yield f"  group reward  {_describe(self.group_reward)}"
+            if parts := mean_parts(self._recent.since(0)):
+                yield f"  reward parts  {describe_parts(parts)}"
             if len(self._teams) > 1:
                 for team, (reward, group) in sorted(self._teams.items()):
                     shared = f", group {group.mean:.4g}" if grouped else ""
                     yield f"  team {team:<8} {reward.mean:.4g}{shared}"
-            ends = f"from {length.low:,.0f} to {length.high:,.0f}"
-            yield f"  length        {length.mean:,.1f}, {ends}"
+            yield f"  length        {_describe(self.length)}"
         else:
             yield f"  reward        {self.reward_sum:.4g} in all; no episode has a return yet"
         counts = {
@@ -133,28 +143,15 @@ class Score:
         }
         counts |= {"still running": self.live_agents, "dropped for a NaN or infinity": self.dropped}
         yield "  episodes      " + ", ".join(f"{n:,} {how}" for how, n in counts.items() if n)
-        if self._favors_short_episodes():
-            yield (
-                f"  The mean favors short episodes: {self.unfinished_share:.0%} of the decisions "
-                "are in ones that didn't finish. Play longer for a fair one."
-            )
-
-    def _favors_short_episodes(self) -> bool:
-        if not self.length.count or self.unfinished_share <= _UNFINISHED:
-            return False
-        age = self.unfinished_share * self.steps / max(self.live_agents, 1)
-        return self.length.low < self.length.high or round(age) > self.length.high
 
 
 def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
+def describe_parts(parts: Mapping[str, float]) -> str:
+    return printable(", ".join(f"{name} {paid:+.3g}" for name, paid in parts.items()))
+
+
 def _describe(values: Spread) -> str:
-    if values.interval is None:
-        return f"{values.mean:.4g}"
-    low, high = values.interval
-    return (
-        f"{values.mean:.4g} (95% interval {low:.4g} to {high:.4g}), "
-        f"standard deviation {values.std:.3g}, from {values.low:.4g} to {values.high:.4g}"
-    )
+    return f"{values.mean:.4g} in those that ended, from {values.low:.4g} to {values.high:.4g}"

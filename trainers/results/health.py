@@ -190,13 +190,13 @@ def _mismatch(history: History, facts: Facts, rose: str) -> Iterator[Finding]:
     failed, succeeded = score(ended[fails]), score(ended[~fails])
     if not (failed and failed.is_measured):
         return
-    if succeeded and succeeded.is_measured and failed.mean >= succeeded.mean:
-        what = (
-            f"but {facts.success} is only {now.mean:.3g}, and an episode that fails earns more "
-            f"than one that succeeds: {failed.mean:.4g} against {succeeded.mean:.4g}"
-        )
-    elif now.mean <= start.mean and bool(curve.chance) == bool(history.curve("reward").chance):
+    if now.mean <= start.mean and bool(curve.chance) == bool(history.curve("reward").chance):
         what = f"but {facts.success} didn't: it was {start.mean:.3g}, and is {now.mean:.3g}"
+    elif succeeded and succeeded.is_measured and failed.mean >= succeeded.mean:
+        what = (
+            f"but {facts.success} is only {now.mean:.3g}, and an episode that fails earns "
+            f"{failed.mean:.4g} where one that succeeds earns {succeeded.mean:.4g}"
+        )
     else:
         return
     cure = _blame(history, ended[fails]) or "See which reward a failing episode earns."

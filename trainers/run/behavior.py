@@ -49,7 +49,7 @@ class Behavior:
         self.accounts = StepAccounts(spec.name, self.findings)
         self.episodes = RecentEpisodes()  # since the game last changed, less its opponents'
         self.scores = History()  # what the verdict goes by
-        self.success: SuccessStat | None = None
+        self.success = SuccessStat(settings.success, self.findings) if settings.success else None
         self.history: list[dict[str, Any]] = []  # its numbered checkpoints
         self.notes: dict[str, Any] = {}  # more for summary.json
 

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, Self, cast
@@ -114,18 +114,16 @@ class Start:
         loaded, left = _load_what_fits(learner, saved.learner)
         if not any(name.startswith("actor.") for name in loaded):
             raise InputError(f"Nothing in {self.path} fits this actor:\n{listing(left, 4)}")
-        total = len(loaded) + len(left)
-        logger.info("Loaded %d of %d tensors from %s.", len(loaded), total, self.path)
+        logger.info("It starts from %s.", self.path)
         lost = [it for it in saved.learner if it.startswith("actor.") and it not in fresh]
         if saved.learnt_offline and saved.kind != actor.kind:  # it has no Q, and a fixed noise
             left = {name: why for name, why in left.items() if name in saved.learner}
             lost = [name for name in lost if name != "actor.log_std"]
         if left:
-            findings.warn("fresh-weights", f"These start afresh:\n{listing(left, len(left))}")
+            findings.warn("fresh-weights", f"Some weights of its {_owners(left)} start afresh.")
+            logger.debug("%s", listing(left, len(left)))
         if lost:
-            what = (
-                f"This actor has no place for {', '.join(lost)}, so it won't play as that one did."
-            )
+            what = "This actor has no place for some of that one's weights, so it won't play alike."
             cure = "To keep all of it, use that run's `network_settings`."
             findings.warn("unused-weights", what, cure)
         if isinstance(learner, Anchored) and saved.learnt_offline:
@@ -153,8 +151,8 @@ class Replaced:
         if has_traces(before.state_dict()) != has_traces(now.state_dict()):
             state = Growth(before.spec, now.spec).adapt(learner, state)
         _, left = _load_what_fits(learner, state)
-        if lost := {it: why for it, why in left.items() if it in state and it.startswith("actor.")}:
-            what = f"The new learner's policy has to be learnt again:\n{listing(lost, 4)}"
+        if any(name in state and name.startswith("actor.") for name in left):
+            what = "The new learner's policy has another shape, so part of it must be learnt again."
             Findings().warn("fresh-weights", what)
         if isinstance(old, Replays) and isinstance(learner, Replays):
             if self.most_rows is not None:
@@ -165,6 +163,11 @@ class Replaced:
         learner.updates = old.updates
         learner.policy.version = old.policy.version + 1
         learner.policy.rng = old.policy.rng
+
+
+def _owners(weights: Iterable[str]) -> str:
+    """The networks that have these weights, such as `actor and critic`."""
+    return " and ".join(dict.fromkeys(name.split(".")[0].replace("_", " ") for name in weights))
 
 
 def _load_what_fits(learner: Learner, saved: Mapping[str, Any]) -> tuple[list[str], dict[str, str]]:

@@ -18,6 +18,7 @@ from trainers.results.metrics import Summary
 from trainers.run.behavior import Behavior, Stage
 from trainers.run.callbacks import Callback
 from trainers.run.loop import Run
+from trainers.run.success import SuccessStat
 
 logger = logging.getLogger(__name__)
 
@@ -157,6 +158,8 @@ class Health(Callback):
         self._notes[behavior.name] = _Notes(state["lessons"])
         history = behavior.scores = TypeAdapter(History).validate_python(state)
         history.warm |= bool(behavior.updates)
+        if history.success and "success" not in behavior.settings.model_fields_set:
+            behavior.success = SuccessStat(history.success, behavior.findings)
 
 
 class LastExamination(Callback):
