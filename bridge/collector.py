@@ -79,12 +79,15 @@ class Collector:
         self._queues.assign(spec, team, policy, intake)
 
     def collect(
-        self, demand: Mapping[str, int] | None = None, timeout: float = math.inf
+        self,
+        demand: Mapping[str, int] | None = None,
+        timeout: float = math.inf,
+        most_bytes: int = _MOST_READY_BYTES,
     ) -> Harvest:
         """Plays until some behavior has its `demand` of transitions ready, or for a short stretch.
 
-        It also returns for an arrival, for a break, and after `timeout` seconds; with a timeout
-        of 0, after one round of exchanges at most.
+        It also returns for an arrival, for a break, once `most_bytes` are ready, and after
+        `timeout` seconds; with a timeout of 0, after one round of exchanges at most.
         """
         harvest, wanted = Harvest(), list((demand or {}).items())
         began, busy = time.perf_counter(), time.thread_time()
@@ -96,7 +99,7 @@ class Collector:
             for stat in self.players.take_stats():
                 harvest.stats.append(stat)
                 harvest.stat_ticks.append(self._queues.tick(stat.player))
-            if harvest.arrivals or harvest.breaks or self._is_due(wanted):
+            if harvest.arrivals or harvest.breaks or self._is_due(wanted, most_bytes):
                 harvest.experience, self._exchanges = self._queues.drain(), 0
                 break
             if time.perf_counter() - began >= timeout:
@@ -128,11 +131,11 @@ class Collector:
             tallies[name].left_out.update(last.left_out)
         return Harvest(self._queues.drain(), tallies)
 
-    def _is_due(self, wanted: list[tuple[str, int]]) -> bool:
+    def _is_due(self, wanted: list[tuple[str, int]], most_bytes: int) -> bool:
         return (
             self._exchanges >= self._most_exchanges
             or any(self._queues.ready(name) >= max(count, 1) for name, count in wanted)
-            or self._queues.ready_bytes >= _MOST_READY_BYTES
+            or self._queues.ready_bytes >= most_bytes
         )
 
     def _serve(self, events: Sequence[Report | Break], harvest: Harvest) -> None:

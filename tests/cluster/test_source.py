@@ -48,6 +48,11 @@ class Stamp(Policy):
         self.value = weights["value"].item()
 
 
+class Whole(Policy):
+    def act(self, steps):
+        return Actions(np.full((len(steps), 2), self.version, np.float32))
+
+
 class Watched(SpecScene):
     """Notes the parameter `level`, and takes `pause` seconds a step."""
 
@@ -138,6 +143,15 @@ def test_an_exploring_policy_leaves_its_random_start_with_its_first_weights():
     assert table.continuous[table.version == 1].min() > 0.9
 
 
+def test_a_policy_without_weights_is_sent_again_when_its_version_rises():
+    policy = Whole()
+    with closing(Nodes(lambda _: Watched()).cluster(1)) as cluster:
+        play(cluster, policy, all_played(cluster))
+        policy.version = 1
+        table = table_of(play(cluster, policy, all_played(cluster, cluster.slots[0].steps + 2000)))
+    assert table.continuous.max() == 1
+
+
 def test_a_slow_actor_holds_the_learner_to_the_limit_on_lag():
     nodes, policy, lags = Nodes(lambda n: Watched(0.003 * (n == 0))), Stamp(), Counter()
     with closing(nodes.cluster(3, grace=120)) as cluster:
@@ -162,7 +176,8 @@ def test_a_slow_learner_stops_the_games_with_few_bytes_in_flight():
             taken += sum(len(table.transitions) for table in harvest.experience.values())
             answers = [call.answer for slot in cluster.slots for call in slot.calls]
             wait(answers)  # the learner is busy for as long as anything moves
-            assert sum(len(answer.result()) for answer in answers) < 400_000 + 4 * 4000
+            # Each call ends with the first episodes that take it past its share.
+            assert all(len(answer.result()) < 100_000 + 1_500_000 for answer in answers)
             assert sum(scene.decisions for scene in nodes.scenes) - taken < 2 * 32 * 60
             if number > 10 and taken > 8000:
                 break

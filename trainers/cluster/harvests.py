@@ -1,13 +1,11 @@
-"""Joining harvests, and cutting one down to a number of bytes."""
+"""Joining harvests."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
-from bridge import Array, Experience, Harvest
+from bridge import Experience, Harvest
 from bridge.experience.episodes import Tally, join
-from bridge.experience.table import Mates
 
 
 def merge(parts: Sequence[Harvest]) -> Harvest:
@@ -29,26 +27,6 @@ def merge(parts: Sequence[Harvest]) -> Harvest:
     for name, tally in whole.tallies.items():
         tally.events = join([part.tallies[name].events for part in parts if name in part.tallies])
     return whole
-
-
-def split(
-    experience: dict[str, Experience], most_bytes: int
-) -> tuple[dict[str, Experience], dict[str, Experience]]:
-    """Whole segments of up to `most_bytes` in all, or else a single one; and the rest."""
-    taken: dict[str, Experience] = {}
-    rest: dict[str, Experience] = {}
-    for name, table in experience.items():
-        head, bounds = table, table.segment_bounds()
-        count = len(bounds) - 1
-        while count and head.nbytes > most_bytes and (taken or count > 1):
-            fits = np.searchsorted(bounds, len(head) * most_bytes / head.nbytes, "right") - 1
-            count = max(min(int(fits), count - 1), 0 if taken else 1)
-            head = _copy(table, np.arange(bounds[count]))
-        if count:
-            taken[name], most_bytes = head, max(most_bytes - head.nbytes, 0)
-        if bounds[count] < len(table):
-            rest[name] = _copy(table, np.arange(bounds[count], len(table))) if count else table
-    return taken, rest
 
 
 def _add(total: Tally, tally: Tally) -> None:
@@ -74,12 +52,3 @@ def _join(tables: list[Experience]) -> Experience:
         for name in extras.keys() - table.extras.keys():
             table.extras[name] = np.zeros((len(table), *extras[name].shape[1:]), extras[name].dtype)
     return Experience.concatenate(tables)
-
-
-def _copy(table: Experience, rows: Array) -> Experience:
-    """These rows, with only the mates that they name."""
-    part, mates = table.take(rows), {}
-    for name, (theirs, at) in part.mates.items():
-        if len(named := np.unique(at[at >= 0])):
-            mates[name] = Mates(theirs.take(named), np.where(at >= 0, named.searchsorted(at), -1))
-    return replace(part, mates=mates)

@@ -1,7 +1,6 @@
 """What crosses the network: each actor's orders go out, and deliveries come back."""
 
 import io
-import itertools
 import pickle
 import sys
 from collections.abc import Mapping
@@ -55,111 +54,45 @@ class Weights(NamedTuple):
 
 @dataclass
 class Orders:
-    """What has changed since the actor's last orders, and how much to play."""
+    """How the learner wants the games played now, and for how long. See `ActorSlot.tailor`."""
 
     launch: Launch | None = None
-    assignments: dict[tuple[str, int], Assignment] | None = None  # by behavior and team
-    policies: dict[int, bytes] = field(default_factory=dict)  # from `pack_policy`
-    weights: dict[int, Weights] = field(default_factory=dict)
-    parameters: dict[str, float | Sampler] | None = None
-    reset: bool = False
+    assignments: dict[tuple[str, int], Assignment] = field(default_factory=dict)  # by name and team
+    policies: dict[int, bytes | Weights | None] = field(default_factory=dict)  # see `policy_update`
+    parameters: dict[str, float | Sampler] = field(default_factory=dict)
+    resets: int = 0  # in the whole run
     quota: dict[str, int] = field(default_factory=dict)  # decisions, by behavior
-    most_bytes: int = 0  # of experience in the answer
+    most_bytes: int = 0  # of experience, at which it stops playing
     finish: bool = False
 
 
-@dataclass
-class Delivery:
-    harvest: Harvest
+class Delivery(NamedTuple):
+    outcome: Harvest | PlaybridgeError
     node: str
     pid: int
     log: list[tuple[int, str]]  # level and text
-    error: PlaybridgeError | None = None
-    more: bool = False  # it holds rows that didn't fit
-    findings: list[tuple[Finding, str]] = field(default_factory=list)  # as `Findings.add` takes
+    findings: list[tuple[Finding, str]]  # as `Findings.add` takes them
 
 
 @runtime_checkable
 class Reloadable(Policy, Protocol):
-    """A policy is sent again whenever its `version` changes. Of this kind, only the weights and
-    the public numbers are."""
-
     def weights(self) -> dict[str, Array]: ...
 
     def load_weights(self, weights: Mapping[str, Array]) -> None: ...
 
 
-@dataclass
-class SentConfig:
-    """What one actor has been told. A new actor starts from nothing, and so gets everything."""
-
-    assignments: dict[tuple[str, int], Assignment] = field(default_factory=dict)
-    versions: dict[int, int] = field(default_factory=dict)  # by policy
-    parameter_changes: int = 0
-    resets: int = 0
-
-
-class WorkerConfig:
-    """How the learner wants the games played, and the orders that tell an actor so."""
-
-    def __init__(self) -> None:
-        self.assignments: dict[tuple[str, int], Assignment] = {}
-        self._policies: dict[int, Policy] = {}
-        self._weights: dict[int, Weights] = {}  # the latest that any actor has asked for
-        self._keys = itertools.count()
-        self._parameters: dict[str, float | Sampler] = {}
-        self._parameter_changes = self._resets = 0
-
-    @property
-    def generation(self) -> int:
-        """Rises whenever the games themselves are changed."""
-        return self._parameter_changes + self._resets
-
-    def assign(self, spec: BehaviorSpec, team: int, policy: Policy, intake: Intake | None) -> None:
-        known = (key for key, each in self._policies.items() if each is policy)
-        key = next(known, next(self._keys))
-        self._policies[key] = policy
-        self.assignments[spec.name, team] = Assignment(spec, key, intake)
-        for unused in self._policies.keys() - {each.policy for each in self.assignments.values()}:
-            del self._policies[unused]
-            self._weights.pop(unused, None)
-
-    def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
-        self._parameters |= parameters
-        self._parameter_changes += 1
-
-    def reset(self) -> None:
-        self._resets += 1
-
-    def changes_since(self, sent: SentConfig) -> Orders:
-        """Orders that bring an actor up to date, as `sent` then is."""
-        orders = Orders(reset=sent.resets != self._resets and bool(sent.assignments))
-        if sent.assignments != self.assignments:
-            orders.assignments = sent.assignments = dict(self.assignments)
-        if sent.parameter_changes != self._parameter_changes:
-            orders.parameters = self._parameters
-        versions = {}
-        for key, policy in self._policies.items():
-            versions[key] = policy.version
-            if sent.versions.get(key) == versions[key]:
-                continue
-            if key in sent.versions and isinstance(policy, Reloadable):
-                orders.weights[key] = self._latest_weights(key, policy)
-            else:
-                orders.policies[key] = pack_policy(policy)
-        sent.versions, sent.resets = versions, self._resets
-        sent.parameter_changes = self._parameter_changes
-        return orders
-
-    def _latest_weights(self, key: int, policy: Reloadable) -> Weights:
-        if key not in self._weights or self._weights[key].attributes["version"] != policy.version:
-            attributes = {
-                name: value
-                for name, value in vars(policy).items()
-                if isinstance(value, int | float) and not name.startswith("_")
-            }
-            self._weights[key] = Weights(policy.weights(), attributes)
-        return self._weights[key]
+def policy_update(policy: Policy, sent_version: int | None) -> bytes | Weights | None:
+    """What an actor needs to have `policy` as it is now: all of it, its weights, or nothing."""
+    if sent_version == policy.version:
+        return None
+    if sent_version is None or not isinstance(policy, Reloadable):
+        return pack_policy(policy)
+    attributes = {
+        name: value
+        for name, value in vars(policy).items()
+        if isinstance(value, int | float) and not name.startswith("_")
+    }
+    return Weights(policy.weights(), attributes)
 
 
 def pack_policy(policy: Policy) -> bytes:

@@ -3,13 +3,21 @@
 import logging
 import pickle
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from bridge import Break, Ending, Findings, Harvest, PlayerError
+from bridge import Break, Ending, Findings, Harvest, PlaybridgeError, PlayerError, Policy
 from bridge.experience.episodes import Tally
-from trainers.cluster.messages import Delivery, Launch, Orders, Remote, SentConfig
+from trainers.cluster.messages import (
+    Assignment,
+    Delivery,
+    Launch,
+    Orders,
+    Remote,
+    policy_update,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -19,7 +27,7 @@ MOST_LOSSES = 3  # in a row, of actors that never played
 class ActorCall(NamedTuple):
     answer: Future[bytes]
     round: int  # the learner's, when the orders went out
-    generation: int  # see `WorkerConfig.generation`
+    generation: int  # how often the games had been reset or changed by then
 
 
 class ActorSlot:
@@ -30,11 +38,7 @@ class ActorSlot:
     ) -> None:
         self.number = number
         self.node: str | None = None
-        self.pid: int | None = None  # None until the present actor has started
         self.steps = self.bytes = self.replacements = self.peak_lag = 0
-        self.live: dict[str, Tally] = {}  # each behavior's latest, which tells of its live agents
-        self.waiting_for: str | None = None
-        self.has_more = False
         self._start, self._launch = start, launch
         self._losses = 0
         self.findings = Findings()
@@ -47,25 +51,34 @@ class ActorSlot:
     def started(self) -> bool:
         return self.pid is not None
 
+    def tailor(self, orders: Orders, policies: Iterable[Policy]) -> Orders:
+        """With only the assignments and the parts of `policies` that this actor lacks."""
+        known, self._assignments = self._assignments, dict(orders.assignments)
+        assignments = {key: it for key, it in self._assignments.items() if it != known.get(key)}
+        versions = {key: version for key, (_, version) in self._sent.items()}
+        # The policies are kept too, or a new one could take the id of one that has been freed.
+        self._sent = {id(policy): (policy, policy.version) for policy in policies}
+        updates = {key: policy_update(it, versions.get(key)) for key, (it, _) in self._sent.items()}
+        return replace(orders, assignments=assignments, policies=updates)
+
     def send(self, orders: Orders, round: int = 0, generation: int = 0) -> None:
         data = pickle.dumps(orders, pickle.HIGHEST_PROTOCOL)
         self.calls.append(ActorCall(self._remote.call(data), round, generation))
         self.bytes += len(data)
 
     def receive(self) -> Harvest:
-        """The answer to the oldest call, which has come. Raises what the actor has raised."""
-        data = self.calls.popleft().answer.result()
+        """The answer to the oldest call. Raises what the actor has raised, or TimeoutError."""
+        data = self.calls.popleft().answer.result(timeout=0)
         delivery: Delivery = pickle.loads(data)
-        harvest = delivery.harvest
-        self.node, self.pid, self.has_more = delivery.node, delivery.pid, delivery.more
-        self.silence, self.waiting_for = 0.0, harvest.waiting_for
+        harvest, self.node, self.pid, log, findings = delivery
         self.bytes += len(data)
-        for level, text in delivery.log:
+        for level, text in log:
             logger.log(level, "%s: %s", self, text)
-        for finding, about in delivery.findings:
+        for finding, about in findings:
             Findings().add(finding, about)  # the run, which listens, drops those that repeat
-        if error := delivery.error:
-            raise type(error)(f"{self}: {error}")
+        if isinstance(harvest, PlaybridgeError):
+            raise type(harvest)(f"{self}: {harvest}")
+        self.silence, self.waiting_for = 0.0, harvest.waiting_for
         for name, tally in harvest.tallies.items():
             self.steps += tally.decisions
             self.live[name] = Tally(live_agents=tally.live_agents, running=tally.running)
@@ -94,7 +107,6 @@ class ActorSlot:
             },
             breaks=[Break(player, "crash") for player in self._players],
         )
-        self.live, self.pid, self.waiting_for, self.has_more = {}, None, None, False
         self.replacements += 1
         self._fill()
         return lost
@@ -113,7 +125,11 @@ class ActorSlot:
         first = launch.players.first_player
         self._players = range(first, first + launch.players.num_envs)
         self._remote = self._start()
-        self.sent = SentConfig()
+        self._assignments: dict[tuple[str, int], Assignment] = {}
+        self._sent: dict[int, tuple[Policy, int]] = {}  # with the version that the actor has
+        self.pid: int | None = None  # None until it has started
+        self.live: dict[str, Tally] = {}  # each behavior's latest, which tells of its live agents
+        self.waiting_for: str | None = None
         self.calls: deque[ActorCall] = deque()
         self.silence = 0.0  # seconds for which the learner has waited for it in vain
         self.send(Orders(launch))

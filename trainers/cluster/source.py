@@ -10,27 +10,20 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
-from bridge.collector import Harvest
-from bridge.errors import PlayerError
+from bridge import BehaviorSpec, Harvest, Intake, PlayerError, Policy, QueueLimits, Sampler
 from bridge.experience.episodes import Tally, join
-from bridge.experience.intake import Intake, QueueLimits
 from bridge.link.settings import BUILD_TIMEOUT, PlayerSettings
-from bridge.players import Sampler
-from bridge.specs import BehaviorSpec
-from bridge.steps import Policy
 from trainers.cluster.harvests import merge
-from trainers.cluster.messages import Launch, Orders, Remote, WorkerConfig
+from trainers.cluster.messages import Assignment, Launch, Orders, Remote
 from trainers.cluster.slot import ActorSlot
 
 MOST_LAG = 2  # rounds
-FLIGHT_BYTES = 128_000_000  # of experience, in all calls together
+FLIGHT_BYTES = 128_000_000  # of experience, which all calls together ask for at most
 _DEPTH = 2  # calls to an actor at a time, so that it plays on while one travels
 _LEAST_QUOTA = 128  # decisions in a call, below which its cost shows
 _IDLE_QUOTA = 1024  # for when nobody learns
 _TICK = 0.25  # seconds; a longer spell counts as this much, since we may have been suspended
 _FINISH_SECONDS = 20.0  # seconds for the last deliveries
-_MOST_LAST_BYTES = 1_000_000_000
-_LAST_ROWS = "Learning had ended, so only a recording lacks them."
 
 
 @dataclass
@@ -64,28 +57,28 @@ class Cluster:
         self._actors, self._players, self._limits = actors, players, limits
         self._patience = patience or max(players.patience or 0.0, BUILD_TIMEOUT)
         self._grace, self._flight_bytes = grace, flight_bytes
-        self._call_bytes = flight_bytes // (actors * _DEPTH)
-        self._config = WorkerConfig()
-        self._round = 0
+        self._orders = Orders(most_bytes=flight_bytes // (actors * _DEPTH))  # as they stand
+        self._policies: dict[tuple[str, int], Policy] = {}  # by behavior and team
+        self._round = self._generation = 0
         self._largest_demand: dict[str, int] = {}  # by behavior
         self._held: list[Harvest] = []
-        self._held_bytes = 0
-        self._held_rows: Counter[str] = Counter()
         self._lags: Counter[int] = Counter()
         self._oldest_generation = math.inf  # of the held deliveries
-        self._peaks: Counter[str] = Counter()
         self.slots = [ActorSlot(n, start, partial(self._launch, n)) for n in range(actors)]
 
     def assign(self, spec: BehaviorSpec, team: int, policy: Policy, intake: Intake | None) -> None:
         if intake and intake.most_waiting:  # each actor sees its own part of a crowd
             intake = replace(intake, most_waiting=-(-intake.most_waiting // self._actors))
-        self._config.assign(spec, team, policy, intake)
+        self._policies[spec.name, team] = policy
+        self._orders.assignments[spec.name, team] = Assignment(spec, id(policy), intake)
 
     def reset(self) -> None:
-        self._config.reset()
+        self._orders.resets += 1
+        self._generation += 1
 
     def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
-        self._config.set_parameters(parameters)
+        self._orders.parameters.update(parameters)
+        self._generation += 1
 
     def collect(self, demand: Mapping[str, int], timeout: float) -> Round:
         began, busy = time.perf_counter(), time.thread_time()
@@ -114,30 +107,17 @@ class Cluster:
     def finish(self) -> Round:
         """Closes the games, and gathers their last rows from the actors that answer in time."""
         slots = [slot for slot in self.slots if slot.started]
-        last = Orders(most_bytes=self._call_bytes, finish=True)
         for slot in slots:
-            slot.send(last, self._round)
-            slot.silence = 0.0
-        while slots := [slot for slot in slots if slot.calls and slot.silence < _FINISH_SECONDS]:
-            self._wait(_TICK)
-            for slot in slots:
-                try:
-                    while slot.calls and slot.calls[0].answer.done():
-                        self._hold(slot.receive())
-                except Exception as error:  # whatever became of it, the run must be saved
-                    reason = str(error).strip().partition("\n")[0]
-                    what = f"{slot} gave no last rows: {reason}"
-                    slot.findings.warn("last-rows-lost", what, _LAST_ROWS)
-                    slot.calls.clear()
-                    continue
-                if slot.has_more and not slot.calls:
-                    if self._held_bytes < _MOST_LAST_BYTES:
-                        slot.send(last, self._round)
-                    else:
-                        what = f"{slot} has more last rows than there is room for."
-                        slot.findings.warn("last-rows-lost", what, _LAST_ROWS)
-        for slot in (each for each in self.slots if each.started and each.calls):
-            slot.findings.warn("last-rows-lost", f"{slot} gave no last rows in time.", _LAST_ROWS)
+            slot.send(Orders(finish=True))
+        wait([call.answer for slot in slots for call in slot.calls], _FINISH_SECONDS)
+        for slot in slots:
+            try:
+                while slot.calls:
+                    self._hold(slot.receive())
+            except Exception as error:  # whatever became of it, the run must be saved
+                reason = str(error).strip().partition("\n")[0] or "it didn't answer in time."
+                cure = "Learning had ended, so only a recording lacks them."
+                slot.findings.warn("last-rows-lost", f"{slot} gave no last rows: {reason}", cure)
         harvest = self._hand_over()
         harvest.arrivals, harvest.seconds = [], {}
         return harvest
@@ -162,12 +142,11 @@ class Cluster:
             name: max(-(-most // calls), _LEAST_QUOTA)
             for name, most in self._largest_demand.items()
         }
-        quota = quota or {name: _IDLE_QUOTA for name, _ in self._config.assignments}
+        self._orders.quota = quota or {name: _IDLE_QUOTA for name, _ in self._policies}
         for slot in self.slots:
             while slot.started and len(slot.calls) < _DEPTH:
-                orders = self._config.changes_since(slot.sent)
-                orders.quota, orders.most_bytes = quota, self._call_bytes
-                slot.send(orders, self._round, self._config.generation)
+                orders = slot.tailor(self._orders, self._policies.values())
+                slot.send(orders, self._round, self._generation)
 
     def _wait(self, seconds: float) -> None:
         began, asked = time.monotonic(), [slot for slot in self.slots if slot.calls]
@@ -214,31 +193,32 @@ class Cluster:
             )
 
     def _hold(self, harvest: Harvest) -> None:
-        known = self._config.assignments
+        """Keeps a delivery for the next round, with the live agents of all the actors."""
+        known = self._policies
         harvest.arrivals = [it for it in harvest.arrivals if (it.spec.name, it.team) not in known]
-        self._held.append(harvest)
-        for name, table in harvest.experience.items():
-            self._held_bytes += table.nbytes
-            self._held_rows[name] += len(table.transitions)
         for name, tally in harvest.tallies.items():
-            peak = self._live(name).live_agents - tally.live_agents + tally.peak_live_agents
-            self._peaks[name] = max(self._peaks[name], peak)
-
-    def _live(self, behavior: str) -> Tally:
-        tallies = [slot.live.get(behavior, Tally()) for slot in self.slots]
-        agents = sum(each.live_agents for each in tallies)
-        return Tally(live_agents=agents, running=join([each.running for each in tallies]))
+            latest = [slot.live.get(name, Tally()) for slot in self.slots]
+            elsewhere = sum(each.live_agents for each in latest) - tally.live_agents
+            tally.live_agents += elsewhere
+            tally.peak_live_agents += elsewhere
+            tally.running = join([each.running for each in latest])
+        self._held.append(harvest)
 
     def _is_due(self, demand: Mapping[str, int]) -> bool:
+        rows, size = Counter[str](), 0
+        for harvest in self._held:
+            for name, table in harvest.experience.items():
+                rows[name] += len(table.transitions)
+                size += table.nbytes
         return (
             any(each.arrivals or each.breaks or not demand for each in self._held)
-            or any(self._held_rows[name] >= max(count, 1) for name, count in demand.items())
-            or self._held_bytes >= self._flight_bytes
+            or any(rows[name] >= max(count, 1) for name, count in demand.items())
+            or size >= self._flight_bytes
         )
 
     def _has_straggler(self) -> bool:
         """Whether one more round would take a call past the limit on lag."""
-        return bool(self._held_bytes) and any(
+        return any(each.experience for each in self._held) and any(
             self._round - slot.calls[0].round >= MOST_LAG and slot.silence < self._grace
             for slot in self.slots
             if slot.started and slot.calls
@@ -246,16 +226,9 @@ class Cluster:
 
     def _hand_over(self) -> Round:
         harvest = Round(**vars(merge(self._held)), decisions_by_lag=self._lags)
-        harvest.stale = self._oldest_generation < self._config.generation
-        for name, peak in self._peaks.items():
-            tally, live = harvest.tallies.setdefault(name, Tally()), self._live(name)
-            tally.live_agents, tally.running = live.live_agents, live.running
-            tally.peak_live_agents = peak
+        harvest.stale = self._oldest_generation < self._generation
         self._round += bool(harvest.experience)
-        self._held, self._held_bytes = [], 0
-        self._lags, self._oldest_generation = Counter(), math.inf
-        self._held_rows.clear()
-        self._peaks.clear()
+        self._held, self._lags, self._oldest_generation = [], Counter(), math.inf
         return harvest
 
     def _waiting_for(self) -> str | None:

@@ -9,22 +9,18 @@ import time
 import traceback
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 
+from bridge import InputError, PlaybridgeError, PlayerPool, Players, PlayerSettings
 from bridge.collector import Arrival, Collector, Harvest
-from bridge.errors import InputError, PlaybridgeError
-from bridge.experience.table import Experience
 from bridge.findings import Finding, forwarding
-from bridge.link.pool import PlayerPool
-from bridge.link.settings import PlayerSettings
-from bridge.players import Players
-from trainers.cluster.harvests import merge, split
-from trainers.cluster.messages import Assignment, Delivery, Launch, Orders, unpack_policy
+from trainers.cluster.harvests import merge
+from trainers.cluster.messages import Delivery, Launch, Orders, Weights, unpack_policy
 
 LONGEST_CALL = 1.0  # seconds: an actor answers however its games are doing
 _POLL_SECONDS = 0.1  # seconds between looks at the quota and the clock
@@ -40,25 +36,23 @@ class Worker:
     def __init__(self, open_players: Callable[[PlayerSettings], Players] = PlayerPool) -> None:
         self._open_players = open_players
         self._collector: Collector | None = None
-        self._assignments: dict[tuple[str, int], Assignment] = {}
+        self._last = Orders()
         self._seen: list[Arrival] = []  # the teams that this node's games have shown
         self._policies: dict[int, Any] = {}
-        self._backlog: dict[str, Experience] = {}
 
     def call(self, orders: bytes) -> bytes:
         found: list[tuple[Finding, str]] = []
+        outcome: Harvest | PlaybridgeError
         with _captured_log() as log, forwarding(lambda *each: found.append(each)):
-            harvest, failure = Harvest(early=True), None
             try:
-                harvest = self._handle(pickle.loads(orders))
+                outcome = self._handle(pickle.loads(orders))
             except PlaybridgeError as error:
-                failure = error
+                outcome = error
             except Exception:
-                failure = PlaybridgeError(traceback.format_exc(limit=-3).rstrip())
-            if failure:
+                outcome = PlaybridgeError(traceback.format_exc(limit=-3).rstrip())
+            if isinstance(outcome, PlaybridgeError):
                 self.close()
-        node, more = socket.gethostname(), bool(self._backlog)
-        delivery = Delivery(harvest, node, os.getpid(), list(log), failure, more, found)
+        delivery = Delivery(outcome, socket.gethostname(), os.getpid(), list(log), found)
         return pickle.dumps(delivery, pickle.HIGHEST_PROTOCOL)
 
     def close(self) -> None:
@@ -69,19 +63,13 @@ class Worker:
     def _handle(self, orders: Orders) -> Harvest:
         if orders.launch:
             self._launch(orders.launch)
+        if orders.launch or self._collector is None:
             return Harvest(early=True)
-        parts = [Harvest(self._backlog, early=not self._backlog)]
-        if collector := self._collector:
-            if orders.finish:
-                parts.append(collector.finish())
-                self.close()
-            else:
-                self._catch_up(collector, orders)
-                parts += [] if self._backlog else self._play(collector, orders)
-        harvest = merge(parts)
-        room = max(orders.most_bytes - _event_bytes(harvest), 0)
-        harvest.experience, self._backlog = split(harvest.experience, room)
-        return harvest
+        if orders.finish:
+            with closing(self):
+                return self._collector.finish()
+        self._catch_up(self._collector, orders)
+        return self._play(self._collector, orders)
 
     def _launch(self, launch: Launch) -> None:
         if (ours := version("playbridge")) != launch.version:
@@ -106,31 +94,10 @@ class Worker:
         torch.set_num_threads(1)
 
     def _catch_up(self, collector: Collector, orders: Orders) -> None:
-        for key, data in orders.policies.items():
-            try:
-                self._policies[key] = unpack_policy(data, self._rng)
-            except (InputError, ImportError, AttributeError) as error:
-                raise InputError(
-                    f"Can't load a policy. {error}\nEvery node needs the code that the config "
-                    "names: files at the same paths, and packages installed."
-                ) from error
-        for key, (arrays, attributes) in orders.weights.items():
-            self._policies[key].load_weights(arrays)
-            vars(self._policies[key]).update(attributes)
-        if orders.assignments is not None:
-            self._assignments = orders.assignments
-            self._policies = {
-                it.policy: self._policies[it.policy] for it in self._assignments.values()
-            }
-            self._assign(collector)
-        if orders.parameters is not None:
-            collector.set_parameters(orders.parameters)
-        if orders.reset:
-            collector.reset()
-
-    def _assign(self, collector: Collector) -> None:
+        self._policies = {key: self._update(key, it) for key, it in orders.policies.items()}
+        orders.assignments = self._last.assignments | orders.assignments
         for own, team in self._seen:
-            if assignment := self._assignments.get((own.name, team)):
+            if assignment := orders.assignments.get((own.name, team)):
                 spec, policy, intake = assignment
                 if spec != own:
                     lines = spec.differences(own) or ["the names or compression of its sensors"]
@@ -139,33 +106,44 @@ class Worker:
                         "\n".join([heading, *lines, "Give every node the same build."])
                     )
                 collector.assign(spec, team, self._policies[policy], intake)
+        if orders.parameters != self._last.parameters:
+            collector.set_parameters(orders.parameters)
+        if orders.resets != self._last.resets:
+            collector.reset()
+        self._last = orders
 
-    def _play(self, collector: Collector, orders: Orders) -> list[Harvest]:
+    def _update(self, key: int, update: bytes | Weights | None) -> Any:
+        """The policy that the learner now has under `key`."""
+        if isinstance(update, bytes):
+            try:
+                return unpack_policy(update, self._rng)
+            except (InputError, ImportError, AttributeError) as error:
+                raise InputError(
+                    f"Can't load a policy. {error}\nEvery node needs the code that the config "
+                    "names: files at the same paths, and packages installed."
+                ) from error
+        policy = self._policies[key]
+        if update:
+            policy.load_weights(update.arrays)
+            vars(policy).update(update.attributes)
+        return policy
+
+    def _play(self, collector: Collector, orders: Orders) -> Harvest:
         deadline, room = time.monotonic() + LONGEST_CALL, orders.most_bytes
         parts, left = [], Counter(orders.quota)
         while True:
-            parts.append(part := collector.collect(left, _POLL_SECONDS))
-            if part.arrivals:
-                self._seen += [each for each in part.arrivals if each not in self._seen]
-                self._assign(collector)
-                part.arrivals = [
-                    each
-                    for each in part.arrivals
-                    if (each.spec.name, each.team) not in self._assignments
-                ]
+            parts.append(part := collector.collect(left, _POLL_SECONDS, room))
+            self._seen += [each for each in part.arrivals if each not in self._seen]
             decisions = {name: tally.decisions for name, tally in part.tallies.items()}
             left.subtract({name: decisions.get(name, 0) for name in left})
-            room -= _event_bytes(part) + sum(table.nbytes for table in part.experience.values())
+            room -= sum(tally.events.nbytes for tally in part.tallies.values())
+            room -= sum(table.nbytes for table in part.experience.values())
             if (
                 part.arrivals
                 or (part.waiting_for and not any(decisions.values()))
                 or min([room, deadline - time.monotonic(), *left.values()]) <= 0
             ):
-                return parts
-
-
-def _event_bytes(harvest: Harvest) -> int:
-    return sum(tally.events.nbytes for tally in harvest.tallies.values())
+                return merge(parts)
 
 
 @contextmanager
@@ -179,11 +157,8 @@ def _captured_log() -> Iterator[deque[tuple[int, str]]]:
             if record.thread == thread:
                 lines.append((record.levelno, record.getMessage()))
 
-    handler, loggers = Handler(), [logging.getLogger(name) for name in ("bridge", "trainers")]
-    for logger in loggers:
-        logger.addHandler(handler)
+    logging.root.addHandler(handler := Handler())
     try:
         yield lines
     finally:
-        for logger in loggers:
-            logger.removeHandler(handler)
+        logging.root.removeHandler(handler)
