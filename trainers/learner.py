@@ -160,6 +160,16 @@ class Grows(Protocol):
 
 
 @runtime_checkable
+class Values(Protocol):
+    """A learner whose critic a report can show."""
+
+    signals: Any  # its `RewardSignals`
+
+    def episode_values(self, rows: Any) -> torch.Tensor | None:
+        """[T, signals] for the `Rows` of one agent's episode, or None if they aren't enough."""
+
+
+@runtime_checkable
 class Taught(Protocol):
     """A learner that takes `teachers`."""
 

@@ -393,6 +393,17 @@ class XQC(nn.Module):
         rows.columns["group"] = self.group.summary(rows)
         return self.next_distribution(rows) @ self.bins * self.scale
 
+    def episode_values(self, rows: Rows) -> Tensor | None:
+        if self.group:
+            return None
+        body = self.actor.body
+        encoded = body.encoder(rows.observations)
+        if body.traces:
+            encoded, _ = body.traces(encoded, rows.memory)
+        logits = chosen(self.logits(self.critics.eval(), encoded, rows.continuous), rows.choices)
+        scale = self.bins.new_tensor(self.returns.largest / USUAL)
+        return logits.softmax(dim=-1).mean(dim=0) @ self.bins * scale
+
     def pi(self, encoded: Tensor, mask: Tensor | None) -> ActionDistribution:
         features, _ = self.actor.body.after_encoder(encoded[:, : self.actor.body.input_size])
         return self.actor.distribution(features, mask)

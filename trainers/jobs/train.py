@@ -134,6 +134,7 @@ def _own_callbacks(config: RunConfig, seed: int, live_display: bool) -> list[Cal
     from trainers.run.callbacks.reward_changes import RewardChanges
     from trainers.run.callbacks.rivals import Rivals
     from trainers.run.callbacks.self_play import SelfPlay
+    from trainers.run.callbacks.showreels import Showreels
 
     health = Health(console=live_display)
     own: list[Callback] = [Rivals(), health, Display(live_display)]
@@ -148,6 +149,8 @@ def _own_callbacks(config: RunConfig, seed: int, live_display: bool) -> list[Cal
     own += [RewardChanges(), AddMemory(), BestModel()]
     if not _only_watches(config):
         own.append(Reports())
+        if not data.data:  # a recording doesn't show how the agent plays
+            own.append(Showreels())
     return [*own, LastExamination(health)]
 
 

@@ -17,6 +17,7 @@ from bridge.findings import forwarding
 from bridge.players import SAME_SEED
 from trainers.config import RunConfig, load_config
 from trainers.jobs.evaluate.contestants import Lineup, Options
+from trainers.jobs.evaluate.episodes import EpisodeReport
 from trainers.jobs.evaluate.matches import Match
 from trainers.jobs.evaluate.ranking import Record, rank
 from trainers.jobs.evaluate.referee import Referee, Rules
@@ -24,7 +25,8 @@ from trainers.play.games import DRAW, LOSS, WIN
 from trainers.play.parameters import parameters_for
 from trainers.play.playthrough import Playthrough
 from trainers.play.wrappers import Turns
-from trainers.results.outputs import to_json
+from trainers.results.outputs import Output, to_json
+from trainers.results.pages.parts import HTML_START
 from trainers.run.interrupts import catch_interrupts
 
 logger = logging.getLogger(__name__)
@@ -64,6 +66,8 @@ class Evaluation:
         self._games: dict[tuple[int, int], Counter[float]] = {}  # by pair, the first's results
         self._findings = Findings()
         self._complete = False
+        self._page = Output(options.report, HTML_START, options.force) if options.report else None
+        self._episodes = EpisodeReport(options.trust_code)
 
     def run(self, players: Players | None = None) -> None:
         """`players` replaces the config's, and stays the caller's to close."""
@@ -82,6 +86,9 @@ class Evaluation:
             self._warn_of_unshared()
         if players:
             players.set_parameters({SAME_SEED: 0.0})
+        if self._page:
+            self._page.write(self._episodes.page(self.to_dict(), self._lineup.paths_by_name))
+            logger.info("The report is %s.", self._options.report)
 
     def to_dict(self) -> dict[str, Any]:
         matches = [Match(*pair, it[WIN], it[DRAW], it[LOSS]) for pair, it in self._games.items()]
@@ -126,8 +133,10 @@ class Evaluation:
         def watch(harvest: Harvest) -> None:
             referee.follow(harvest, playthrough.collector.running)
 
+        playing = [self._records[each].name for each in sides]
+        keep = self._episodes.keeper(playing, self._lineup.side_of) if self._page else None
         playthrough = Playthrough(
-            players, self._lineup.policy, config.queue_limits(), watch=watch, most_exchanges=1
+            players, self._lineup.policy, config.queue_limits(), keep, watch, most_exchanges=1
         )
         try:
             with forwarding(self._findings.add):  # or each round would repeat the warnings
