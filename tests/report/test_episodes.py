@@ -93,13 +93,10 @@ def test_of_an_endless_episode_the_last_decisions_that_fit_are_shown(monkeypatch
 
 @pytest.mark.parametrize("trainer", ["ppo", "sac", "td3", "xqc", "poca"])
 def test_a_run_and_its_evaluation_show_episodes_with_the_critics_value(trainer, tmp_path):
-    """An episode is one decision, so its value is about what random play earns, or more."""
+    """An episode is one decision. So Q is its reward, and PPO's V what it earns on average."""
     hyperparameters = {"batch_size": 32, "buffer_size": 256, "learning_rate": 5e-3}
     if trainer not in ("ppo", "poca"):
-        hyperparameters |= {
-            "steps_per_update": 3 if trainer == "xqc" else 10,
-            "buffer_init_steps": 0,
-        }
+        hyperparameters |= {"steps_per_update": 4, "buffer_init_steps": 0}
     settings = {"trainer_type": trainer, "hyperparameters": hyperparameters, "max_steps": 1000}
     settings["network_settings"] = {"hidden_units": 16}
     run = train_on(Identity(1), {"default_settings": settings}, tmp_path).folder
@@ -115,7 +112,8 @@ def test_a_run_and_its_evaluation_show_episodes_with_the_critics_value(trainer, 
         if trainer == "poca":
             assert "value" not in typical["columns"]
         else:
-            assert 0.2 < column(typical, "value")[0] < 1.3
+            expected = 0.45 if trainer == "ppo" else best["reward"]
+            assert column(best, "value")[0] == pytest.approx(expected, abs=0.35)
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")

@@ -34,6 +34,7 @@ class Student(Policy):
         # It begins with all that fits, such as the normalizers and convolutions.
         own = self.actor.state_dict()
         fitting = {k: v for k, v in teacher.state_dict().items() if v.shape == own[k].shape}
+        fitting.pop("temperature", None)  # a board's would magnify every gradient step
         self.actor.load_state_dict(fitting, strict=False)
         self._own, self._teacher = ActorPolicy(self.actor, seed), ActorPolicy(teacher, seed)
         self._own.continuous_noise = self._teacher.continuous_noise = settings.export_noise
