@@ -49,11 +49,11 @@ class Steps:
     group_id: Array  # int32 [N]; 0 for none
     action_mask: Array  # bool [N, sum of branches]; True is allowed, the reverse of the wire
     player: Array  # int32 [N]
-    step: Array | None = None  # int32 [N]; decisions so far in the episode
+    step: Array | None = None  # int64 [N]; decisions so far in the episode
     memory: Array | None = None  # float32 [N, policy.memory_size]; zeros as an episode begins
     state: Array | None = None  # object [N]; a dict per agent, empty as an episode begins
     reward_parts: Array | None = None  # float32 [N, parts], unweighted
-    guest: Array | None = None  # int32 [N]; the `Guest` that began each episode, or 0
+    guest: Array | None = None  # int64 [N]; the `Guest` that began each episode, or 0
 
     def __len__(self) -> int:
         return len(self.agent_id)

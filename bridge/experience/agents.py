@@ -10,24 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bridge.experience.episodes import EPISODE_COLUMNS
 from bridge.experience.pool import Pool
 from bridge.findings import Finding, Findings
 from bridge.steps import Array
 
-EPISODE_COLUMNS = {  # as in an `Episode`
-    "id": np.int64,
-    "player": np.int32,
-    "agent_id": np.int32,
-    "group_id": np.int32,
-    "began": np.int64,
-    "tick": np.int64,
-    "length": np.int32,
-    "reward": np.float64,
-    "group_reward": np.float64,
-    "last_reward": np.float64,
-    "spoiled": np.bool_,
-    "guest": np.int32,
-}
 _COLUMNS = EPISODE_COLUMNS | {
     "team": np.int32,  # a `Team.number`; 0 in a slot that is not live
     "mates_group": np.int32,  # its present group; 0 unless somebody wants mates

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias, get_type_hints
 
 import numpy as np
 
-from bridge.experience.agents import EPISODE_COLUMNS, AgentTable
+from bridge.experience.pool import Pool
 from bridge.experience.ranges import UsualRanges
 from bridge.experience.table import Ending
 from bridge.specs import BehaviorSpec
@@ -53,6 +53,8 @@ Episodes: TypeAlias = np.recarray[Any, Any]  # a row for each `Episode`, a colum
 
 _DTYPE = np.dtype((np.record, list((get_type_hints(Episode) | {"reward_parts": object}).items())))
 NO_EPISODES: Episodes = np.recarray(0, _DTYPE)
+_FILLED_IN = "team", "ending", "stale", "success", "reward_parts"  # the agent table has the rest
+EPISODE_COLUMNS = {name: _DTYPE[name] for name in Episode._fields if name not in _FILLED_IN}
 
 
 def rows_of(episodes: Episodes) -> Iterator[Episode]:
@@ -81,7 +83,7 @@ class EpisodeLog:
         self._parts: list[dict[str, float]] = []  # for each row of the entries
         self._entries: list[tuple[list[Array], int, int]] = []  # columns, team, ending
 
-    def add(self, agents: AgentTable, slots: Array, team: int, ending: Ending) -> None:
+    def add(self, agents: Pool, slots: Array, team: int, ending: Ending) -> None:
         self._entries.append(([agents[name][slots] for name in EPISODE_COLUMNS], team, int(ending)))
         if weights := self._weights:
             paid = agents["reward_parts"][slots, : len(weights)] * list(weights.values())

@@ -6,7 +6,7 @@ observation is in the *next* record. The oldest files differ; see `DemoLayout`.
 
 import io
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from enum import Enum
 from itertools import islice
@@ -51,7 +51,7 @@ class Demo:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.records = 0
+        self.records = self._whole = 0  # the second counts those of whole episodes
         self.problem: str | None = None
         self._sound_bytes = 0  # how far the check has come without finding damage
         refuse_lfs_pointer(path)
@@ -123,14 +123,12 @@ class Demo:
 
     def _check_records(self, file: BinaryIO) -> None:
         stated = max(self.meta.number_steps, 0)  # 0 if Unity never closed the file
-        whole = 0
-        file.seek(self._first)
         try:
-            for last in self._sound_records(file, stated or None):
-                self.records += 1
-                whole = self.records if last.agent_info.done else whole
+            with suppress(*_DAMAGE):
+                self._check_batches(file, stated, self._chunk)
+            self._check_batches(file, stated, 1)  # the batch that failed, to find the very record
         except _DAMAGE as error:
-            if not whole:
+            if not (whole := self._whole):
                 raise
             self.records = whole
             self.problem = f"{self._damage(error)}. Its first {whole:,} steps are whole episodes."
@@ -143,29 +141,22 @@ class Demo:
         elif not _is_end(file):
             self.problem = f"{self.path} goes on after its stated last step, at byte {end}."
         elif self.layout is not DemoLayout.CURRENT:
-            unanswered = not file.read(1) and not last.action_info.ByteSize()
+            unanswered = not file.read(1) and not self._last.action_info.ByteSize()
             self.layout = DemoLayout.EARLIEST if unanswered else DemoLayout.EARLY
 
-    def _sound_records(self, file: BinaryIO, count: int | None) -> Iterator[Record]:
-        """The records up to the first that doesn't parse or decode, which raises."""
-        records = _read_records(file, count)
-        try:
-            while batch := list(islice(records, self._chunk)):
-                self._decode(batch)
-                yield from batch
-                self._sound_bytes = file.tell()
-        except _DAMAGE:
-            file.seek(self._sound_bytes)  # and go through that batch again, one by one
-            for record in _read_records(file, self._chunk):
-                self._decode([record])
-                yield record
-                self._sound_bytes = file.tell()
-            raise
+    def _check_batches(self, file: BinaryIO, stated: int, size: int) -> None:
+        """Counts on from `_sound_bytes`, until a batch doesn't parse or decode, which raises."""
+        file.seek(self._sound_bytes)
+        records = _read_records(file, stated - self.records if stated else None)
+        while batch := list(islice(records, size)):
+            if len(dones := np.flatnonzero(self._decode(batch)[0].done)):
+                self._whole = self.records + int(dones[-1]) + 1
+            self.records += len(batch)
+            self._last, self._sound_bytes = batch[-1], file.tell()
 
     def _decode(self, batch: Sequence[Record]) -> tuple[Steps, Actions]:
         steps = self._decoder.decode([record.agent_info for record in batch])
-        actions = [record.action_info for record in batch]
-        return steps, decode_actions(actions, self.spec, any_choice=True)
+        return steps, decode_actions([record.action_info for record in batch], self.spec)
 
 
 class _Rows:

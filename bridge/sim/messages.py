@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bridge.errors import InputError, ProtocolError
+from bridge.errors import InputError
 from bridge.players import AgentList
 from bridge.specs import BehaviorSpec, SensorSpec
 from bridge.steps import Actions, Array
 from bridge.wire import API_VERSION
 from bridge.wire import unity_pb2 as pb
+from bridge.wire.actions import decode_actions
 
 OK, CLOSING = 200, 400
 READY = pb.Message(header=pb.Header(status=OK))
@@ -57,19 +58,8 @@ class ReportEncoder:
 def read_actions(reply: pb.StepInput, lists: Sequence[AgentList]) -> list[Actions | None]:
     """The answer to each of `lists`. As in Unity, what a reply leaves out counts as zeros."""
     by_key = {entry.key: entry.value.actions for entry in reply.agent_actions}
-    answers: list[Actions | None] = []
-    for entries in lists:
-        spec, rows = entries.spec, by_key.get(_key(entries), ())
-        answer = Actions()
-        try:
-            if spec.continuous_size and (data := b"".join([a.continuous_actions for a in rows])):
-                answer.continuous = np.frombuffer(data, "<f4").reshape(len(rows), -1)
-            if spec.discrete_branches and (flat := [x for a in rows for x in a.discrete_actions]):
-                answer.discrete = np.array(flat, np.int32).reshape(len(rows), -1)
-        except ValueError:
-            raise ProtocolError(f"The actions for {spec.name} differ in length.") from None
-        answers.append(answer)
-    return answers
+    sent = [(by_key.get(_key(entries)), entries.spec) for entries in lists]
+    return [decode_actions(rows, spec) if rows else None for rows, spec in sent]
 
 
 def _key(entries: AgentList) -> str:

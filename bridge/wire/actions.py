@@ -123,32 +123,27 @@ def reply_too_large(size: int) -> ProtocolError:
     )
 
 
-def decode_actions(
-    actions: Sequence[pb.AgentAction], spec: BehaviorSpec, *, any_choice: bool = False
-) -> Actions:
+def decode_actions(actions: Sequence[pb.AgentAction], spec: BehaviorSpec) -> Actions:
     """A row for each action, from whichever fields it uses. An empty one is zeros.
 
-    With `any_choice`, a discrete action may be outside its branch, as a heuristic's can be.
+    A discrete action may be outside its branch, as a heuristic's can be.
     """
-    split, branches = spec.continuous_size, len(spec.discrete_branches)
-    continuous = np.zeros((len(actions), split), np.float32)
-    discrete = np.zeros((len(actions), branches), np.float64)
-    for row, action in enumerate(actions):
-        floats = action.continuous_actions
-        choices = np.array(action.discrete_actions[: branches + 1])
-        if not floats and not choices.size:
-            floats, rest = action.legacy_actions[: 4 * split], action.legacy_actions[4 * split :]
-            choices = np.frombuffer(rest + bytes(-len(rest) % 4), "<f4")
-        if len(floats) not in (0, 4 * split) or len(choices) not in (0, branches):
-            raise ProtocolError(
-                f"behavior {spec.name!r}: an action doesn't have {split} continuous values "
-                f"and {branches} discrete ones"
-            )
-        if floats:
-            continuous[row] = np.frombuffer(floats, "<f4")
-        if choices.size:
-            discrete[row] = choices
-    least, limit = (-(2**31), 2**31) if any_choice else (0, spec.discrete_branches)
-    if not np.all((discrete >= least) & (discrete < limit)):
-        raise ProtocolError(f"behavior {spec.name!r}: a discrete action is outside its branch")
-    return Actions(continuous if split else None, discrete.astype(np.int32) if branches else None)
+    size, branches = 4 * spec.continuous_size, len(spec.discrete_branches)
+    floats, choices = [], []
+    for action in actions:
+        own, chosen = action.continuous_actions, action.discrete_actions[:] if branches else []
+        if not own and not chosen and (legacy := action.legacy_actions):
+            own, rest = legacy[:size], legacy[size:]
+            chosen = np.frombuffer(rest + bytes(-len(rest) % 4), "<f4").tolist()
+        floats.append(own or bytes(size))
+        choices.append(chosen or [0] * branches)
+    if set(map(len, floats)) - {size} or set(map(len, choices)) - {branches}:
+        raise ProtocolError(
+            f"behavior {spec.name!r}: an action doesn't have {size // 4} continuous values "
+            f"and {branches} discrete ones"
+        )
+    continuous = np.frombuffer(b"".join(floats), "<f4").reshape(len(actions), size // 4)
+    discrete = np.array(choices).reshape(len(actions), branches)
+    if not (np.abs(discrete) < 2**31).all():
+        raise ProtocolError(f"behavior {spec.name!r}: a discrete action is no whole number")
+    return Actions(continuous, discrete.astype(np.int32))

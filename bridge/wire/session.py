@@ -54,14 +54,6 @@ def _is_hello(output: pb.Output) -> bool:
     return bool(start.communication_version) or not start.brain_parameters
 
 
-class _Cut(NamedTuple):
-    """A stencil, and what else is the same in every message that it fits."""
-
-    stencil: Stencil
-    waiting: list[tuple[ActionEncoder, int]]
-    side_channel: bytes
-
-
 class Session:
     """The trainer's side of one player's talk. After a ProtocolError it is of no more use."""
 
@@ -75,13 +67,14 @@ class Session:
         self._encoders: dict[str, ActionEncoder] = {}  # by key, from its declaration on
         self._decoders: dict[str, BehaviorDecoder] = {}  # and from its first agent on
         self._waiting: list[tuple[ActionEncoder, int]] = []  # for each list, its decisions
-        self._cut: _Cut | None = None
+        self._stencil: Stencil | None = None
         self._misses = self._last_size = 0  # messages that it didn't fit, less those that it did
 
     def receive(self, request: bytes) -> Signal | Stepped:
-        if self._cut and (lists := self._cut.stencil.read(request)):
-            self._waiting, self._misses = self._cut.waiting, max(self._misses - 1, 0)
-            return Stepped(lists, self._cut.side_channel)
+        if self._stencil and (lists := self._stencil.read(request)):
+            self._waiting, side_channel = self._same_as_stencil
+            self._misses = max(self._misses - 1, 0)
+            return Stepped(lists, side_channel)
         event = self._parse(request)
         self._misses += 1
         if isinstance(event, Stepped) and event.lists and len(request) == self._last_size:
@@ -96,8 +89,8 @@ class Session:
         self._misses = 0
         if all(each.dtype == "float32" for spec, _, _ in event.lists for each in spec.sensors):
             with suppress(ProtocolError):  # the parser skips some fields that `walk` refuses
-                cut = Stencil(request, lambda probe: cast(Stepped, self._parse(probe)).lists)
-                self._cut = _Cut(cut, self._waiting, event.side_channel)
+                self._stencil = Stencil(request, lambda it: cast(Stepped, self._parse(it)).lists)
+                self._same_as_stencil = self._waiting, event.side_channel
 
     def _parse(self, request: bytes) -> Signal | Stepped:
         message = parse(pb.Message, request)

@@ -99,7 +99,6 @@ def test_a_reply_that_unity_would_drop_is_refused():
     [
         {"continuous_actions": bytes(5)},
         {"discrete_actions": [1, 1]},
-        {"discrete_actions": [3]},
         {"legacy_actions": np.float32([0, np.nan]).tobytes()},
     ],
 )

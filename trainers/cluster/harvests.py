@@ -20,6 +20,7 @@ def merge(parts: Sequence[Harvest]) -> Harvest:
         for name, seconds in part.seconds.items():
             whole.seconds[name] = whole.seconds.get(name, 0.0) + seconds
         whole.stats += part.stats
+        whole.stat_ticks += part.stat_ticks
         whole.breaks += part.breaks
         whole.arrivals += [each for each in part.arrivals if each not in whole.arrivals]
         whole.waiting_for = part.waiting_for
