@@ -45,25 +45,36 @@ class Progress:
     """How far a behavior's learning has come, from 0 to 1. Schedules follow it.
 
     A `budget` of steps moves it evenly. Without one it stays at 0, until a stop rule has it settle.
+    Under `auto`'s stop rule the budget is only a far limit. It then moves as in a run of `planned`
+    steps, and waits halfway: there choices are already sharp, and rates are still high.
     """
 
     budget: int | None = None
     settling: Settling | None = None
     start: int = 0  # the step at which it is 0: that of the last change of the rewards
+    planned: int | None = None
+    reserve: int = 0  # the budget's last steps, which are left for an exam
+
+    @property
+    def longest_search(self) -> float:
+        """The steps after which the stop rule gives up on a behavior that has found nothing."""
+        return 6 * self.planned if self.planned else math.inf
 
     @property
     def end(self) -> float:
         """The step at which learning ends. It is infinite while that isn't known."""
-        by_budget = math.inf if self.budget is None else self.budget
+        by_budget = math.inf if self.budget is None else self.budget - self.reserve
         return min(by_budget, self.settling.end) if self.settling else by_budget
 
     def at(self, step: int) -> float:
         if self.settling and step >= self.settling.start:
             start, share = self.settling.start, self.settling.share
             return share + (1 - share) * min((step - start) / max(self.end - start, 1), 1.0)
+        by_plan = min((step - self.start) / self.planned, 0.5) if self.planned else 0.0
         if self.budget is None:
-            return 0.0
-        return min((step - self.start) / max(self.budget - self.start, 1), 1.0)
+            return by_plan
+        by_budget = (step - self.start) / max(self.budget - self.reserve - self.start, 1)
+        return min(max(by_plan, by_budget), 1.0)
 
     def settle(self, step: int, steps: int) -> None:
         self.settling = Settling(step, step + steps, self.at(step))

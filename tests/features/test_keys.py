@@ -136,7 +136,7 @@ CASES = {  # what a run starts from, and the changes to try on it, one at a time
 UNTRIED = {"early_stop", "policy", "custom_network", "buffer_on_disk", "n_step"}
 UNTRIED |= {"prioritized_replay", "priority_alpha", "priority_beta"}
 UNTRIED |= {"anchor_strength", "anchor_updates", "clip_outliers", "game_speed"}
-UNTRIED |= {"teachers", "export_noise", "traces"}
+UNTRIED |= {"teachers", "export_noise", "export_greedy", "traces", "exams", "planned_steps"}
 
 
 def leaves(tree, path=()):

@@ -16,7 +16,7 @@ def best(result):
 
 def test_the_best_model_is_kept_beside_the_latest(run):
     result = run(small(max_steps=4000), Paid([1, 3, 2, 2]))
-    assert result.behaviors["Paid"]["best"] == {"score": 3, "step": 2000}
+    assert result.behaviors["Paid"]["best"] == pytest.approx({"score": 3, "step": 2000})
     assert (best(result).step, latest(result.folder, "Paid").step) == (2000, 4000)
     assert not same(best(result).learner, latest(result.folder, "Paid").learner)
     model = (result.folder / "Paid/Paid-best.onnx").read_bytes()
@@ -38,7 +38,7 @@ def test_a_run_stops_at_its_target_or_on_a_plateau(run, rewards, flags, step, re
     entry = result.behaviors["Paid"]
     assert (result.status, entry["finished"]) == ("finished", reason)
     assert entry["training_steps"] == latest(result.folder, "Paid").step == step
-    assert entry["best"]["score"] == max(rewards[: step // 1000])
+    assert entry["best"]["score"] == pytest.approx(max(rewards[: step // 1000]))
 
 
 def test_one_behavior_stops_early_and_the_other_goes_on(run):
@@ -51,7 +51,10 @@ def test_one_behavior_stops_early_and_the_other_goes_on(run):
 def test_a_plateau_is_counted_across_a_resume(run):
     run(small(max_steps=3000), Paid([2, 1]), patience=3)
     entry = run(small(max_steps=9000), Paid([1]), patience=3, resume=True).behaviors["Paid"]
-    assert (entry["training_steps"], entry["best"]) == (4000, {"score": 2, "step": 1000})
+    assert (entry["training_steps"], entry["best"]) == (
+        4000,
+        pytest.approx({"score": 2, "step": 1000}),
+    )
 
 
 def test_a_best_model_newer_than_the_latest_checkpoint_survives_a_resume(run):
@@ -75,15 +78,18 @@ def test_a_period_that_a_resume_splits_is_judged_whole(run):
 
 def test_a_last_short_period_sets_no_record(run):
     entry = run(small(max_steps=1010), Paid([1, 9])).behaviors["Paid"]
-    assert (entry["mean_reward"], entry["best"]["score"]) == (1, 1)
+    assert (entry["mean_reward"], entry["best"]["score"]) == pytest.approx((1, 1))
 
 
 def test_an_easy_lesson_neither_ends_the_run_nor_keeps_the_record(run):
-    criteria = {"measure": "progress", "behavior": "Paid", "threshold": 0.25}
+    criteria = {"measure": "progress", "behavior": "Paid", "threshold": 0.33}
     lessons = [
         {"name": "easy", "value": 1, "completion_criteria": criteria},
         {"name": "hard", "value": 2},
     ]
     config = small(max_steps=6000) | {"environment_parameters": {"size": {"curriculum": lessons}}}
     entry = run(config, Paid([9, 9, 1, 3]), target_reward=3).behaviors["Paid"]
-    assert (entry["finished"], entry["best"]) == ("target_reward", {"score": 3, "step": 4000})
+    assert (entry["finished"], entry["best"]) == (
+        "target_reward",
+        pytest.approx({"score": 3, "step": 4000}),
+    )

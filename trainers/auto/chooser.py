@@ -27,7 +27,7 @@ from trainers.config.hyperparameters import ONLY_PPO, ONLY_XQC, n_step_for
 from trainers.config.imports import import_object
 from trainers.config.merging import merge
 from trainers.config.network import BoardSettings
-from trainers.config.trainer_types import AUTO, trainer_type
+from trainers.config.trainer_types import AUTO, Traits, trainer_type
 
 Value = TypeVar("Value")
 
@@ -51,6 +51,7 @@ class Choices:
 
     def __init__(self, settings: BehaviorSettings) -> None:
         self.chosen: dict[str, Any] = {}
+        self.steps = 0  # of the run that they are planned for
         self.reasons: list[str] = []
         self.hints: list[Finding] = []
         self._settings, self._written = settings, _written(settings)
@@ -112,9 +113,7 @@ def choose(
         _earlier_network(earlier, settings, choices, trainer)
 
     kind = trainer_type(trainer, trust_code=True)
-    steps = choices.pick("max_steps", _enough_steps(scene, kind.traits.on_policy))
-    choices.pick("summary_freq", int(np.clip(_round(steps / 20), 1000, 50_000)))
-    choices.pick("checkpoint_interval", int(np.clip(_round(steps / 5), 10_000, 500_000)))
+    steps = _length(scene, settings, choices, kind.traits)
     _network(scene, settings, choices)
     learner = import_object(kind.learner)
     if hasattr(learner, "auto_defaults"):
@@ -197,6 +196,40 @@ def _xqc_keeps_up(scene: SceneStatistics, settings: BehaviorSettings, speed: flo
     return updates_per_step(seconds, speed, max(steps, SHORT_RUN)) >= 1 / MOST_PERIOD
 
 
+def _length(
+    scene: SceneStatistics, settings: BehaviorSettings, choices: Choices, traits: Traits
+) -> int:
+    """With no `max_steps` it plans for a short run, and goes on from there while it gains."""
+    can_be_judged = not (settings.self_play or traits.offline)
+    choices.pick("exams", can_be_judged)
+    if can_be_judged and not (
+        "max_steps" in settings.model_fields_set or settings.even_checkpoints
+    ):
+        steps = choices.pick("planned_steps", _least_steps(scene, traits.on_policy))
+    else:
+        steps = settings.planned_steps
+    if steps and "max_steps" not in settings.model_fields_set:
+        choices.pick("max_steps", 100 * steps)
+        choices.reasons.append(f"It stops when it has learnt, after {steps:,} steps at least.")
+        between_checkpoints = steps
+    else:
+        steps = choices.pick("max_steps", _enough_steps(scene, traits.on_policy))
+        between_checkpoints = steps / 5
+    choices.pick("summary_freq", int(np.clip(_round(steps / 20), 1000, 50_000)))
+    choices.pick("checkpoint_interval", int(np.clip(_round(between_checkpoints), 10_000, 500_000)))
+    choices.steps = steps
+    return steps
+
+
+def _least_steps(scene: SceneStatistics, on_policy: bool) -> int:
+    """Before these, a score that stands still says little. Long episodes need more, and so do many
+    joints, a crowd, and rivals that have to improve together."""
+    by_episodes = np.clip(100 * scene.episode_length, 15_000, 35_000)
+    by_joints = min(10_000 * scene.spec.continuous_size, 80_000)
+    to_learn = max(by_episodes, by_joints, 60_000 if scene.has_rivals else 0)
+    return int(_round(max(to_learn * (10 if on_policy else 1), 300 * scene.agents), digits=2))
+
+
 def _enough_steps(scene: SceneStatistics, on_policy: bool) -> int:
     actions = scene.spec.continuous_size + len(scene.spec.discrete_branches)
     to_learn = min(max(25_000 * actions, 100_000), 500_000) * (10 if on_policy else 1)
@@ -215,7 +248,14 @@ def _earlier_network(
 ) -> None:
     """Keeps the network that the weights are for, but not its code."""
     for key, value in earlier.network.items():
-        if key not in ("memory", "board", "deterministic", "export_noise", "custom_network"):
+        if key not in (
+            "memory",
+            "board",
+            "deterministic",
+            "export_noise",
+            "export_greedy",
+            "custom_network",
+        ):
             choices.pick(f"network_settings.{key}", value)
     memory = _earlier_memory(earlier, settings)
     if memory and trainer_type(trainer, trust_code=True).traits.memory:
@@ -280,7 +320,7 @@ def _replay(
     fitting = sizes[: bisect_left(sizes, True, key=lambda rows: not fits(batch, rows))]
     pick("hyperparameters.buffer_size", max(fitting, default=LEAST_BUFFER))
 
-    steps = draft.max_steps
+    steps = choices.steps
     updates = updates_per_step(update_seconds(batch * cost), speed, steps)
     period = pick("hyperparameters.steps_per_update", _round(1 / updates, digits=2))
     choices.reasons.append(
@@ -295,7 +335,7 @@ def _xqc(
     scene: SceneStatistics, settings: BehaviorSettings, choices: Choices, taught: bool
 ) -> None:
     pick = choices.pick
-    at_random = int(min(_round(100 * scene.episode_length), pick("max_steps", 0) // 12, 10_000))
+    at_random = int(min(_round(100 * scene.episode_length), choices.steps // 12, 10_000))
     pick("hyperparameters.random_steps", 0 if taught else at_random)
     if scene.grouped:
         pick("hyperparameters.max_mates", MOST_MATES)

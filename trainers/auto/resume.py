@@ -36,6 +36,8 @@ def resumed_settings(settings: BehaviorSettings, saved: Checkpoint) -> BehaviorS
             "config's `trainer_type`."
         )
     kept = _for_trainer(trainer, _without_code(chosen))
+    if "max_steps" in settings.model_fields_set:
+        kept.pop("planned_steps", None)  # a budget replaces the stop rule
     extrinsic = settings.reward_signals.get("extrinsic")
     adapts = kept.get("hyperparameters", {}).get("adaptive_gamma")
     if adapts and extrinsic and "gamma" in extrinsic.model_fields_set:

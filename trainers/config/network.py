@@ -64,6 +64,7 @@ class NetworkSettings(Settings):
     goal_conditioning_type: Literal["hyper", "none"] = "hyper"
     deterministic: bool = False
     export_noise: bool = True  # whether the model's continuous actions keep the noise of exploring
+    export_greedy: bool = False  # whether it takes its likeliest choices, and draws none
     custom_network: ImportPath | None = None
 
     @property

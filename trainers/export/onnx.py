@@ -81,6 +81,7 @@ class _Model:
         self.outputs: list[ValueInfoProto] = []
         self._trace, self._batch = Trace(self.graph), batch
         self._keeps_noise = actor.settings.export_noise
+        self._is_greedy = actor.kind == "deterministic" or actor.settings.export_greedy
         spec, size = actor.spec, actor.memory_size
         if slips:
             size += slips.memory_size(spec)
@@ -138,7 +139,7 @@ class _Model:
         add, whole = self.graph.add, TensorProto.INT64
         branches = [self._trace.name(each) for each in logits]
         best = [add("ArgMax", each, axis=1, keepdims=1) for each in branches]
-        if distribution.kind == "deterministic":
+        if self._is_greedy:
             drawn = [add("ArgMax", add("Mul", each, 2), axis=1, keepdims=1) for each in branches]
         else:
             drawn = [add("Multinomial", each, dtype=whole, sample_size=1) for each in branches]
@@ -182,7 +183,7 @@ class _ModelOfVersion2(_Model):
         self._actions("continuous", self._draw(distribution), size, bool(distribution.logits))
 
     def _discrete(self, distribution: ActionDistribution, logits: list[Tensor]) -> None:
-        sharpness = 1e6 if distribution.kind == "deterministic" else 1
+        sharpness = 1e6 if self._is_greedy else 1
         chances = torch.cat([(each * sharpness).softmax(dim=1) for each in logits], dim=1)
         source = self._trace.name((chances + 1e-30).log())
         self._actions("discrete", source, chances.shape[1], bool(distribution.mean.shape[1]))

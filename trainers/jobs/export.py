@@ -15,7 +15,7 @@ from trainers.mlagents.checkpoint import StockCheckpoint, open_checkpoint
 from trainers.mlagents.runs import is_stock_checkpoint, keep_their_model, with_its_name
 from trainers.mlagents.sensors import UnknownSensors
 from trainers.results.checkpoints import Checkpoint
-from trainers.results.folder import LATEST
+from trainers.results.folder import LATEST, RunFolder
 
 logger = logging.getLogger(__name__)
 
@@ -78,6 +78,9 @@ def export(exports: list[Export], trust_code: bool) -> None:
 def _read(path: Path, scene: Inspection | None, unity_package: str | None) -> Checkpoint:
     saved = open_checkpoint(path)
     checkpoint = saved if isinstance(saved, Checkpoint) else _convert(saved, scene)
+    best = RunFolder(path.resolve().parents[1]).best(checkpoint.spec.name)
+    if path.name == LATEST and checkpoint.ships_best and best.is_file():
+        checkpoint = Checkpoint.read(best)
     if scene and (misfits := scene.misfits(scene.pick(checkpoint.spec.name), checkpoint.spec)):
         raise InputError("\n".join([f"{path} doesn't fit --against, which comes first:", *misfits]))
     if scene:  # the game may have gained or lost parts, for each of which Unity wants an input

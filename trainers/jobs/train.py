@@ -76,11 +76,14 @@ def load_callbacks(paths: str | Sequence[str] | None) -> list[Callback]:
 
 
 def implied_config(flags: Mapping[str, Any]) -> Path | dict[str, Any] | None:
-    """With none given, a resumed run keeps its own, and a built-in scene brings one."""
+    """With none given, a resumed run keeps its own, a built-in scene brings one, and any other
+    game gets `auto`."""
     run = Path(flags.get("results_dir") or "results", str(flags.get("run_id") or "ppo"))
     saved = run.expanduser() / "configuration.yaml"
     if not ((flags.get("resume") or flags.get("load")) and saved.is_file()):
-        return None if flags.get("auto") else default_config(str(flags.get("env", "")))
+        if flags.get("auto") or flags.get("data"):
+            return None
+        return default_config(str(flags.get("env", ""))) or {"default_settings": {"auto": True}}
     config = load_quietly(saved)
     data = config.model_dump(mode="json", include=_KEPT_BY_A_RESUME, exclude_unset=True)
     if config.default_settings and config.default_settings.auto:
@@ -127,14 +130,17 @@ def _own_callbacks(config: RunConfig, seed: int, live_display: bool) -> list[Cal
     from trainers.run.callbacks.best import BestModel
     from trainers.run.callbacks.curriculum import Curriculum
     from trainers.run.callbacks.display import Display
+    from trainers.run.callbacks.exams import Exams
     from trainers.run.callbacks.health import Health, LastExamination
     from trainers.run.callbacks.memory import AddMemory
+    from trainers.run.callbacks.ratings import Ratings
     from trainers.run.callbacks.recording import Recording
     from trainers.run.callbacks.reports import Reports
     from trainers.run.callbacks.reward_changes import RewardChanges
     from trainers.run.callbacks.rivals import Rivals
     from trainers.run.callbacks.self_play import SelfPlay
     from trainers.run.callbacks.showreels import Showreels
+    from trainers.run.callbacks.stop_rule import StopRule
 
     health = Health(console=live_display)
     own: list[Callback] = [Rivals(), health, Display(live_display)]
@@ -146,7 +152,7 @@ def _own_callbacks(config: RunConfig, seed: int, live_display: bool) -> list[Cal
         from trainers.cluster.report import ClusterReport
 
         own.append(ClusterReport())
-    own += [RewardChanges(), AddMemory(), BestModel()]
+    own += [RewardChanges(), AddMemory(), Exams(), Ratings(), BestModel(), StopRule()]
     if not _only_watches(config):
         own.append(Reports())
         if not data.data:  # a recording doesn't show how the agent plays

@@ -236,7 +236,7 @@ def _from_checkpoint(
         raise InputError("\n".join([heading, *differences]))
     checkpoint = saved if isinstance(saved, Checkpoint) else saved.converted(saved.spec(spec))
     policy = ActorPolicy(checkpoint.actor(trust_code), seed, deterministic)
-    policy.continuous_noise = policy.actor.settings.export_noise
+    policy.play_as_exported()
     return policy
 
 

@@ -37,8 +37,14 @@ class ActorPolicy(Policy):
         self.plain_torch = False  # whether it keeps to torch, as `--plain-torch` has it
         # Off for a learner's policy: in training, the queues clip by ranges that are newer.
         self.clips_outliers = actor.ranges is not None
-        self.continuous_noise = True  # off, for one that stands in for a model without it
+        self.continuous_noise = self.draws_choices = True  # see `play_as_exported`
         self._fast = FastActor(actor, self.critic)
+
+    def play_as_exported(self) -> None:
+        """Leaves out whatever noise its model leaves out."""
+        self.deterministic |= self.actor.kind == "deterministic"
+        self.continuous_noise = self.actor.settings.export_noise
+        self.draws_choices = not self.actor.settings.export_greedy
 
     def act(self, steps: Steps) -> Actions:
         heads = self.heads(steps)
@@ -85,7 +91,7 @@ class ActorPolicy(Policy):
         if self.branches:
             logits = np.where(steps.action_mask, heads.logits, np.float32(MASKED))
             actions.discrete = np.empty((len(raw), len(self.branches)), np.int32)
-            rows = np.arange(len(raw))
+            rows, greedy = np.arange(len(raw)), greedy or not self.draws_choices
             for index, branch in enumerate(self.branches):
                 shifted = logits[:, branch] - logits[:, branch].max(axis=1, keepdims=True)
                 scores = shifted if greedy else shifted + self.rng.gumbel(size=shifted.shape)

@@ -45,6 +45,7 @@ class Checkpoint:
     chosen: dict[str, Any] | None = None  # the settings that the run gave it
     starts_from: str | None = None  # the path of the weights that its first learner is to take
     learnt_offline: bool = False
+    ships_best: bool = False  # the run's model is its best checkpoint's, which won an exam
     learner: dict[str, Any] = field(default_factory=dict)  # its state, but for Adam's moments
     ranges: UsualRanges | None = None  # of its observations, by which training clipped outliers
     moments: NamedMoments = field(default_factory=dict)

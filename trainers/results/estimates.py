@@ -170,7 +170,8 @@ class RecentEpisodes:
     An episode's `id` here is its place in the order in which they began, over all players.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, guest: int = 0) -> None:
+        self.guest = guest  # whose episodes these are; 0 for the behavior's own policy
         self.begun = self.ended = 0
         self._decisions = 0  # since `restart`
         self._first = 0  # before this place, ended episodes may be missing
@@ -186,14 +187,14 @@ class RecentEpisodes:
         self._first, self._kept, self._decisions = self.begun, 0, 0
 
     def add(self, tally: Tally, left_out: Collection[int] = (), stale: bool = False) -> None:
-        """Takes every tally. The episodes of guests, and of the `left_out` teams, don't count.
+        """Takes every tally. Only its `guest`'s episodes count, and none of the `left_out` teams.
         With `stale`, any of it may be from before the game had its latest parameters."""
         self._running, events = tally.running, tally.events
         self._decisions += tally.decisions
         if not len(events):
             return
         starts = events.ending == Ending.OPEN
-        own = (events.guest == 0) & ~np.isin(events.team, list(left_out))
+        own = (events.guest == self.guest) & ~np.isin(events.team, list(left_out))
         counted = starts & own & ~(events.stale | stale)
         for episode_id in events.id[counted].tolist():
             self._places[episode_id] = self.begun
@@ -221,12 +222,12 @@ class RecentEpisodes:
         sample: Episodes = episodes[episodes.id >= begun]
         return sample
 
-    def latest(self) -> Episodes:
+    def latest(self, least: int = LEAST_RECENT) -> Episodes:
         """Those that ended in the last tenth of play, and all that have begun since they did.
 
-        It goes further back for enough of them, and for one of each agent's.
+        It goes further back for the `least` number, and for one of each agent's.
         """
-        least, count, first = max(LEAST_RECENT, len(self._running)), 0, self.begun
+        least, count, first = max(least, len(self._running)), 0, self.begun
         for ended, _, decisions in reversed(self._ended):
             wanted = max(least, _MOST_RECENT) if decisions > 0.9 * self._decisions else least
             if count >= wanted:

@@ -75,6 +75,15 @@ def _from_version_1(data: Data) -> None:
         series["moments"] = {"count": count, "mean": mean, "squares": squares}
     if health := parts.get("Health"):
         _estimate_periods(health)
+    if best := parts.get("BestModel"):
+        score = best["score"], 0.0, 0.0, 16  # it had no interval, and keeps its place until beaten
+        plateau = {"level": best.get("level"), "scores_since": best.get("flat_periods", 0)}
+        parts["BestModel"] = {
+            "rated": "SelfPlay" in parts,
+            "best": (score, best["step"]),
+            "record": score,
+            "training": plateau,
+        }
 
 
 def _estimate_periods(health: Data) -> None:

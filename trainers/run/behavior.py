@@ -7,23 +7,30 @@ from typing import Any
 
 import numpy as np
 
-from bridge import BehaviorSpec, Experience, Findings, Harvest, Intake, Policy
+from bridge import Array, BehaviorSpec, Experience, Findings, Harvest, Intake, Policy
 from bridge.experience.episodes import Episodes
+from bridge.experience.guests import Guest
 from bridge.experience.ranges import UsualRanges
+from bridge.files import safe_name
 from trainers.config import BehaviorSettings
 from trainers.learner import Learner, Progress
 from trainers.results.estimates import Estimate, RecentEpisodes, score, success_of
 from trainers.results.history import History
 from trainers.results.metrics import Metrics
+from trainers.results.standing import Standing
 from trainers.run.accounts import StepAccounts, buffer_size
 from trainers.run.success import SuccessStat
 from trainers.run.trainer import Results, Trainer
+
+# The versions of guests' policies: of a frozen model in an exam, and of one that is played against.
+EXAMINEE, OPPONENT = -2, -3
 
 
 class Stage(Enum):
     PROBING = "probing"  # it plays to see the scene, and has no learner yet
     LEARNING = "learning"
     SETTLING = "settling"  # it learns on while its schedules run down to their end
+    EXAMINED = "examined"  # it learns no more, and its agents sit the last exam
     PLAYING = "playing"  # it has finished, or has a fixed `policy`, or the run is `--inference`
 
 
@@ -50,12 +57,17 @@ class Behavior:
         self.episodes = RecentEpisodes()  # since the game last changed, less its opponents'
         self.scores = History()  # what the verdict goes by
         self.success = SuccessStat(settings.success, self.findings) if settings.success else None
+        self.standing = Standing()
         self.history: list[dict[str, Any]] = []  # its numbered checkpoints
         self.notes: dict[str, Any] = {}  # more for summary.json
 
         self.teams: list[int] = []  # in the order in which they appeared
         self.rivals: tuple[str, ...] = ()  # the behaviors that it plays against; itself may be one
         self.opponents: dict[int, Policy] = {}  # teams that play, but teach nobody
+        self.guests: dict[int, tuple[Guest, ...]] = {}  # by team
+        self.rating: Estimate | None = None  # against earlier selves, where random play has 0
+        self.against_random: Estimate | None = None  # its share of those games, a draw as half
+        self.in_circles = False
         self.elo: float | None = None  # its rating, once it has had an opponent in self-play
 
     @property
@@ -106,8 +118,10 @@ class Behavior:
         """Transitions until its learner has work to do, or the loop has."""
         if self.trainer is None:
             return 1
-        event = int(min(self.next_summary, self.next_checkpoint, self.progress.end))
-        return min(self.trainer.demand(), event - self.step)
+        event = min(self.next_summary, self.next_checkpoint)
+        if self.stage is Stage.EXAMINED:
+            return min(event, self.settings.max_steps) - self.step if self.guests else 1
+        return min(self.trainer.demand(), int(min(event, self.progress.end)) - self.step)
 
     def count(self, harvest: Harvest, inference: bool, last: bool) -> None:
         """The `last` harvest of a run isn't learnt from."""
@@ -125,6 +139,7 @@ class Behavior:
         for_learner = self.stage is not Stage.PLAYING and not last
         if for_learner and self.name in harvest.experience:
             self.step += len(harvest.experience[self.name].transitions)
+        for_learner &= self.stage is not Stage.EXAMINED
         self.accounts.count(harvest, for_learner, self.step <= self.progress.end)
 
     def learn(self, experience: Experience) -> None:
@@ -146,7 +161,10 @@ class Behavior:
 
     def report(self) -> dict[str, Any]:
         """Its entry in summary.json."""
+        ratings = {"rating": self.rating, "against_random": self.against_random}
         return {
+            **self.standing.report(f"{safe_name(self.name)}.onnx"),
+            **{name: each.to_dict() for name, each in ratings.items() if each},
             **self.metrics.totals(),
             **self.scores.report(),
             "updates": self.updates,
@@ -159,23 +177,29 @@ class Behavior:
         }
 
     def _usable(self, table: Experience) -> Experience | None:
-        """Leaves out the rows that were played before this learner, if it can't learn from them."""
-        own = table.version >= self.first_version
-        own[table.next[own & (table.next >= 0)]] = True  # a last row was answered by no policy
-        if own.all() or not self._needs_its_own_rows():
-            return table
-        rest = table.take(np.flatnonzero(own))
-        heading = "replaced" if self.first_version else "probe"
-        self.accounts.set_aside(len(table.transitions) - len(rest.transitions), heading)
-        return rest if len(rest.transitions) else None
-
-    def _needs_its_own_rows(self) -> bool:
-        """Other rows lack its policy's probabilities and memory, and the rows of group mates."""
+        """Leaves out the rows that other policies played, unless the learner can use them."""
         assert self.learner
-        policy = self.learner.policy
-        on_policy = self.settings.trainer.traits.on_policy or policy.actor.kind == "clipped"
-        remembers = policy.memory_size and not self.settings.trainer.traits.traces
-        return bool(on_policy or remembers or self.learner.intake.mates)
+        if table.version.min(initial=self.first_version) >= self.first_version:
+            return table
+        policy, traits = self.learner.policy, self.settings.trainer.traits
+        # They lack its probabilities and its memory, and the earlier ones the rows of group mates.
+        on_policy = traits.on_policy or policy.actor.kind == "clipped"
+        needs_its_own = on_policy or (policy.memory_size and not traits.traces)
+        if needs_its_own or self.learner.intake.mates:
+            earlier = (table.version > EXAMINEE) & (table.version < self.first_version)
+            table = self._without(table, earlier, "replaced" if self.first_version else "probe")
+        last_unusable = EXAMINEE if needs_its_own else OPPONENT
+        usable = self._without(table, table.version <= last_unusable, "exams")
+        return usable if len(usable.transitions) else None
+
+    def _without(self, table: Experience, rows: Array, heading: str) -> Experience:
+        kept = ~rows
+        kept[table.next[kept & (table.next >= 0)]] = True  # a last row was answered by no policy
+        if kept.all():
+            return table
+        rest = table.take(np.flatnonzero(kept))
+        self.accounts.set_aside(len(table.transitions) - len(rest.transitions), heading)
+        return rest
 
     def _note(self, results: Results) -> None:
         for metrics in results:

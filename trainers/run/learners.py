@@ -78,9 +78,8 @@ class Learners:
         note_network(actor, behavior.findings)
         if settings.behavioral_cloning:
             learner.add_module(CLONING, Cloning(actor, settings, context))
-        if config.checkpoint_settings.inference:  # it plays as its model does
-            learner.policy.deterministic |= actor.kind == "deterministic"
-            learner.policy.continuous_noise = actor.settings.export_noise
+        if config.checkpoint_settings.inference:
+            learner.policy.play_as_exported()
         return learner
 
     def trainer(self, behavior: Behavior, settings: BehaviorSettings, learner: Learner) -> Trainer:

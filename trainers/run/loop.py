@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 from bridge.collector import Harvest
 from bridge.errors import InputError, PlaybridgeError
+from bridge.experience.guests import Guest
 from bridge.experience.intake import Intake
 from bridge.findings import Finding, Findings, forwarding
 from bridge.players import Sampler
@@ -19,6 +20,7 @@ from bridge.steps import Policy
 from trainers.accel.threads import torch_threads
 from trainers.config import RunConfig
 from trainers.results.folder import RunFolder
+from trainers.results.standing import Standing
 from trainers.run.behavior import Behavior, Stage
 from trainers.run.callbacks import Callback, LessonInfo
 from trainers.run.devices import repeatable
@@ -26,7 +28,7 @@ from trainers.run.earlier import REWARD_FREE, Replaced
 from trainers.run.interrupts import Interrupts
 from trainers.run.joining import Joining
 from trainers.run.learners import Learners, suspecting_copies
-from trainers.run.saving import Saver
+from trainers.run.saving import Candidate, Saver
 from trainers.run.stages import Stages
 
 logger = logging.getLogger(__name__)
@@ -118,12 +120,23 @@ class Run:
             behavior.progress.settle(behavior.step, steps)
             behavior.stage = Stage.SETTLING
 
+    def end_learning(self, behavior: Behavior, reason: str) -> None:
+        """As `finish`, but a behavior with `exams` first sits its last one, if steps are left."""
+        settings = behavior.settings
+        if settings.exams and not behavior.rivals and behavior.step < settings.max_steps:
+            with self._timed("learning"):
+                behavior.catch_up()
+            behavior.stage, behavior.finished = Stage.EXAMINED, reason
+            self.seat(behavior, {})
+        else:
+            self.finish(behavior, reason)
+
     def finish(self, behavior: Behavior, reason: str) -> None:
         """Ends one behavior's learning. It plays on until the others have finished too."""
         with self._timed("learning"):
             behavior.catch_up()
         behavior.stage, behavior.finished = Stage.PLAYING, reason
-        self.assign(behavior)
+        self.seat(behavior, {})
         left = [
             repr(name) if each.teams else f"{name!r} (not seen since the resume)"
             for name, each in self.behaviors.items()
@@ -145,6 +158,7 @@ class Run:
         behavior.metrics.forget_returns()
         behavior.episodes.restart()
         behavior.progress.restart(behavior.step)
+        behavior.standing = Standing(behavior.step)
         for callback in self._callbacks:
             callback.on_rewards_changed(self, behavior)
         self._replace(behavior, {}, kinds=REWARD_FREE if keep_policy else (), most_rows=keep_rows)
@@ -160,6 +174,16 @@ class Run:
     def lesson_numbers(self) -> dict[str, int]:
         return {name: lesson.number for name, lesson in self.lessons.items()}
 
+    @property
+    def may_end(self) -> bool:
+        """Whether a score may end learning, as it never does in the middle of a curriculum."""
+        return all(lesson.last for lesson in self.lessons.values())
+
+    def seat(self, behavior: Behavior, guests: dict[int, tuple[Guest, ...]]) -> None:
+        """Has other policies play some of each team's episodes, in place of any earlier guests."""
+        behavior.guests = guests
+        self.assign(behavior)
+
     def assign(self, behavior: Behavior) -> None:
         """Tells the source who plays each of a behavior's teams, and whose rows are needed."""
         intake = self._intake(behavior)
@@ -167,13 +191,18 @@ class Run:
             if opponent := behavior.opponents.get(team):
                 only_clipped = replace(intake, keeps_rows=False) if intake else None
                 self.source.assign(behavior.spec, team, opponent, only_clipped)
+            elif guests := behavior.guests.get(team):
+                hosting = replace(intake or Intake(keeps_rows=False), guests=guests)
+                self.source.assign(behavior.spec, team, behavior.policy, hosting)
             else:
                 self.source.assign(behavior.spec, team, behavior.policy, intake)
 
     def enter_lesson(self, parameter: str, lesson: LessonInfo) -> None:
-        self.lessons[parameter] = lesson
         for behavior in self.behaviors.values():
             behavior.episodes.restart()
+            if parameter in self.lessons and behavior.stage is not Stage.PLAYING:
+                behavior.standing = Standing(behavior.step)
+        self.lessons[parameter] = lesson
         self.notes.update(lessons={name: it._asdict() for name, it in self.lessons.items()})
 
     def save(self, numbered: Sequence[Behavior] = ()) -> None:
@@ -187,10 +216,17 @@ class Run:
         for behavior in numbered:
             behavior.numbered_at = behavior.step
 
-    def save_best(self, behavior: Behavior) -> None:
+    def freeze(self, behavior: Behavior) -> Candidate | None:
+        """Its model as it is now, unless that can't be exported."""
+        self._wait(list(self.behaviors.values()))  # all, since they share torch's generator
+        with self._timed("saving"):
+            return self._saver.freeze(behavior)
+
+    def save_best(self, behavior: Behavior, candidate: Candidate | None = None) -> None:
+        """By default, its model as it is now."""
         self._wait([behavior])
         with self._timed("saving"):
-            self._saver.save_best(behavior)
+            self._saver.save_best(behavior, candidate)
 
     # One turn of the loop.
 
@@ -256,7 +292,8 @@ class Run:
             with self._timed("learning"):
                 behavior.learn(harvest.experience[behavior.name])
         if behavior.step >= behavior.progress.end:
-            self.finish(behavior, "settled" if behavior.stage is Stage.SETTLING else "max_steps")
+            settled = behavior.stage is Stage.SETTLING
+            self.end_learning(behavior, "settled" if settled else "max_steps")
 
     def _summarize(self, behavior: Behavior, full: bool) -> None:
         behavior.summarized_at = behavior.step

@@ -1,15 +1,17 @@
 """What a run keeps on disk of each behavior: the latest, numbered and best checkpoints."""
 
+import copy
 import json
 import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from bridge.errors import FileInUseError, PlaybridgeError
 from bridge.files import write_file
+from bridge.specs import BehaviorSpec
 from trainers.export.onnx import export_onnx
 from trainers.learner import Anchored, KeepsFiles
 from trainers.optim import split_state
@@ -18,6 +20,19 @@ from trainers.results.folder import LATEST, RunFolder
 from trainers.run.behavior import Behavior
 from trainers.run.callbacks import Callback
 from trainers.run.devices import random_state
+
+
+class Candidate(NamedTuple):
+    """A behavior at one moment, with the very model that would ship."""
+
+    checkpoint: Checkpoint
+    model: bytes
+
+    @staticmethod
+    def of(checkpoint: Checkpoint, spec: BehaviorSpec) -> "Candidate":
+        """For the game as it is now, whose package or reward parts may have changed."""
+        checkpoint = replace(checkpoint, spec=spec)
+        return Candidate(checkpoint, export_onnx(checkpoint.actor(trust_code=True)))
 
 
 class Saver:
@@ -39,18 +54,25 @@ class Saver:
         for behavior, checkpoint in saved.items():
             if checkpoint:
                 self._save_numbered(behavior, checkpoint)
-            else:
+            elif not behavior.standing.ships_best:
                 _export(behavior, [self._folder.model(behavior.name)] if behavior.step else [])
         if failures:
             raise failures[0]
         for behavior in behaviors:
             self.save_files(behavior)
 
-    def save_best(self, behavior: Behavior) -> None:
+    def freeze(self, behavior: Behavior) -> Candidate | None:
+        model = _export(behavior, [])
+        return Candidate(copy.deepcopy(self._checkpoint(behavior)), model) if model else None
+
+    def save_best(self, behavior: Behavior, candidate: Candidate | None) -> None:
         self._folder.make(behavior.name)
-        path = self._folder.best(behavior.name)
-        _write_unless_in_use(behavior, path, self._checkpoint(behavior).to_bytes())
-        _export(behavior, [path.with_suffix(".onnx")])
+        path, checkpoint = self._folder.best(behavior.name), self._checkpoint(behavior)
+        if candidate:  # with the callbacks' present state, which holds its score
+            checkpoint = replace(candidate.checkpoint, parts=checkpoint.parts)
+        _write_unless_in_use(behavior, path, checkpoint.to_bytes())
+        shipped = [self._folder.model(behavior.name)] if behavior.standing.ships_best else []
+        _export(behavior, [path.with_suffix(".onnx"), *shipped], candidate and candidate.model)
 
     def _save_latest(self, behavior: Behavior, numbered: bool) -> Checkpoint | None:
         """Returns the checkpoint if it is to have a numbered copy."""
@@ -72,7 +94,8 @@ class Saver:
         if len(behavior.history) > len(checkpoint.history):
             dropped = set()  # an earlier config kept more, and nobody has asked to delete them
         behavior.history = checkpoint.history
-        _export(behavior, [self._folder.model(behavior.name), _numbered(home, step, "onnx")])
+        shipped = [] if behavior.standing.ships_best else [self._folder.model(behavior.name)]
+        _export(behavior, [*shipped, _numbered(home, step, "onnx")])
         for old_step in dropped:
             for suffix in ("pt", "onnx"):
                 with suppress(OSError):  # it is gone already, or open in another program
@@ -108,6 +131,7 @@ class Saver:
             chosen=behavior.chosen,
             starts_from=str(behavior.starts_from) if behavior.starts_from else None,
             learnt_offline=bool(behavior.settings.trainer.traits.offline),
+            ships_best=behavior.standing.ships_best,
             ranges=behavior.ranges,
             metrics=behavior.metrics.totals(),
             history=behavior.history,
@@ -126,20 +150,21 @@ class Saver:
         return checkpoint
 
 
-def _export(behavior: Behavior, paths: list[Path]) -> None:
+def _export(behavior: Behavior, paths: list[Path], model: bytes | None = None) -> bytes | None:
     """The first save is at step 0, so a network that can't be exported shows at once."""
     if behavior.learner is None:
-        return
+        return None
     try:
-        model = export_onnx(behavior.learner.policy.actor, behavior.spec.unity_package)
+        model = model or export_onnx(behavior.learner.policy.actor, behavior.spec.unity_package)
     except Exception as error:  # whatever went wrong, the run is worth more than the model
         _warn(behavior, "can't be exported to ONNX", error)
-        return
+        return None
     for path in paths:
         try:
             write_file(path, model)
         except PlaybridgeError as error:
             _warn(behavior, "has a new model that can't be saved", error)
+    return model
 
 
 def _numbered(home: Path, step: int, suffix: str) -> Path:

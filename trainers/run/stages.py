@@ -38,6 +38,7 @@ class Stages:
     def _build(self, behavior: Behavior, settings: BehaviorSettings, earlier: EarlierState) -> None:
         """Builds a learner from settings and earlier state, and has it play and learn."""
         behavior.progress.budget = settings.max_steps
+        behavior.progress.planned = settings.planned_steps
         with forwarding(behavior.findings.add):
             learner = self._learners.build(behavior, settings)
             earlier.load_into(learner)

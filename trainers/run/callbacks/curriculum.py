@@ -138,7 +138,9 @@ class Curriculum(Callback):
         if behavior is None or len(episodes.latest) < criteria.min_lesson_length:
             return False
         if criteria.measure == "progress":
-            return behavior.progress.at(behavior.step) > criteria.threshold
+            progress, step = behavior.progress, behavior.step
+            share = step / progress.longest_search if progress.planned else progress.at(step)
+            return share > criteria.threshold
         if criteria.measure == "elo":
             return behavior.elo is not None and behavior.elo > criteria.threshold
         measure = self._mean(criteria)

@@ -19,6 +19,7 @@ from trainers.play.games import Event, Games, Phase
 from trainers.policy.actor_policy import ActorPolicy
 from trainers.run.behavior import Behavior, Stage
 from trainers.run.callbacks import Callback
+from trainers.run.callbacks.ratings import Circles
 from trainers.run.loop import Run
 
 logger = logging.getLogger(__name__)
@@ -30,6 +31,7 @@ _MOST_IDLE_HARVESTS = 20  # to wait for a learning team that a resumed run remem
 class Snapshot:
     weights: dict[str, Array]
     elo: float
+    step: int
 
 
 class League:
@@ -45,13 +47,18 @@ class League:
         self.opponent: ActorPolicy = self.learner.snapshot()
         self.opponent.rng = np.random.default_rng(seed)
         self.playing: Snapshot | None = None  # None is the latest model, which shares its rating
+        self.results: list[float] = []  # of the learning team, against the one on the field
+        self.circles = Circles()  # of this team's turn
         self.save()
 
     def save(self) -> None:
-        self.pool.append(Snapshot(self.learner.weights(), self.elo))
+        self.pool.append(Snapshot(self.learner.weights(), self.elo, self.behavior.step))
         self.saved_at = self.behavior.step
 
     def swap(self, rng: np.random.Generator) -> None:
+        if self.playing:
+            self.circles.add(self.behavior, self.playing.step, self.results)
+        self.results = []
         latest = rng.random() < self.settings.play_against_latest_model_ratio
         self.playing = None if latest else self.pool[rng.integers(len(self.pool))]
         self.opponent.load_weights(self.playing.weights if self.playing else self.learner.weights())
@@ -113,6 +120,8 @@ class SelfPlay(Callback):
         for party in decided:
             if party.result is None or harvest.stale:  # then another team may have been learning
                 continue
+            for rival in rivals:
+                rival.results.append(party.result)
             for member in party.finishers:
                 league = self._leagues[member.behavior]
                 if league.behavior.learning:
@@ -156,8 +165,8 @@ class SelfPlay(Callback):
         self._teams = self._teams[turn:] + self._teams[:turn]
         logger.info("Team %d learns now.", self._teams[0])
         for league in leagues:
-            league.since_swap = 0
             league.swap(self._rng)
+            league.since_swap, league.circles = 0, Circles()
         self._games = Games()
         self._field(run)
         # ML-Agents resets, which answers open decisions with zeros: that may be a masked move.
@@ -201,7 +210,8 @@ class SelfPlay(Callback):
             return
         self._teams = list(state["teams"])
         self._rng.bit_generator.state = json.loads(state["random"])
-        pool = [Snapshot(_arrays(each["weights"]), each["elo"]) for each in state["pool"]]
+        saved = enumerate(state["pool"])  # only the order of their steps matters
+        pool = [Snapshot(_arrays(each["weights"]), each["elo"], order) for order, each in saved]
         league.pool = deque(pool, league.settings.window)
         league.playing = None if state["playing"] is None else pool[state["playing"]]
         league.opponent.load_weights(_arrays(state["opponent"]))
