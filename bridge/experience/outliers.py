@@ -60,8 +60,6 @@ class _Range:
         self._warm_up, self._refreshed = _WARM_UP, 0
         self._unnamed: dict[int, tuple[float, str]] = {}  # each index's first outlier, and whose
         self._ceiling = np.zeros(self._shape, np.float32)  # up to which a value is no news
-        self._ceilings: Array = np.zeros(0)  # the same for many rows: broadcasting is slower
-        self._only_zeros = True
         self.window: _Window | None = None
 
     @property
@@ -78,14 +76,7 @@ class _Range:
         """A NaN is news too."""
         if self.window or self._trusted:
             return True
-        if self._only_zeros:
-            return bool(np.count_nonzero(column))
-        ceiling = self._ceiling
-        if 1 < column.ndim < 4:
-            if len(self._ceilings) < len(column):
-                self._ceilings = np.broadcast_to(ceiling, column.shape).copy()
-            ceiling = self._ceilings[: len(column)]
-        return bool(np.count_nonzero(np.abs(column) <= ceiling) < column.size)
+        return bool(np.count_nonzero(np.abs(column) <= self._ceiling) < column.size)
 
     def clip(self, column: Array, rows: Steps | Experience, batch: int) -> tuple[Array, int]:
         """Also gives the number of rows that it changed."""
@@ -120,7 +111,6 @@ class _Range:
                 self._review()
         ceiling = np.minimum(np.where(self._seen > 0, np.maximum(2 * self._seen, 1), 0), limit)
         self._ceiling = ceiling.astype(np.float32).reshape(self._shape)
-        self._ceilings, self._only_zeros = np.zeros(0), not ceiling.any()
         window = self.window
         if window and window.rows >= _WINDOW_ROWS and window.batches >= _WINDOW_BATCHES:
             self._accept(window.hits > window.rows / 2, window.peak, wild)

@@ -316,8 +316,7 @@ def _spans(source: Recorded, rng: np.random.Generator) -> Sequence[Recorded]:
 
 def _strays(chunk: Columns, spec: BehaviorSpec) -> Array:
     """bool [N, branches]: the discrete actions that are outside their branch."""
-    discrete = chunk.get("discrete", np.zeros((len(chunk["serial"]), 0)))
-    stray: Array = (discrete < 0) | (discrete >= spec.discrete_branches)
+    stray: Array = (chunk["discrete"] < 0) | (chunk["discrete"] >= spec.discrete_branches)
     return stray
 
 

@@ -44,6 +44,21 @@ class ActorSlot:
         self.findings = Findings()
         self._fill()
 
+    def _fill(self) -> None:
+        """Starts an actor, which knows nothing yet."""
+        launch = self._launch(self.replacements)
+        first = launch.players.first_player
+        self._players = range(first, first + launch.players.num_envs)
+        self._remote = self._start()
+        self._assignments: dict[tuple[str, int], Assignment] = {}
+        self._sent: dict[int, tuple[Policy, int]] = {}  # with the version that the actor has
+        self.pid: int | None = None  # None until it has started
+        self.live: dict[str, Tally] = {}  # each behavior's latest, which tells of its live agents
+        self.waiting_for: str | None = None
+        self.calls: deque[ActorCall] = deque()
+        self.silence = 0.0  # seconds for which the learner has waited for it in vain
+        self.send(Orders(launch))
+
     def __str__(self) -> str:
         return f"Actor {self.number}" + (f" on {self.node}" if self.node else "")
 
@@ -119,17 +134,3 @@ class ActorSlot:
         """Its entry in summary.json."""
         names = "steps", "bytes", "replacements", "peak_lag", "node", "pid"
         return {name: getattr(self, name) for name in names}
-
-    def _fill(self) -> None:
-        launch = self._launch(self.replacements)
-        first = launch.players.first_player
-        self._players = range(first, first + launch.players.num_envs)
-        self._remote = self._start()
-        self._assignments: dict[tuple[str, int], Assignment] = {}
-        self._sent: dict[int, tuple[Policy, int]] = {}  # with the version that the actor has
-        self.pid: int | None = None  # None until it has started
-        self.live: dict[str, Tally] = {}  # each behavior's latest, which tells of its live agents
-        self.waiting_for: str | None = None
-        self.calls: deque[ActorCall] = deque()
-        self.silence = 0.0  # seconds for which the learner has waited for it in vain
-        self.send(Orders(launch))
