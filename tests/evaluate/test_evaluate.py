@@ -131,6 +131,32 @@ def test_a_tournament_plays_both_sides(command, losing):
     assert (best["tied_with"], second["tied_with"]) == ([], [third["policy"]])
 
 
+def test_two_teams_make_a_tournament_unless_each_plays_alone(command):
+    line = "evaluate --episodes 10 --json - zero"
+    [match] = command(line, constant(1), on=Duel()).data["matches"]
+    assert (match["wins"], match["draws"], match["losses"]) == (0, 0, 10)
+    alone = command(line, constant(1), "--alone", on=Duel()).data
+    assert "matches" not in alone and [it["kind"] for it in alone["findings"]] == ["own-rival"]
+
+
+def test_it_gives_how_far_continuous_actions_jump(command):
+    flips = heuristic(Path("flips.py"), "return Actions(0.25 * (-1.0) ** steps.step)")
+    done = command("evaluate --episodes 8 --json - zero", flips, on=Lives(lambda *_: (9, 0)))
+    jumps = {it["policy"]: it["behaviors"]["Walker"]["action_jump"] for it in done.data["results"]}
+    assert jumps == {"zero": 0, "flips.py:act": 0.5} and "action jump" in done.err
+
+
+def test_with_success_policies_are_ranked_by_that_stat(command):
+    class Careful(Lives):
+        def step(self, actions, engine):
+            engine.record("Calm", float(not actions[0].continuous.any()))
+            return super().step(actions, engine)
+
+    line = "evaluate --episodes 8 --success Calm --json - zero"
+    results = command(line, constant(1), on=Careful(lambda *_: (2, 0))).data["results"]
+    assert [(it["policy"], it["score"]) for it in results] == [("zero", 1), ("plus1.py:act", 0)]
+
+
 def test_a_game_with_no_end_is_cut_as_a_draw(command):
     class Endless(Duel):
         def step(self, actions, engine):

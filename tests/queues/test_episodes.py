@@ -1,3 +1,4 @@
+import math
 import pickle
 
 from bridge import Ending, Harvest, Intake, TrajectoryQueues
@@ -6,15 +7,20 @@ from tests.queues.driver import Driver, Echo, Entry
 from trainers.cluster.harvests import merge
 
 
+def rows(episodes):
+    """With the very NaN that is the default, so that equal rows compare as equal."""
+    return [each._replace(success=math.nan) for each in rows_of(episodes)]
+
+
 def events(driver, behavior="A"):
-    return list(rows_of(driver.queues.take_tallies()[behavior].events))
+    return rows(driver.queues.take_tallies()[behavior].events)
 
 
 def test_an_episode_is_reported_as_it_starts_and_as_it_ends():
     driver = Driver(Intake(groups="player"))  # which changes the rows' groups, and not these
     driver.send(3, A=[Entry(7, 0, reward=100, group=4)])
     driver.send(3, A=[Entry(7, 0, reward=1, group=4)])
-    [running] = rows_of(driver.queues.running()["A"])
+    [running] = rows(driver.queues.running()["A"])
     driver.send(3, A=[Entry(7, 0, "interrupted", 2, 4), Entry(7, 0), Entry(9, 0, "terminal")])
     start = Episode(0, 3, 0, 7, 4, 1, 1, 1, 0, 0, 0, False, Ending.OPEN, False)
     assert running == start._replace(tick=2, length=2, reward=1)

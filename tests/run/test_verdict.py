@@ -6,8 +6,9 @@ from pydantic import TypeAdapter
 
 from bridge import Ending
 from bridge.experience.episodes import NO_EPISODES
+from trainers.results.estimates import estimate
 from trainers.results.health import Facts, judge
-from trainers.results.history import History, elo_estimate
+from trainers.results.history import History, Point, elo_estimate
 
 # Entities on Unity's client, where an update ran away. A period has about 1,000 episodes.
 FALLEN = [-0.22, 0.18, 0.63, 0.75, 0.96, 1.08, 1.18, 1.25, 1.25, 1.26, 1.01, 0.93, 0.93, 1.02, 1.07]
@@ -99,9 +100,9 @@ def test_one_lucky_prize_changes_no_verdict(at, prize):
 
 
 def test_a_rivals_mean_reward_says_nothing_unless_it_rises():
-    assert Training([0] * 5).verdict(has_rivals=True) == TOO_SHORT
-    assert Training([0, 1, 1, 0, -1]).verdict(has_rivals=True) == TOO_SHORT
-    assert Training([0, 1, 1, 1]).verdict(has_rivals=True) == SOUND
+    assert Training([0] * 5).verdict(relative=True) == TOO_SHORT
+    assert Training([0, 1, 1, 0, -1]).verdict(relative=True) == TOO_SHORT
+    assert Training([0, 1, 1, 1]).verdict(relative=True) == SOUND
 
 
 @pytest.mark.parametrize(
@@ -115,8 +116,16 @@ def test_a_rivals_mean_reward_says_nothing_unless_it_rises():
 def test_a_rating_may_wander(ratings, found):
     training = Training([0] * len(ratings))
     for index, rating in enumerate(ratings, 1):
-        training.history.note_rating("elo", 1000 * index, elo_estimate(rating), 1200, keep=True)
-    assert training.verdict(has_rivals=True) == found
+        training.history.note_rating(
+            "elo", Point(1000 * index, elo_estimate(rating)), 1200, keep=True
+        )
+    assert training.verdict() == found
+
+
+def test_a_fall_does_no_harm_if_the_model_that_ships_is_from_before_it():
+    fallen = Training([0, 1, 1, 1, 0.5])
+    assert fallen.verdict(examined=estimate(1 + SPREAD)) == {"collapsed": "note"}
+    assert fallen.verdict(examined=estimate(0.5 + SPREAD)) == {"collapsed": "warning"}
 
 
 def test_low_entropy_and_stuck_actions_are_warnings_only_if_the_reward_is_flat():

@@ -9,6 +9,7 @@ from typing import Any
 
 from bridge import BehaviorSpec, Collector, Experience, Harvest, Players, Policy, QueueLimits
 from bridge.collector import MOST_EXCHANGES
+from bridge.experience.intake import Intake
 from bridge.recordings.recorder import INTAKE
 from trainers.play.scores import Score
 from trainers.play.wrappers import StepLimit
@@ -40,6 +41,8 @@ class Playthrough:
         self._limit = StepLimit(players)
         self.collector = Collector(self._limit, limits, most_exchanges=most_exchanges)
         self._policy_for, self._keep, self._watch = policy_for, keep, watch
+        self.intake_for: Callable[[BehaviorSpec], Intake | None]  # which rows `keep` gets
+        self.intake_for = lambda spec: INTAKE if keep else None
         self._waiting_for: str | None = None
         self._began: float | None = None
         self._seconds = self._shown = 0.0
@@ -65,7 +68,7 @@ class Playthrough:
             self._take(harvest)
             for spec, team in harvest.arrivals:
                 policy = self._policy_for(spec, team)
-                self.collector.assign(spec, team, policy, INTAKE if self._keep else None)
+                self.collector.assign(spec, team, policy, self.intake_for(spec))
             if harvest.arrivals:  # the limit has counted their exchange, so it is served alone
                 self._began = self._began or time.monotonic()
                 self._take(self.collector.collect(timeout=0))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bridge import Array, Ending
-from bridge.experience.episodes import Tally
+from bridge.experience.episodes import Tally, with_returns
 from bridge.moments import Moments
 from bridge.text import printable
 from trainers.results.estimates import Estimate, RecentEpisodes, score, t_975
@@ -90,6 +90,9 @@ class Score:
     def estimate(self) -> Estimate | None:
         return score(self._recent.since(0))
 
+    def reward_parts(self) -> dict[str, float]:
+        return mean_parts(with_returns(self._recent.since(0)).reward_parts)
+
     @property
     def unfinished_share(self) -> float:
         """Of the decisions, those that are in no episode that has a return."""
@@ -99,7 +102,7 @@ class Score:
         found = self.estimate()
         return {
             "score": found and found.to_dict(),
-            "reward_parts": mean_parts(self._recent.since(0)),
+            "reward_parts": self.reward_parts(),
             "steps": self.steps,
             "updates": 0,
             "mean_reward": self.reward.mean if self.reward.count else None,
@@ -129,7 +132,7 @@ class Score:
             yield f"  reward        {_describe(self.reward)}"
             if grouped:
                 yield f"  group reward  {_describe(self.group_reward)}"
-            if parts := mean_parts(self._recent.since(0)):
+            if parts := self.reward_parts():
                 yield f"  reward parts  {describe_parts(parts)}"
             if len(self._teams) > 1:
                 for team, (reward, group) in sorted(self._teams.items()):

@@ -51,7 +51,7 @@ class Estimate(NamedTuple):
 
     def __str__(self) -> str:
         if self.interval:
-            return "{:.4g} ({:.3g} to {:.3g})".format(self.mean, *self.interval)
+            return "{:.4g} ({:.4g} to {:.4g})".format(self.mean, *self.interval)
         return f"{self.mean:.4g} so far"
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from bridge.experience.episodes import NO_EPISODES, Episodes, with_returns
 from bridge.findings import Finding, Level
-from trainers.results.estimates import score
+from trainers.results.estimates import Estimate, score
 from trainers.results.history import MEASURES, History, clearly_above, mean_parts
 
 _LONG_EPISODE = 5000  # decisions
@@ -30,8 +30,8 @@ class Facts(NamedTuple):
     cut_short: bool = True  # by its budget or by the user, and not by a stop rule
     offline: bool = False
     wants_reward: bool = True  # and doesn't imitate instead
-    has_rivals: bool = False
-    examined: bool = False  # its model is the one that did best in exams, and not the latest
+    relative: bool = False  # its score may stay or fall as rivals get better, so only a rise counts
+    examined: Estimate | None = None  # the score of its model, if that has won the last exam
     best_model: str | None = None  # if that is known to beat the latest
     keys: Collection[str] = ()  # of its trainer's hyperparameters
     success: str | None = None  # the name of that stat
@@ -91,7 +91,7 @@ def _is_flat(history: History, facts: Facts) -> bool:
         return False
     tried = sum(each.step > curve.chance.step for each in curve.points) >= 2
     is_level = curve.latest.score.is_measured and not curve.latest.score.beats(curve.chance.score)
-    return tried and is_level and not _is_relative(history, facts)
+    return tried and is_level and not facts.relative
 
 
 def _why_unknown(history: History, facts: Facts) -> tuple[str, str]:
@@ -103,8 +103,8 @@ def _why_unknown(history: History, facts: Facts) -> tuple[str, str]:
         return f"It has made no update in its {facts.step:,} steps.", longer
     if not history.curve().start:
         return f"Too few of its episodes have ended: {facts.episodes:,}.", longer
-    if _is_relative(history, facts):
-        return "It has no rating, and its mean reward depends on its rivals too.", compare
+    if facts.relative:
+        return f"Its {_name(history, facts)} depends on its rivals too.", compare
     return _from_start(history, facts), longer if history.chance and facts.wants_reward else compare
 
 
@@ -145,7 +145,7 @@ def _room(history: History, facts: Facts) -> float:
 
 def _fall(history: History, facts: Facts) -> Iterator[Finding]:
     curve = history.curve()
-    if not (curve.points and curve.latest) or _is_relative(history, facts):
+    if not (curve.points and curve.latest) or facts.relative:
         return
     best, last = max(curve.points, key=lambda it: it.score.mean - it.score.below), curve.latest
     span = _span(history, best.score.mean)
@@ -154,7 +154,8 @@ def _fall(history: History, facts: Facts) -> Iterator[Finding]:
     if not clearly_above(best.score, last.score, by=span / 20):
         return
     lost = [(best.score.mean - it.score.mean) / span for it in (*curve.points[-2:], last)]
-    harms = (min(lost) >= 0.1 or (facts.ended and lost[-1] >= 0.25)) and not facts.examined
+    is_kept = facts.examined is not None and not best.score.beats(facts.examined, by=span / 10)
+    harms = (min(lost) >= 0.1 or (facts.ended and lost[-1] >= 0.25)) and not is_kept
     if lost[-1] >= 0.1:
         use = f"The best model is {facts.best_model}. " if facts.best_model else ""
         yield Finding(
@@ -162,8 +163,8 @@ def _fall(history: History, facts: Facts) -> Iterator[Finding]:
             "collapsed",
             f"Its {_name(history, facts)} fell from {best.score.mean:.4g} at step {best.step:,} to "
             f"{last.score.mean:.4g} at step {last.step:,}.",
-            "Its model is still the one that did best in its exams."
-            if facts.examined
+            "The model that won its last exam is as good as before the fall."
+            if is_kept
             else f"{use}To keep it from falling, lower learning_rate.",
         )
 
@@ -224,7 +225,7 @@ def _quitting(history: History, facts: Facts, rose: str) -> Iterator[Finding]:
 
 def _blame(history: History, failures: Episodes) -> str:
     """Names the part of the reward by which failing has come to pay."""
-    now, first = mean_parts(failures), history.first_parts
+    now, first = mean_parts(with_returns(failures).reward_parts), history.first_parts
     if not now:
         return ""
     part = max(now, key=lambda name: now[name] - first.get(name, 0.0))
@@ -250,11 +251,6 @@ def _policy(history: History, facts: Facts, level: Level) -> Iterator[Finding]:
     if stopped := history.stopped_updates:
         what = f"{stopped:,} of its updates ended early, as they had moved the policy too far."
         yield Finding("note", "updates-stopped", what, "If that is many, lower learning_rate.")
-
-
-def _is_relative(history: History, facts: Facts) -> bool:
-    """Against rivals a mean reward may be 0 by construction, or fall as they get better."""
-    return facts.has_rivals and history.measure in ("reward", "success")
 
 
 def _span(history: History, top: float) -> float:

@@ -6,6 +6,7 @@ nothing to `summary_freq`, and a billion steps leave under two hundred of them.
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from statistics import fmean
 from typing import Any
@@ -112,19 +113,17 @@ class History:
         for name, found in _scores(episodes).items():
             self.curves.setdefault(name, Curve()).note(step, found, keep)
         if keep and not self.first_parts:
-            self.first_parts = mean_parts(episodes)
+            self.first_parts = mean_parts(with_returns(episodes).reward_parts)
 
     def note_chance(self, step: int, episodes: Episodes) -> None:
         for name, found in _scores(episodes).items():
             if found.is_measured:
                 self.curves.setdefault(name, Curve()).chance = Point(step, found)
 
-    def note_rating(
-        self, name: str, step: int, found: Estimate, untrained: float, keep: bool
-    ) -> None:
-        """`untrained` is the rating that stands for random play."""
-        chance = None if self.warm else Point(0, elo_estimate(untrained))
-        self.curves.setdefault(name, Curve(chance)).note(step, found, keep)
+    def note_rating(self, name: str, point: Point, chance: float | None, keep: bool) -> None:
+        """`chance` is the rating of random play, if that is known."""
+        first = None if chance is None else Point(0, elo_estimate(chance))
+        self.curves.setdefault(name, Curve(first)).note(point.step, point.score, keep)
 
     def report(self) -> dict[str, Any]:
         """For summary.json: by each measure, how it has played of late and how random play did."""
@@ -146,10 +145,10 @@ def elo_estimate(elo: float) -> Estimate:
     return Estimate(float(elo), _ELO_REACH, _ELO_REACH, FEW_EPISODES)
 
 
-def mean_parts(episodes: Episodes) -> dict[str, float]:
-    """What each part of the reward paid in those that have ended."""
+def mean_parts(episodes: Iterable[Mapping[str, float] | None]) -> dict[str, float]:
+    """What each part of the reward paid on average, from each episode's `reward_parts`."""
     paid = defaultdict(list)
-    for parts in filter(None, with_returns(episodes).reward_parts):
+    for parts in filter(None, episodes):
         for name, amount in parts.items():
             paid[name].append(amount)
     return {name: fmean(each) for name, each in paid.items() if name != OTHER or any(each)}

@@ -20,6 +20,7 @@ class Options:
     max_episode_length: int = 10_000
     all_checkpoints: bool = False
     tournament: bool = False
+    alone: bool = False
     require: float | None = None
     relaunch: bool = False
     policy: Sequence[str] = ()

@@ -12,8 +12,10 @@ from itertools import combinations
 from os import PathLike, fspath
 from typing import Any
 
-from bridge import Findings, Harvest, InputError, Players
-from bridge.findings import forwarding
+import numpy as np
+
+from bridge import Experience, Findings, Harvest, InputError, Intake, Players
+from bridge.findings import Finding, forwarding
 from bridge.players import SAME_SEED
 from trainers.config import RunConfig, load_config
 from trainers.jobs.evaluate.contestants import Lineup, Options
@@ -28,8 +30,11 @@ from trainers.play.wrappers import Turns
 from trainers.results.outputs import Output, to_json
 from trainers.results.pages.parts import HTML_START
 from trainers.run.interrupts import catch_interrupts
+from trainers.run.success import SuccessStat
 
 logger = logging.getLogger(__name__)
+
+_FOR_JUMPS = Intake(horizon=4)  # few rows wait, since they may hold images
 
 
 def evaluate(
@@ -52,6 +57,10 @@ def evaluate(
     return dict(json.loads(to_json(evaluation.to_dict())))
 
 
+class _TwoTeamsError(Exception):
+    """Ends the first round, in which a policy has turned out to be its own rival."""
+
+
 class Evaluation:
     """Refuses a bad policy as it is built. However `run` ends, `to_dict` has what was played."""
 
@@ -71,16 +80,8 @@ class Evaluation:
 
     def run(self, players: Players | None = None) -> None:
         """`players` replaces the config's, and stays the caller's to close."""
-        contestants, episodes = range(len(self._records)), self._options.episodes
         with catch_interrupts() as signals, ExitStack() as stack, suppress(KeyboardInterrupt):
-            play = partial(self._round, self._turns(players, stack), lambda: signals.pending)
-            if self._options.tournament:
-                for a, b in combinations(contestants, 2):
-                    play([a, b], episodes - episodes // 2)
-                    play([b, a], episodes // 2)
-            else:
-                for each in contestants:
-                    play([each], episodes)
+            self._play(partial(self._round, self._turns(players, stack), lambda: signals.pending))
             self._complete = True
             self._lineup.others.warn_of_unused()
             self._warn_of_unshared()
@@ -98,6 +99,19 @@ class Evaluation:
             best = max(whole, default=-math.inf)
             data["passed"] = best >= require or math.isclose(best, require, rel_tol=1e-6)
         return data | {"findings": [each._asdict() for each in self._findings]}
+
+    def _play(self, play: Callable[[Sequence[int], int], None]) -> None:
+        contestants, episodes = range(len(self._records)), self._options.episodes
+        if not self._options.tournament:
+            try:
+                for each in contestants:
+                    play([each], episodes)
+                return
+            except _TwoTeamsError:
+                logger.info("The scene has two teams, so the policies play each other.")
+        for a, b in combinations(contestants, 2):
+            play([a, b], episodes - episodes // 2)
+            play([b, a], episodes // 2)
 
     def _turns(self, players: Players | None, stack: ExitStack) -> Iterator[Turns]:
         """The players for each round."""
@@ -130,26 +144,60 @@ class Evaluation:
         )
         referee = Referee(rules, self._lineup.side_of, match=len(sides) > 1)
 
-        def watch(harvest: Harvest) -> None:
-            referee.follow(harvest, playthrough.collector.running)
+        records, side_of = [self._records[each] for each in sides], self._lineup.side_of
+        show = self._episodes.keeper([it.name for it in records], side_of) if self._page else None
+        teams, successes = set[int](), dict[str, SuccessStat]()
 
-        playing = [self._records[each].name for each in sides]
-        keep = self._episodes.keeper(playing, self._lineup.side_of) if self._page else None
+        def watch(harvest: Harvest) -> None:
+            for spec, team in harvest.arrivals:
+                if side_of(spec.name, team) is not None:
+                    teams.add(team)
+                    if stat := config.for_behavior(spec.name).success:
+                        successes.setdefault(spec.name, SuccessStat(stat, self._findings))
+            if len(teams) > 1 and len(sides) == 1:
+                self._meet_rivals(sides[0])
+            for name in successes.keys() & harvest.tallies.keys():
+                successes[name].mark(harvest.tallies[name].events, harvest)
+            referee.follow(harvest)
+
+        def keep(table: Experience) -> None:
+            rows = table.transitions
+            for team in np.unique(table.team[rows]).tolist():
+                if (side := side_of(table.spec.name, team)) is not None:
+                    records[side].add_jumps(table, rows[table.team[rows] == team])
+            if show:
+                show(table)
+
         playthrough = Playthrough(
             players, self._lineup.policy, config.queue_limits(), keep, watch, most_exchanges=1
         )
+        if not show:
+            playthrough.intake_for = lambda spec: _FOR_JUMPS if spec.continuous_size else None
         try:
             with forwarding(self._findings.add):  # or each round would repeat the warnings
                 playthrough.play(stop=lambda: referee.is_over or stop())
-        finally:
-            if referee.is_over:
-                _check_sides(referee, names, len(sides))
-            self._keep(referee, sides)
-            self._review(referee, names)
+        except BaseException as error:
+            if not isinstance(error, _TwoTeamsError):
+                self._keep(referee, sides, names)
+            raise
+        if referee.is_over:
+            _check_sides(referee, names, len(sides))
+        self._keep(referee, sides, names)
+        for each in successes.values():
+            each.check()
         if not referee.is_over:
             raise KeyboardInterrupt
 
-    def _keep(self, referee: Referee, sides: Sequence[int]) -> None:
+    def _meet_rivals(self, contestant: int) -> None:
+        options = self._options
+        if len(self._records) > 1 and options.episodes > 1 and not (contestant or options.alone):
+            raise _TwoTeamsError
+        what = "A policy plays both teams, so its mean reward may say little of its strength."
+        cure = "To rate it, name another for it to play, such as `random`."
+        self._findings.add(Finding("note", "own-rival", what, cure))
+
+    def _keep(self, referee: Referee, sides: Sequence[int], names: str) -> None:
+        self._review(referee, names)
         for side, contestant in enumerate(sides):
             self._records[contestant].add(referee, side)
         if referee.match:

@@ -1,5 +1,6 @@
 """The outcome of an evaluation, for a file and for the screen."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -7,11 +8,16 @@ from itertools import pairwise
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+
+from bridge import Array, Experience
+from bridge.moments import Moments
 from bridge.text import columns
 from trainers.jobs.evaluate.matches import Match, ratings
 from trainers.jobs.evaluate.referee import Referee, Return
-from trainers.play.scores import counted
+from trainers.play.scores import counted, describe_parts
 from trainers.results.estimates import Estimate, average, estimate
+from trainers.results.history import mean_parts
 
 _MOST_STATS_SHOWN = 20
 
@@ -24,6 +30,7 @@ class Record:
     episodes: defaultdict[str, list[Return]] = field(default_factory=lambda: defaultdict(list))
     lost: defaultdict[str, int] = field(default_factory=lambda: defaultdict(int))
     stats: defaultdict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    jumps: defaultdict[str, Moments] = field(default_factory=lambda: defaultdict(Moments))
     rounds: int = 0
     stopped: bool = False  # in mid-round, so that its episodes may be the short ones
 
@@ -40,13 +47,29 @@ class Record:
         for key, series in referee.stats.items():
             self.stats[key].append(series.value)
 
+    def add_jumps(self, table: Experience, rows: Array) -> None:
+        """Notes how far each continuous action moves from these decisions to their agents' next."""
+        rows = rows[table.next[table.next[rows]] >= 0]  # or the next row has no action
+        actions = table.continuous.clip(-1, 1)
+        self.jumps[table.spec.name].add(np.abs(actions[table.next[rows]] - actions[rows]).ravel())
+
+    def success(self, behavior: str) -> Estimate | None:
+        """With `--success`, over the episodes that the game ended."""
+        known = [it for it in self.episodes[behavior] if not math.isnan(it.episode.success)]
+        values = [each.episode.success for each in known]
+        return estimate(values, [each.game for each in known]) if known else None
+
     def reward(self, behavior: str) -> Estimate:
         episodes = self.episodes[behavior]
         return estimate([each.reward for each in episodes], [each.game for each in episodes])
 
     def to_dict(self, behavior: str) -> dict[str, Any]:
         episodes, reward = self.episodes[behavior], self.reward(behavior)
+        success, jumps = self.success(behavior), self.jumps[behavior]
         return {
+            "success": success and success.to_dict(),
+            "action_jump": float(jumps.mean) if jumps.count else None,
+            "reward_parts": mean_parts(each.episode.reward_parts for each in episodes),
             "mean_reward": reward.mean,
             "interval": reward.interval,
             "episodes": len(episodes),
@@ -62,7 +85,12 @@ def rank(records: Sequence[Record], matches: Sequence[Match]) -> dict[str, Any]:
     played = {n: record for n, record in enumerate(records) if record.episodes}
     common = set.intersection(*(set(it.episodes) for it in played.values())) if played else set()
     scores = {
-        n: average([record.reward(name) for name in sorted(common or record.episodes)])
+        n: average(
+            [
+                record.success(name) or record.reward(name)
+                for name in sorted(common or record.episodes)
+            ]
+        )
         for n, record in played.items()
     }
     rating = ratings(matches)
@@ -95,13 +123,14 @@ def lines(data: dict[str, Any]) -> Iterator[str]:
     """What `rank` gave, as tables and a verdict."""
     results = data["results"]
     for behavior in dict.fromkeys(name for each in results for name in each["behaviors"]):
-        rows = [[behavior, "mean reward", "95% interval", "episodes", "length"]]
-        for each in results:
-            if own := each["behaviors"].get(behavior):
-                interval = "{:.4g} to {:.4g}".format(*own["interval"]) if own["interval"] else "?"
-                counts = f"{own['episodes']:,}", f"{own['mean_length']:,.1f}"
-                rows.append([f"  {each['policy']}", f"{own['mean_reward']:.4g}", interval, *counts])
-        yield from (*columns(rows), "")
+        played = {it["policy"]: own for it in results if (own := it["behaviors"].get(behavior))}
+        cells = {policy: _cells(own) for policy, own in played.items()}
+        heads = list(dict.fromkeys(head for each in cells.values() for head in each))
+        rows = [[f"  {name}", *(own.get(it, "") for it in heads)] for name, own in cells.items()]
+        yield from (*columns([[behavior, *heads], *rows]), "")
+        for policy, own in played.items():
+            if own["reward_parts"]:
+                yield from (f"Reward parts of {policy}: {describe_parts(own['reward_parts'])}", "")
     keys = list(dict.fromkeys(key for each in results for key in each["stats"]))
     for key in keys[:_MOST_STATS_SHOWN]:
         values = [(each["policy"], each["stats"].get(key)) for each in results]
@@ -118,6 +147,23 @@ def lines(data: dict[str, Any]) -> Iterator[str]:
         rated = [[f"  {each['policy']}", f"{each['rating']:.0f}"] for each in results]
         yield from (*columns([["Policy", "rating"], *rated]), "")
     yield from _verdict(results)
+
+
+def _cells(played: dict[str, Any]) -> dict[str, str]:
+    """One policy's row in a behavior's table, by heading."""
+
+    def span(interval: list[float] | None) -> str:
+        return "{:.4g} to {:.4g}".format(*interval) if interval else "?"
+
+    cells = {}
+    if success := played["success"]:
+        cells["success"] = f"{success['mean']:.3g} ({span(success['interval'])})"
+    cells["mean reward"] = f"{played['mean_reward']:.4g}"
+    cells["95% interval"] = span(played["interval"])
+    cells |= {"episodes": f"{played['episodes']:,}", "length": f"{played['mean_length']:,.1f}"}
+    if played["action_jump"] is not None:
+        cells["action jump"] = f"{played['action_jump']:.3f}"
+    return cells
 
 
 def _verdict(results: Sequence[dict[str, Any]]) -> Iterator[str]:

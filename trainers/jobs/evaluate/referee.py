@@ -33,6 +33,7 @@ class Return(NamedTuple):
     length: int
     game: tuple[object, ...]  # group mates who end together share it, and most of their luck
     cut: bool
+    episode: Episode  # as it stood then
 
 
 @dataclass
@@ -66,8 +67,8 @@ class Referee:
         self._next_cut = rules.longest  # the first exchange in which an episode could be too long
         self._heard_at: float | None = None
 
-    def follow(self, harvest: Harvest, running: Callable[[], Mapping[str, Episodes]]) -> None:
-        """Takes harvests of one exchange with each player. See `Collector.running`."""
+    def follow(self, harvest: Harvest) -> None:
+        """Takes harvests of one exchange with each player."""
         if harvest.early:
             self._check_silence(is_stalled=harvest.waiting_for is not None)
             return
@@ -81,7 +82,7 @@ class Referee:
         self._apply(events)
         may_cut = self._exchanges >= self._next_cut
         if may_cut:
-            self._cut_long_episodes(running())
+            self._cut_long_episodes({name: it.running for name, it in harvest.tallies.items()})
         if self.match:
             self.match.follow(events, self._exchanges)
         if events or may_cut or self._exchanges % _CHECK_EVERY == 0:
@@ -128,7 +129,7 @@ class Referee:
         group_reward = episode.group_reward - seated.group_reward
         reward = episode.reward - seated.reward + group_reward
         game = episode.player, episode.tick, party_name(episode)
-        counted = Return(reward, group_reward, length - seated.length, game, cut)
+        counted = Return(reward, group_reward, length - seated.length, game, cut, episode)
         is_sound = not episode.spoiled if cut else episode.has_return
         shares.record(seated.seat, counted if is_sound else None)
         seated.reward, seated.group_reward = episode.reward, episode.group_reward

@@ -80,12 +80,8 @@ class Game:
         limits = config.env_settings.silence_limit, config.player_settings(0).patience
         referee = Referee(Rules(episodes, Options.max_episode_length, *limits), side_of)
         self._players.next_turn()
-        playthrough: Playthrough = Playthrough(
-            self._players,
-            policy_for,
-            config.queue_limits(),
-            watch=lambda harvest: referee.follow(harvest, playthrough.collector.running),
-            most_exchanges=1,
+        playthrough = Playthrough(
+            self._players, policy_for, config.queue_limits(), watch=referee.follow, most_exchanges=1
         )
         playthrough.play(stop=lambda: referee.is_over or self.check_signals())
         if not any(shares.counted() for shares in referee.shares.values()):

@@ -104,8 +104,10 @@ def run_trial(
 
 def _score(config: RunConfig, result: Result, players: Turns, episodes: int) -> float:
     """By `evaluate`, in the last lessons. Training's own mean favors short episodes and easy
-    lessons. In self-play every win is also a loss, so there it is the rating."""
-    if ratings := [each["elo"] for each in result.behaviors.values() if "elo" in each]:
+    lessons. Against rivals every win is also a loss, so there it is the rating."""
+    entries = result.behaviors.values()
+    ratings = [each["rating"]["mean"] for each in entries if "rating" in each]
+    if ratings := ratings or [each["elo"] for each in entries if "elo" in each]:
         return fmean(ratings)
     settings = {name: config.for_behavior(name) for name in result.behaviors}
     options = Options(
@@ -154,7 +156,7 @@ class _Pruner(Callback):
     def _next_point(self, learners: Sequence[Behavior]) -> float | None:
         """None until each has been measured."""
         ratings = [elo_estimate(each.elo) for each in learners if each.elo is not None]
-        found = ratings or [each.score() for each in learners]
+        found = ratings or [each.rating or each.score() for each in learners]
         scores = [each for each in found if each and each.is_measured]
         if len(scores) < len(found):
             return None

@@ -26,6 +26,7 @@ _MAIN = {
     f"{SCORE}rating": "Rating against earlier selves",
     _ELO: "Elo",
     REWARD: "Reward",
+    "Exam/Score": "Score in exams",
     GROUP_REWARD: "Group reward",
     LENGTH: "Episode length",
     "Policy/Entropy": "Entropy",
@@ -252,7 +253,7 @@ def _sections(
         return Chart(title, lines, x)
 
     tags = {tag for group in groups for run in group for tag in run.curves.get(behavior, ())}
-    tags -= {f"{SCORE}reward", f"{SCORE}elo"}
+    tags -= {f"{SCORE}reward", f"{SCORE}elo", "Exam/Rating"}
     sections: dict[str, list[Chart]] = {title: [] for title in _ORDER}
     for tag in (each for each in _MAIN if each in tags):
         sections[""].append(chart(_MAIN[tag], tag))

@@ -119,7 +119,7 @@ class Display(Callback):
     def _pace(self, run: Run, behavior: Behavior) -> str:
         step, since = self._first.get(behavior.name, (behavior.step, 0.0))
         rate = (behavior.step - step) / max(run.played - since, 1e-3)
-        left = max(behavior.progress.end - behavior.step, 0)
+        left = max(_end(behavior) - behavior.step, 0)
         if not (rate and behavior.learning and math.isfinite(left)):
             return f"{rate:,.0f} steps/s"
         minutes, seconds = divmod(int(left / rate), 60)
@@ -133,7 +133,7 @@ class Display(Callback):
 
         lines: list[RenderableType] = []
         for behavior in run.behaviors.values():
-            end = behavior.progress.end
+            end = _end(behavior)
             total = int(end) if math.isfinite(end) else None
             row = Table.grid(padding=(0, 2))
             row.add_row(
@@ -154,6 +154,12 @@ class Display(Callback):
         return Group(*lines)
 
 
+def _end(behavior: Behavior) -> float:
+    """Under the stop rule it isn't known until the behavior settles."""
+    progress = behavior.progress
+    return math.inf if progress.planned and not progress.settling else progress.end
+
+
 def _layout(spec: BehaviorSpec) -> str:
     sizes = " + ".join("x".join(map(str, sensor.shape)) for sensor in spec.sensors)
     actions = [counted(spec.continuous_size, "continuous action")] if spec.continuous_size else []
@@ -167,6 +173,8 @@ def _scores(behavior: Behavior, summary: Summary | None = None) -> Iterator[str]
     episodes = behavior.episodes.latest()
     if behavior.success and (success := success_of(episodes)):
         yield f"{behavior.success.name} {success}"
+    if behavior.rating:
+        yield f"rating {behavior.rating}"
     if reward := score(episodes):
         yield f"reward {reward}"
     is_stale = summary is not None and summary.mean_reward is None

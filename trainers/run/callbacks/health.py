@@ -13,7 +13,7 @@ from bridge.findings import LEVELS, Finding, Level
 from bridge.text import printable
 from trainers.results.estimates import LEAST_RECENT
 from trainers.results.health import Facts, judge
-from trainers.results.history import History, elo_estimate
+from trainers.results.history import History, Point, elo_estimate
 from trainers.results.metrics import Summary
 from trainers.run.behavior import Behavior, Stage
 from trainers.run.callbacks import Callback
@@ -54,7 +54,7 @@ class Health(Callback):
         for name, behavior in run.behaviors.items():
             notes, history = self._follow(run, behavior), behavior.scores
             if (table := harvest.experience.get(name)) is not None and behavior.learning:
-                history.rewarded |= bool(table.group_reward.any())
+                history.rewarded |= bool(table.reward.any() or table.group_reward.any())
                 actions = table.continuous[table.next >= 0]
                 notes.actions += len(actions)
                 notes.near_limit += (np.abs(actions) > _NEAR_LIMIT).sum(axis=0)
@@ -104,19 +104,23 @@ class Health(Callback):
             return
         metrics, settings, success = behavior.metrics, behavior.settings, behavior.success
         signals, best = settings.reward_signals, run.folder.best_files(behavior.name)
+        progress, standing = behavior.progress, behavior.standing
+        ended = run.status != "running" or not behavior.learning
+        ripe_at = progress.planned if ended and progress.planned else progress.end / 2
         facts = Facts(
             step=behavior.step,
             updates=behavior.updates,
             decisions=metrics.steps,
             episodes=metrics.episodes["terminal"] + metrics.episodes["interrupted"],
             agents=metrics.peak_live_agents,
-            ripe=bool(behavior.finished) or 2 * behavior.step >= behavior.progress.end,
-            ended=run.status != "running" or not behavior.learning,
+            ripe=bool(behavior.finished) or behavior.step >= ripe_at,
+            ended=ended,
             cut_short=behavior.finished in (None, "max_steps"),
             offline=bool(run.config.data_settings.data),
             wants_reward="extrinsic" in signals and "gail" not in signals,
-            has_rivals=bool(behavior.rivals),
-            best_model=str(best[0]) if best else None,
+            relative=_is_relative(behavior),
+            examined=standing.shipped[0] if standing.shipped and standing.ships_best else None,
+            best_model=str(best[0]) if best and standing.fell else None,
             keys=dict(settings.hyperparameters).keys(),
             success=success.name if success and success.heard else None,
             recent=behavior.episodes.latest(),
@@ -196,7 +200,18 @@ def _note_scores(behavior: Behavior, keep: bool) -> None:
         history.note_chance(step, behavior.episodes.since(0))
     history.note(step, behavior.episodes.latest(), keep)
     if behavior.elo is not None and (self_play := behavior.settings.self_play):
-        history.note_rating("elo", step, elo_estimate(behavior.elo), self_play.initial_elo, keep)
+        untrained = None if history.warm else self_play.initial_elo
+        history.note_rating("elo", Point(step, elo_estimate(behavior.elo)), untrained, keep)
+    if behavior.rating:
+        history.note_rating("rating", Point(step, behavior.rating), 0.0, keep)
+    else:  # the teams may have turned out not to be rivals
+        history.curves.pop("rating", None)
+
+
+def _is_relative(behavior: Behavior) -> bool:
+    """Only a rating against its own earlier selves is sure to rise as it learns."""
+    is_rated = behavior.scores.measure in ("rating", "elo") and not behavior.in_circles
+    return bool(behavior.rivals) and not (is_rated and behavior.rivals == (behavior.name,))
 
 
 def _note_policy(notes: _Notes, behavior: Behavior, summary: Summary) -> None:
