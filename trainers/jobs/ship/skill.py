@@ -15,6 +15,7 @@ logger = logging.getLogger(__name__)
 TOLERANCE = 0.1
 _FIRST_EPISODES = 64
 _MOST_TRIES = 10
+_NEAR = 0.03  # to the target: only more episodes could tell of a better share
 _LONGEST_SLIP = 6  # decisions. It is shorter in a game of few moves
 _SLIPS_IN_AN_EPISODE = 5  # at least so many spells fit into one
 _FADING = 0.02  # the last stretch of the share, over which slips shorten to be random play
@@ -77,8 +78,8 @@ class Scale:
             tried.append((candidate, skill))
             if is_within(skill, target):
                 return candidate, skill
-            if abs(skill.mean - target) <= skill.above or share in (0, 1):
-                break  # the episodes have run out, or the range has
+            if abs(skill.mean - target) < _NEAR or share in (0, 1):
+                break  # another share would do no better
             if skill.mean > target:
                 few, strong = share, skill.mean
             else:
