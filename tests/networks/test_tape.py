@@ -13,7 +13,8 @@ from torch import nn
 
 from bridge.findings import Findings
 from tests.networks.samples import make_actor
-from trainers.accel import program, tape, taped
+from trainers.accel import tape, taped
+from trainers.accel.recorder import Recorder
 from trainers.accel.tape import Taped, accelerated, taping
 from trainers.config import PPOSettings
 from trainers.optim import Adam
@@ -154,21 +155,22 @@ def test_a_total_that_a_step_begins_itself_misses_no_call(findings):
     assert tally.total == 5 and [each.kind for each in findings] == ["untaped-step"]
 
 
-@pytest.mark.parametrize("lost", [0, -1])
+@pytest.mark.parametrize("lost", ["aten::add_", "aten::_fused_adam_"])
 def test_a_tape_that_loses_a_kernel_is_refused_and_leaves_no_trace(lost, monkeypatch):
-    def faulty(needed, *ends):
-        in_place = [each for each in needed if not any(each.results)]
-        return program.assemble([each for each in needed if each is not in_place[lost]], *ends)
+    def faulty(recorder, outputs, program=Recorder.program):
+        recorder._graph.findNode(lost).destroy()
+        return program(recorder, outputs)
 
-    monkeypatch.setattr(tape, "assemble", faulty)
+    monkeypatch.setattr(Recorder, "program", faulty)
     assert compare() == (6, "its tape gives other numbers than its code")
 
 
-def test_a_torch_without_the_interpreter_still_learns(monkeypatch):
-    monkeypatch.delattr(torch._C, "_create_function_from_graph")
+@pytest.mark.parametrize("name", ["Graph", "TensorType", "_create_function_from_graph"])
+def test_a_torch_without_the_interpreter_still_learns(name, monkeypatch):
+    monkeypatch.delattr(torch._C, name)
     calls, refusal = compare()
     assert calls == 6
-    assert "_create_function_from_graph" in refusal
+    assert name in refusal
 
 
 def test_a_constant_that_is_then_changed_in_place_starts_afresh():

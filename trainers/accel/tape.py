@@ -18,10 +18,9 @@ from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
 from bridge.findings import Findings
-from trainers.accel.kernel_log import KernelLog
 from trainers.accel.kernels import FAST_PATHS, LinearInBfloat16, best_adam_step
-from trainers.accel.program import Program, assemble
 from trainers.accel.python_state import PythonState
+from trainers.accel.recorder import PassThrough, Program, Recorder
 from trainers.accel.threads import current_share
 from trainers.networks import Actor
 from trainers.networks.layers import fast_paths
@@ -67,8 +66,7 @@ class _Tape(NamedTuple):
     layout: object  # of the arguments
     program: Program
     nesting: optree.PyTreeSpec  # of the result
-    changes: dict[object, Tensor]  # what it writes to, outside itself
-    draws: bool  # random numbers
+    recorder: Recorder
     python: PythonState
 
 
@@ -108,47 +106,47 @@ class Taped:
         return {**self.__dict__, "_tape": None}  # it points at the original's tensors
 
     def _record(self, arguments: Any, layout: object, findings: Findings) -> Any:
-        log, python = KernelLog(optree.tree_leaves(arguments)), PythonState()
         self._tape, self._playings, self._recordings = None, 0, self._recordings + 1
-        with log, python.noting_calls():
+        try:
+            recorder, python = Recorder(optree.tree_leaves(arguments)), PythonState()
+        except Exception as error:  # a private API can change in any way
+            self._refuse(repr(error))
+            return self._step(*arguments)
+        with recorder, python.noting_calls():
             result = self._step(*arguments)
-        if log.refusal or self._recordings > _MOST_RECORDINGS:
-            self._refuse(log.refusal or "the shapes of its arguments keep changing")
+        if recorder.refusal or self._recordings > _MOST_RECORDINGS:
+            self._refuse(recorder.refusal or "the shapes of its arguments keep changing")
             return result
         try:
-            tensors, nesting = optree.tree_flatten(result)
-            outputs = log.noted(tensors)
-            program = assemble(log.needed(outputs), log.inputs, outputs)
+            outputs, nesting = optree.tree_flatten(result)
+            program, result = recorder.program(outputs), _cloned(result)
             python.watch(self._step)
-            result = _cloned(result)
-        except Exception as error:  # a private API can change in any way
-            self._refuse(str(error) or repr(error))
+        except Exception as error:
+            self._refuse(repr(error))
             return result
-        self._tape = _Tape(layout, program, nesting, log.changes, log.draws, python)
+        self._tape = _Tape(layout, program, nesting, recorder, python)
         if python.effect:
             self._fall_back(f"it uses `{python.effect}`, which a tape would skip", findings)
         return result
 
     def _check(self, tape: _Tape, arguments: Any, findings: Findings) -> Any:
         """Plays the tape, undoes that, and takes the step in plain torch, which is what counts."""
-        changes, inputs = list(tape.changes.values()), optree.tree_leaves(arguments)
+        changes = tape.recorder.state()
         before, random = _cloned(changes), torch.get_rng_state()
         try:
-            played = tape.program(*inputs) + _cloned(changes)
-        except Exception as error:  # the interpreter is private too
-            self._refuse(str(error) or repr(error))
+            played = tape.program(*optree.tree_leaves(arguments)) + _cloned(changes)
+        except Exception as error:
+            self._refuse(repr(error))
         for tensor, value in zip(changes, before, strict=True):
             tensor.copy_(value)
-        if tape.draws:
+        if tape.recorder.draws:
             torch.set_rng_state(random)
-        with KernelLog(inputs) as log:  # under any such mode, some formulas round in another way
+        with PassThrough():  # type: ignore[no-untyped-call]
             result = self._step(*arguments)
         if self.refusal:
             return result
         if name := tape.python.changed():
             self._fall_back(f"it changes `{name}`, a Python value", findings)
-        elif log.changes.keys() != tape.changes.keys():
-            self._fall_back("it doesn't change the same tensors each time", findings)
         elif not _same(played, optree.tree_leaves(result) + changes):
             late = f", and may have for up to {CHECK_PERIOD} steps" if self._playings > 1 else ""
             self._fall_back(f"its tape gives other numbers than its code{late}", findings)
