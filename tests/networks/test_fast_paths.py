@@ -8,6 +8,7 @@ from tests.networks.samples import make_actor, make_steps
 from trainers.accel.kernels import attend_without_copies
 from trainers.accel.tape import accelerated
 from trainers.networks import SelfAttention, mlp
+from trainers.networks.encoders.image import Convolution
 from trainers.networks.layers import HyperLayer
 from trainers.networks.tensors import as_tensors
 
@@ -21,6 +22,14 @@ def both_ways(layer, *inputs, **options):
     with accelerated(make_actor(), Findings(), **options):
         fast = run()
     return fast, run()
+
+
+@pytest.mark.parametrize(("channels", "padding"), [(1, 0), (1, 1), (3, 0), (5, 1)])
+@pytest.mark.parametrize("rows", [0, 3])
+def test_a_convolution_is_the_same_for_any_number_of_channels(channels, padding, rows):
+    layer = Convolution(channels, 6, (4, 3), (2, 3), padding)
+    images = torch.randn(rows, channels, 9, 11, requires_grad=True)
+    torch.testing.assert_close(*both_ways(layer, images))
 
 
 @pytest.mark.parametrize(("members", "width"), [(1, 8), (2, 16), (12, 6), (13, 16)])

@@ -1,4 +1,4 @@
-"""Faster ways to take Adam's step, large matrix products, attention and a hypernetwork's layer."""
+"""Faster ways to take Adam's step, large products, convolutions, attention and a hypernetwork."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -7,12 +7,13 @@ from functools import cache
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from bridge.system import is_amd_processor
 from trainers.networks.encoders.group import attend
+from trainers.networks.encoders.image import Convolution
 from trainers.networks.layers import HyperLayer, generated_product
 from trainers.optim import BETA1, BETA2, EPSILON, TensorList, adam_step
 
@@ -97,6 +98,19 @@ class LinearInBfloat16(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
+def convolve_by_channels(layer: Convolution, x: Tensor) -> Tensor:
+    """oneDNN finds the weights' gradient slowly for a grey image, which is better taken as one
+    product with its patches. Past three channels, it is fastest if those come last in memory."""
+    if not x.is_cpu:
+        return NotImplemented  # type: ignore[no-any-return]
+    if layer.in_channels == 1 and layer.padding == (0, 0) and layer.dilation == (1, 1):
+        (height, width), (down, across) = layer.kernel_size, layer.stride
+        patches = x[:, 0].unfold(1, height, down).unfold(2, width, across).flatten(3)
+        return F.linear(patches, layer.weight.flatten(1), layer.bias).permute(0, 3, 1, 2)
+    x = x.contiguous(memory_format=torch.channels_last) if layer.in_channels > 3 else x
+    return nn.Conv2d.forward(layer, x)
+
+
 def attend_without_copies(
     query: Tensor, key: Tensor, value: Tensor, bias: Tensor, heads: int, width: int
 ) -> Tensor:
@@ -125,4 +139,8 @@ def product_by_goal(layer: HyperLayer, x: Tensor, goal: Tensor) -> Tensor:
     return (x @ layer.weights(goals))[which, torch.arange(len(x), device=x.device)]
 
 
-FAST_PATHS: dict[Any, Any] = {attend: attend_without_copies, generated_product: product_by_goal}
+FAST_PATHS: dict[Any, Any] = {
+    Convolution.forward: convolve_by_channels,
+    attend: attend_without_copies,
+    generated_product: product_by_goal,
+}

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from bridge import InputError, SensorSpec
-from trainers.networks.layers import linear
+from trainers.networks.layers import linear, replaceable
 
 _CONVOLUTIONS = {  # filters, kernel, stride
     "simple": [(16, 8, 4), (32, 4, 2)],
@@ -20,13 +20,19 @@ _LEAST_SIDE = {"simple": 20, "nature_cnn": 36, "resnet": 15, "match3": 5}
 _LEAST_SIDE |= {"board": 1, "fully_connected": 1}
 
 
+class Convolution(nn.Conv2d):
+    @replaceable
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x)
+
+
 class ResidualBlock(nn.Module):
     """As in IMPALA (Espeholt et al. 2018), with Swish."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.first = nn.Conv2d(channels, channels, 3, padding=1)
-        self.second = nn.Conv2d(channels, channels, 3, padding=1)
+        self.first = Convolution(channels, channels, 3, padding=1)
+        self.second = Convolution(channels, channels, 3, padding=1)
 
     def forward(self, x: Tensor) -> Tensor:
         change: Tensor = self.second(F.silu(self.first(F.silu(x))))
@@ -46,17 +52,20 @@ def image_encoder(sensor: SensorSpec, kind: str, output_size: int) -> nn.Sequent
     layers: list[nn.Module] = []
     if kind == "resnet":
         for filters in _RESNET_STAGES:
-            layers += [nn.Conv2d(channels, filters, 3, padding=1), nn.MaxPool2d(3, stride=2)]
+            layers += [Convolution(channels, filters, 3, padding=1), nn.MaxPool2d(3, stride=2)]
             layers += [ResidualBlock(filters), ResidualBlock(filters)]
             channels, sides = filters, [(side - 3) // 2 + 1 for side in sides]
         layers.append(nn.SiLU())
     elif kind == "board":  # padded, since the cells at its edge matter as much as any
-        layers += [nn.Conv2d(channels, _BOARD_FILTERS, 3, padding=1), ResidualBlock(_BOARD_FILTERS)]
+        layers += [
+            Convolution(channels, _BOARD_FILTERS, 3, padding=1),
+            ResidualBlock(_BOARD_FILTERS),
+        ]
         layers.append(nn.SiLU())
         channels = _BOARD_FILTERS
     else:
         for filters, kernel, stride in _CONVOLUTIONS[kind]:
-            layers += [nn.Conv2d(channels, filters, kernel, stride), nn.LeakyReLU(inplace=True)]
+            layers += [Convolution(channels, filters, kernel, stride), nn.LeakyReLU(inplace=True)]
             channels, sides = filters, [(side - kernel) // stride + 1 for side in sides]
     dense = linear(channels * math.prod(sides), output_size, gain=1.41)
     last = nn.ReLU() if kind == "resnet" else nn.LeakyReLU()
