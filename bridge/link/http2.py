@@ -195,7 +195,10 @@ class Connection:
             return None
         parts.append(data)
         state.size += len(data)
-        if sum(each.size for each in self._streams.values()) > self._limit:
+        size = (
+            state.size if len(self._streams) == 1 else sum(it.size for it in self._streams.values())
+        )
+        if size > self._limit:
             state.parts = None
             return Request(stream, None)
         if not flags & END_STREAM:

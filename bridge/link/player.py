@@ -145,7 +145,9 @@ class Player:
         """Gives a behavior one spec in every player and session, so that rows can be joined."""
         spec, team, steps = agents
         known = self._specs.setdefault(spec.name, spec)
-        if spec is not known and spec != known:
+        if spec is known:
+            return agents
+        if spec != known:
             if differences := known.differences(spec):
                 raise ProtocolError(
                     f"Behavior {spec.name!r} has other sensors or actions than before "

@@ -15,7 +15,6 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from selectors import EVENT_READ, EVENT_WRITE, DefaultSelector
-from typing import NamedTuple
 
 from bridge.errors import PlayerError, PortInUseError, ProtocolError
 from bridge.link.http2 import MOST_CALLS, Connection
@@ -39,7 +38,8 @@ class Client:
     awaits: int = EVENT_READ  # or EVENT_WRITE: nothing more is read until it has taken all of ours
 
 
-class Call(NamedTuple):
+@dataclass(slots=True)
+class Call:
     """A request whose sender waits for `answer`. Only the first answer counts."""
 
     client: Client
