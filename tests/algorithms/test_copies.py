@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.algorithms.tiny import FOLDER, assert_same_state, run, scene_for, take_away
+from tests.algorithms.tiny import FOLDER, assert_same_state, run, take_away
 from trainers.cli import main
 from trainers.config.imports import import_object
 from trainers.config.trainer_types import TRAINER_TYPES
@@ -31,7 +31,7 @@ def test_a_copy_trains_resumes_and_exports_as_the_built_in_does(trainer, tmp_pat
     exported = tmp_path / "exported.onnx"
     assert main(["export", str(theirs.folder), "--output", str(exported)]) == 0
     assert exported.read_bytes() == theirs.models["A"].read_bytes() == ours.models["A"].read_bytes()
-    assert check_model(exported.read_bytes(), scene_for().spec) == []
+    assert check_model(exported.read_bytes(), ours.learners["A"].actor.spec) == []
 
 
 @pytest.mark.parametrize("trainer", TRAINER_TYPES)

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 import trainers.algorithms
-from bridge import BehaviorSpec
+from bridge import BehaviorSpec, SensorSpec
 from tests.networks.samples import NETWORKS
 from tests.offline.data import record
 from tests.scenes import SpecScene
@@ -17,9 +17,12 @@ from trainers.config.trainer_types import TRAINER_TYPES
 FOLDER = Path(trainers.algorithms.__file__).parent
 ON_POLICY = {"batch_size": 8, "buffer_size": 96, "num_epoch": 3}
 REPLAY = {"batch_size": 8, "buffer_init_steps": 40, "steps_per_update": 4}
+BOARD = {"board": {"rows": 2, "columns": 3, "planes": 2, "moves": "columns"}, "num_layers": 1}
 
 
 def scene_for(network="normalized"):
+    if network == "board":
+        return SpecScene(BehaviorSpec("A", (SensorSpec("x", (13,)),), 0, (3,)), 4, masks=True)
     sensors = [each for each in NETWORKS[network][0] if each.name != "bytes"]
     return SpecScene(BehaviorSpec("A", tuple(sensors), 2, (2, 3)), 4, group_size=2, masks=True)
 
@@ -29,10 +32,11 @@ def run(trainer, folder, network="normalized", *changes, steps=220, **flags):
     traits = TRAINER_TYPES[trainer].traits
     hyper = ON_POLICY if traits.on_policy else {"batch_size": 8} if traits.offline else REPLAY
     hyper = hyper | ({"random_steps": 60} if trainer == "xqc" else {})
+    network, layers = ("board", BOARD) if trainer == "soft_q" else (network, NETWORKS[network][1])
     settings = {
         "trainer_type": trainer,
         "hyperparameters": hyper | {"learning_rate": 1e-3, "learning_rate_schedule": "linear"},
-        "network_settings": {"hidden_units": 8, **NETWORKS[network][1]},
+        "network_settings": {"hidden_units": 8, **layers},
         "max_steps": steps,
     }
     config, flags = small(settings, *changes), {"run_id": "run", **flags}

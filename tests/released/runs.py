@@ -35,6 +35,7 @@ REPLAY = {
     "save_replay_buffer": True,
 }
 OFFLINE = {"batch_size": 16, "learning_rate": 3e-3}
+BOARD = {"rows": 2, "columns": 5, "planes": 2, "planes_last": True, "moves": "columns"}
 STORED_AT, RESUMED_TO = 200, 320  # steps
 
 
@@ -72,6 +73,7 @@ KINDS = {
     "ddpg": _kind("ddpg", REPLAY | {"exploration": "ornstein_uhlenbeck"}),
     "maddpg": _kind("maddpg", REPLAY, scene={"group_size": 2}),
     "xqc": _kind("xqc", REPLAY | {"random_steps": 50}, auto=True),
+    "soft_q": _kind("soft_q", REPLAY, (SensorSpec("board", (21,)),), {"board": BOARD}),
     "marwil": _kind("marwil", OFFLINE),
     "bc": _kind("bc", OFFLINE),
     "auto": _kind("auto", {"steps_per_update": 4, "buffer_size": 400, "batch_size": 16}),
@@ -80,7 +82,8 @@ KINDS = {
 
 
 def spec_of(kind):
-    return BehaviorSpec("A", KINDS[kind][0], 2, (2, 3))
+    actions = (0, (5,)) if kind == "soft_q" else (2, (2, 3))
+    return BehaviorSpec("A", KINDS[kind][0], *actions)
 
 
 def players_of(kind):

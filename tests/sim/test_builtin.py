@@ -92,7 +92,11 @@ def test_a_scene_has_its_agents_in_every_area_and_a_config_for_them(name):
     reports = builtin(name, "--agents", "3", "-batchmode", "-screen-width", "9", num_areas=2).poll(
         0
     )
-    assert sorted(column(reports, "agent_id")) == list(range(6))
+    ids = np.sort(column(reports, "agent_id"))
+    if name == "lines":  # two boards in each area, at which one of two players begins
+        assert (ids // 2).tolist() == list(range(4))
+    else:
+        assert ids.tolist() == list(range(6))
     config = load_config(catalog.default_config(f"builtin:{name}"))
     assert set(config.behaviors) == {each.spec.name for each in reports[0].lists}
 

@@ -110,7 +110,7 @@ def test_in_a_turn_based_game_one_decides_and_both_learn_the_result(name):
 
 
 def test_agents_whose_rewards_are_opposed_get_teams_and_groups_of_their_own():
-    (report,) = play(local("pettingzoo:mpe2.simple_adversary_v4", "--copies", "2"), 1)
+    (report,) = play(local("pettingzoo:mpe2.simple_adversary_v3", "--copies", "2"), 1)
     found = [(it.spec.name, it.team, it.steps.group_id.tolist()) for it in report.lists]
     assert found == [("adversary", 0, [0, 0]), ("agent", 1, [2, 2, 4, 4])]
 

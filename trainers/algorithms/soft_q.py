@@ -7,7 +7,7 @@ The policy is π = softmax(Q / temperature), and V(s) = Σ π Q. For every `step
 
 Q is a value plus an advantage for each move (Wang et al. 2016). A slow average of the weights gives
 the targets, plays and is exported. The temperature is a share of the usual error of Q, so it fits
-any size of reward, and moves stay mixed where their outcome hangs on what the opponent does.
+any size of reward.
 """
 
 import math
@@ -26,14 +26,13 @@ from trainers.buffers import Batch, Layout, ReplayBuffer, Sample, Transitions
 from trainers.config import BehaviorSettings, NetworkSettings, SoftQSettings, Traits
 from trainers.learner import Context
 from trainers.learning import ReplaySignals, ReturnStatistics, Turns, UpdateSchedule, scheduled
-from trainers.networks import Actor, BoardBody, MoveHead, as_tensor, linear
-from trainers.networks.distributions import MASKED
+from trainers.networks import MASKED, Actor, BoardBody, MoveHead, as_tensor, linear
 from trainers.optim import Adam
 from trainers.policy import ActorPolicy
 
 USUAL = 2.5  # what the largest return that we expect is scaled to
 RULES_WEIGHT = 0.5  # of the loss on the mask
-LAST_TEMPERATURE = 0.1  # of the first, where nothing is gained by mixing
+LAST_TEMPERATURE = 0.1  # of the first
 REWARDS_AHEAD = 5  # to look for, in a game that can't be lost
 LONGEST_GAME, MOST_WAITING = 512, 10_000  # decisions that wait for their games to end
 COLUMNS: Layout = {"answer": (np.int64, ()), "ending": (np.int8, ())}
@@ -81,7 +80,7 @@ class SoftQ(nn.Module):
             )
         self.actor = Actor(spec, network, "squashed")
         head = cast(MoveHead, self.actor.logits_head)
-        self.average = QNetwork(cast(BoardBody, self.actor.body), head)
+        self.average = QNetwork(cast(BoardBody, self.actor.body), head).requires_grad_(False)
         body = BoardBody(spec, network, norms=True)
         self.critic = QNetwork(body, MoveHead(body.board, body.output_size, spec.mask_size))
         self.register_buffer("error", torch.ones(()))  # the mean square of Q's, of late
@@ -138,10 +137,11 @@ class SoftQ(nn.Module):
         self.error.lerp_(error := torch.cat(errors).square().mean(), 0.1)
         self.blend(1 - (1 - hyper.tau) ** sample.count)
 
-        # A player who takes turns and sees every move can't be outguessed, and needn't mix.
-        stays_mixed = hyper.stays_mixed and self.answered < 0.25
-        share = hyper.temperature * (1.0 if stays_mixed else max(unsettled, LAST_TEMPERATURE))
+        share = hyper.temperature * max(unsettled, LAST_TEMPERATURE)
         self.actor.temperature.copy_(share * self.error.sqrt().clamp(min=0.01))
+        # A player who takes turns and sees every move can't be outguessed, and needn't mix.
+        if hyper.stays_mixed and self.answered < 0.25:
+            self.actor.temperature.clamp_(min=self.returns.mixing * USUAL / self.returns.largest[0])
         self.policy.version += 1
         return {
             "Losses/Value Loss": float(error),

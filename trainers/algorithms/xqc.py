@@ -15,8 +15,7 @@ traces of the earlier encodings, which replay keeps with each row.
 
 While successes are rare, it pays itself for novelty, replays the steps that led to them, keeps its
 choices open, and drops some of the critics' inputs so that they can't learn those few by heart.
-With `stays_mixed`, choices whose values differ by less than a rival's moves change them all stay in
-play, since a rival would learn to counter any one of them.
+With `stays_mixed`, the branches keep some temperature, since a rival would counter a fixed choice.
 With `max_mates`, the critics also see what an agent's group mates see, and its future outlasts it.
 With a teacher, the actions that it would take get a bonus on Q, which fades.
 """
@@ -82,7 +81,6 @@ FIRST_ALPHA = 0.01
 ACTOR_RATE = 0.4  # of the critics': a faster actor settles on their first mistakes
 COOLING = 0.03  # of the branches' log temperature in an update, for each nat of surplus entropy
 DISCRETE_WEIGHT = 0.1  # of the branches' loss, beside that of the continuous actions
-MIXING = 0.2  # with `stays_mixed`, the least temperature, as a share of one step's usual surprise
 RARE_HORIZON = 50  # decisions to look ahead at most, before the first success
 LEAST_REDUNDANT = 32  # observed values, from which a critic can do without some of them
 
@@ -141,7 +139,7 @@ class XQC(nn.Module):
     scale: Tensor
     entropy_share: Tensor
     dropout: Tensor
-    surprise: Tensor
+    least_temperature: Tensor
 
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, context: Context) -> None:
         super().__init__()
@@ -170,7 +168,7 @@ class XQC(nn.Module):
         self.register_buffer("scale", torch.ones(count), persistent=False)  # of each signal
         self.register_buffer("entropy_share", torch.zeros(()), persistent=False)
         self.register_buffer("dropout", torch.zeros(()), persistent=False)
-        self.register_buffer("surprise", torch.zeros(()), persistent=False)  # a mean square
+        self.register_buffer("least_temperature", torch.zeros(()), persistent=False)
         self.to(context.device)
         self.novelty = Novelty(self.replay, encoder, encoder.output_size)
         self.teacher = Teacher(self.actor)
@@ -272,6 +270,8 @@ class XQC(nn.Module):
         # Choices sharpen while the rate is still high enough to learn from where they lead.
         openness = max(0.1 + 0.9 * self.left(step, 1 / 6), rarity if hyper.novelty else 0)
         self.entropy_share.fill_(openness * hyper.target_entropy_share)
+        if hyper.stays_mixed:
+            self.least_temperature.fill_(self.returns.mixing / float(self.scale.sum()))
         self.dropout.fill_(rarity * hyper.input_dropout)
         self.critic_optimizer.learning_rate = rate = unsettled * hyper.learning_rate
         self.actor_optimizer.learning_rate = ACTOR_RATE * rate
@@ -322,9 +322,6 @@ class XQC(nn.Module):
             if self.target:
                 self.logits(self.target.network.train(), seen, rows.continuous)
             target = shifted(self.next_distribution(next_rows), self.bins, *outcome.unbind(dim=1))
-            if self.hyper.stays_mixed:
-                missed = (target - logits.softmax(dim=-1)) @ self.bins
-                self.surprise.lerp_(missed.square().mean() / self.hyper.n_step, 0.02)
         cross_entropy = -(target * logits.log_softmax(dim=-1)).sum(dim=-1)
         self.critic_optimizer.minimize((weight * cross_entropy).sum())
         return encoded.detach(), cross_entropy.detach(), target.mean(dim=0) @ self.bins
@@ -362,7 +359,7 @@ class XQC(nn.Module):
                 q, allowed = self.q_value(rest[:, :, :, None] + own), mask[:, branch]
                 if advice:
                     q = q + advice.bonus * advice.choices[:, branch]
-                temperature = alpha[1] + MIXING * self.surprise.sqrt()
+                temperature = alpha[1] + self.least_temperature
                 best = torch.where(allowed, q / temperature, -1e30).softmax(dim=1)
                 entropy = torch.special.entr(best).sum(dim=1).mean()
                 most = allowed.sum(dim=1).clamp(min=1).log().mean()

@@ -113,7 +113,7 @@ class SoftQSettings(ReplaySettings):
     recency_bias: Recency = 1.5
     n_step: Annotated[int, Field(ge=1, le=1)] = 1
     temperature: Positive = 0.2  # of the usual error of Q; it falls with the learning rate
-    stays_mixed: bool = False  # it doesn't, unless the sides take turns and see each other's moves
+    stays_mixed: bool = False  # as XQC's, unless the sides take turns and see each other's moves
     adaptive_gamma: bool = True
 
 

@@ -14,6 +14,7 @@ WINDOW = 2000  # steps, over which the recent past fades
 PEAK_HALF_LIFE = 10_000  # steps
 MOST_RISE, MOST_FALL = 1.25, 4  # by which the peak may move before `size` follows it
 REPEATS, MOST_SURPRISE = 3, 10  # see `clipped`
+MIXING = 0.7  # see `mixing`
 LEAST_HORIZON = 10
 EPISODES_AHEAD = 2
 STEPS_PER_HORIZON = 100  # for each action, to look one decision further
@@ -52,6 +53,13 @@ class ReturnStatistics(nn.Module):
         """[signals]: `size`, but never 0."""
         largest: Array = np.maximum(self.size, 1e-20)
         return largest
+
+    @property
+    def mixing(self) -> float:
+        """A temperature, in units of reward, that keeps a policy from going round in circles
+        against a rival. It follows what one step pays on average. So it is high where each choice
+        is a gamble, and low in a long game, whose single choices are worth little."""
+        return MIXING * float((self.recent_sizes / (self.recent_steps + 1e-9)).sum())
 
     def add(self, table: Experience, reward: Array) -> None:
         """`reward` is `RewardSignals.by_row`'s."""
