@@ -65,7 +65,7 @@ def test_state_is_an_agents_own_and_goes_with_its_episode(command, tmp_path):
         ("return Actions([[0, 0], [0, 0], [np.nan, 0], [0, 0]])", "[nan, 0.0] to agent 2"),
         ("return Actions([[0, 0], [1e39, 0], [0, 0], [0, 0]])", "to agent 1"),
         ("return Actions(discrete=[0, 3, 0, 0])", "chose 3 in branch 0 for agent 1"),
-        ("return Actions(discrete=[0, 0, 0, 0.5])", "whole numbers from 0 to 2"),
+        ("return Actions(discrete=[0, 0, 0, 0.5])", "may take only [0, 1, 2]"),
     ],
 )
 def test_a_bad_answer_names_the_line_or_the_agent(command, tmp_path, body, said):
@@ -79,14 +79,14 @@ def test_a_masked_action_never_reaches_the_game(command, tmp_path):
     policy = heuristic(tmp_path / "bad.py", "return Actions(discrete=steps.action_mask.argmin(1))")
     done = command("play --seed 1 --policy", policy, on=scene)
     assert (done.status, scene.forbidden) == (1, 0)
-    assert "which is masked. It may take [" in done.err
+    assert "which may take only [" in done.err
 
 
 @pytest.mark.parametrize(
     ("source", "name", "said"),
     [
-        (b"def act(steps, spec)\n  pass", "h.py:act", "line 1: expected ':'"),
-        (b"def act(steps, spec): pass", "h.py:atc", "no function `atc`. It defines: act."),
+        (b"def act(steps, spec)\n  pass", "h.py:act", "expected ':' (h.py, line 1)"),
+        (b"def act(steps, spec): pass", "h.py:atc", "no function `atc`."),
         (b"def act(steps): pass", "h.py:act", "must take two arguments"),
         (b"\nimport nowhere", "h.py:act", "h.py, line 2: import nowhere"),
         (b"\n\n# caf\xe9", "h.py:act", "isn't UTF-8"),

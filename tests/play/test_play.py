@@ -131,7 +131,7 @@ def test_a_run_of_ml_agents_plays_and_is_described(command, trained, tmp_path, e
 
 def test_a_policy_without_its_flag_is_told_of_it(command):
     done = command("play results/first")
-    assert done.status == 2 and "such as --policy" in done.err
+    assert done.status == 2 and "follows its flag" in done.err
     assert "needs quotes" in command("play --policy my first").err
 
 

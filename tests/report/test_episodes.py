@@ -58,7 +58,7 @@ def reels_on(path):
 
 @pytest.mark.parametrize(("latest", "wanted"), [(False, [99, 50, 0]), (True, [99, 91, 84])])
 def test_the_best_a_typical_and_the_worst_are_kept(latest, wanted):
-    reel, pays = Showreel(SPEC, 2, latest), np.arange(100.0)
+    reel, pays = Showreel(2, latest), np.arange(100.0)
     for pay in pays if latest else np.random.default_rng(0).permutation(pays):
         reel.add(segment(1, 0, 1, pay), lambda team: True)
     best, typical, worst = (each["reward"] for each in shown(reel).values())
@@ -68,7 +68,7 @@ def test_the_best_a_typical_and_the_worst_are_kept(latest, wanted):
 
 
 def test_each_decision_stands_beside_what_it_earned_and_one_with_a_gap_is_dropped():
-    reel = Showreel(SPEC, 2, latest=False)
+    reel = Showreel(2, latest=False)
     starts = [segment(agent, 0, 2, 1.0, Ending.OPEN) for agent in (1, 2, 3)]
     ends = [segment(1, 2, 1, 5.0), segment(2, 3, 1, 7.0), segment(3, 2, 1, 9.0)]
     for tables in starts, ends:
@@ -82,7 +82,7 @@ def test_each_decision_stands_beside_what_it_earned_and_one_with_a_gap_is_droppe
 def test_of_an_endless_episode_the_last_decisions_that_fit_are_shown(monkeypatch):
     monkeypatch.setattr(showreel, "MOST_BYTES", 50_000)
     monkeypatch.setattr(showreel, "MOST_PAGE_BYTES", 700)
-    reel = Showreel(SPEC, 2, latest=True)
+    reel = Showreel(2, latest=True)
     for first in range(0, 2000, 20):
         reel.add(segment(1, first, 20, 1.0, Ending.OPEN), lambda team: True)
     episode = shown(reel)["Unfinished"]

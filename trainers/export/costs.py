@@ -31,7 +31,9 @@ def _shapes(file: ModelFile) -> dict[str, tuple[int, ...]]:
     names = [name for node in file.nodes for name in node.outputs if name]
     del proto.graph.output[:]
     proto.graph.output.extend(map(helper.make_empty_tensor_value_info, names))
-    feed = {it: np.ones([1, *shape[1:]], np.float32) for it, shape in file.inputs.items()}
+    feed = {
+        it: np.ones([size or 1 for size in shape], np.float32) for it, shape in file.inputs.items()
+    }
     results = open_session(proto.SerializeToString(), to_run=False).run(names, feed)
     tensors = feed | dict(zip(names, results, strict=True))
     weights = {each.name: tuple(each.dims) for each in proto.graph.initializer}

@@ -15,6 +15,7 @@ from torch import Tensor
 from bridge import BehaviorSpec
 from trainers.networks import ActionDistribution, Actor
 
+LONGEST = 6  # decisions
 _TO_UNIFORM = 0.851  # the tanh of a normal draw times this is nearly uniform from -1 to 1
 _DECISIVE = 1e3  # makes logits of normal draws leave nothing to chance. A mask is far stronger
 _CERTAIN = 1e-9  # keeps a share's quantile finite
@@ -25,6 +26,11 @@ class Slips(NamedTuple):
 
     share: float
     length: float
+
+    @classmethod
+    def in_episodes_of(cls, decisions: float, share: float) -> "Slips":
+        """They are shorter in a game of few moves, and near a share of 1 become random play."""
+        return cls(share, max(min(LONGEST, decisions / 5, LONGEST * (1 - share) / 0.02), 1))
 
     @staticmethod
     def memory_size(spec: BehaviorSpec) -> int:
@@ -54,7 +60,9 @@ class Slips(NamedTuple):
             mean = blend(mean, policy.to_raw(raw.tanh()) if policy.kind == "clipped" else raw)
         logits = []
         if policy.logits:
-            draws = torch.split(spell[:, 2 + n :] * _DECISIVE, actor.spec.discrete_branches, dim=1)
+            draws = torch.split(
+                spell[:, 2 + n :] * _DECISIVE, [*actor.spec.discrete_branches], dim=1
+            )
             logits = list(map(blend, policy.logits, draws))
         memory = spell if own is None else torch.cat([own, spell], dim=1)
         return ActionDistribution(policy.kind, mean, policy.log_std, logits), memory

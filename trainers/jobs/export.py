@@ -15,7 +15,7 @@ from trainers.mlagents.checkpoint import StockCheckpoint, open_checkpoint
 from trainers.mlagents.runs import is_stock_checkpoint, keep_their_model, with_its_name
 from trainers.mlagents.sensors import UnknownSensors
 from trainers.results.checkpoints import Checkpoint
-from trainers.results.folder import LATEST, RunFolder
+from trainers.results.folder import LATEST, RunFolder, is_behavior_folder
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ class Export(NamedTuple):
     checkpoint: Checkpoint
     package: str
     target: Path
-    is_in_place: bool  # whether the target is where training puts this model
+    replaces_a_runs_model: bool
 
     def write(self, model: bytes) -> None:
         keep_their_model(self.target)
@@ -52,11 +52,11 @@ def plan_exports(
     single = output is not None and output.suffix.lower() == ".onnx"
 
     every = {path: _read(path, scene, unity_package) for path in paths}
-    trained = {path: each for path, each in every.items() if each.kind is not None} or every
+    trained = {path: each for path, each in every.items() if each[1].kind is not None} or every
     if single and len(trained) > 1:
         raise InputError(f"{run} has {len(trained)} behaviors, so --output must be a folder.")
     exports = []
-    for path, checkpoint in trained.items():
+    for path, (source, checkpoint) in trained.items():
         package = unity_package or checkpoint.spec.unity_package
         target = usual = _model_path(path, checkpoint.spec.name, run)
         if output:
@@ -65,8 +65,9 @@ def plan_exports(
             target.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"Can't create {target.parent}: {error.strerror}.") from error
-        is_in_place = target.resolve() == usual.resolve()
-        exports.append(Export(path, checkpoint, package, target, is_in_place))
+        is_a_runs = is_behavior_folder(target.with_suffix("")) or target.with_suffix(".pt").exists()
+        is_a_runs |= target.resolve() == usual.resolve()
+        exports.append(Export(source, checkpoint, package, target, is_a_runs))
     return exports
 
 
@@ -75,12 +76,15 @@ def export(exports: list[Export], trust_code: bool) -> None:
         each.write(export_onnx(each.checkpoint.actor(trust_code), each.package))
 
 
-def _read(path: Path, scene: Inspection | None, unity_package: str | None) -> Checkpoint:
+def _read(
+    path: Path, scene: Inspection | None, unity_package: str | None
+) -> tuple[Path, Checkpoint]:
+    """The checkpoint whose model ships, which may be the best and not the latest."""
     saved = open_checkpoint(path)
     checkpoint = saved if isinstance(saved, Checkpoint) else _convert(saved, scene)
     best = RunFolder(path.resolve().parents[1]).best(checkpoint.spec.name)
     if path.name == LATEST and checkpoint.ships_best and best.is_file():
-        checkpoint = Checkpoint.read(best)
+        path, checkpoint = best, Checkpoint.read(best)
     if scene and (misfits := scene.misfits(scene.pick(checkpoint.spec.name), checkpoint.spec)):
         raise InputError("\n".join([f"{path} doesn't fit --against, which comes first:", *misfits]))
     if scene:  # the game may have gained or lost parts, for each of which Unity wants an input
@@ -91,7 +95,7 @@ def _read(path: Path, scene: Inspection | None, unity_package: str | None) -> Ch
         logger.warning(
             "%s is from the time of package 1.x. For that, add --unity-package 1.x.", path
         )
-    return checkpoint
+    return path, checkpoint
 
 
 def _convert(theirs: StockCheckpoint, scene: Inspection | None) -> Checkpoint:

@@ -27,12 +27,10 @@ MAX_BYTES = 10_000_000
 
 
 class Script:
-    """`function` is the latest version that loads. After an edit, the last that played stays in
-    reserve."""
+    """`function` is the latest version that loads. The one before it stays in reserve."""
 
     def __init__(self, file: Path, name: str) -> None:
         self.file, self.name = file.absolute(), name
-        self._played = False  # whether `function` has given a good answer
         self._module_name = f"playbridge_heuristic_{secrets.token_hex(6)}"
         self._reserve: Callable[..., Any] | None = None
         self._stamp, self._checked = self._read_stamp(), time.monotonic()
@@ -48,15 +46,13 @@ class Script:
         """`ask` calls `function`. If an edit fails there, the version before it is asked."""
         self._refresh()
         try:
-            actions = ask()
+            return ask()
         except PolicyError as error:
             if self._reserve is None:
                 raise
             logger.warning("%s\nThe version before the edit plays on.", error)
             self.function, self._reserve = self._reserve, None
-            actions = ask()
-        self._played = True
-        return actions
+            return ask()
 
     def _refresh(self) -> None:
         if time.monotonic() - self._checked < CHECK_EVERY:
@@ -66,14 +62,10 @@ class Script:
             return
         self._stamp = stamp
         try:
-            function = self._load()
+            self.function, self._reserve = self._load(), self.function
+            logger.info("Reloaded %s.", self)
         except InputError as error:
             logger.warning("%s\nThe earlier version plays on.", error)
-            return
-        if self._played:
-            self._reserve = self.function
-        self.function, self._played = function, False
-        logger.info("Reloaded %s.", self)
 
     def explain(self, error: BaseException) -> str:
         """The error, and the user's lines that led to it, innermost last."""
@@ -86,11 +78,10 @@ class Script:
         return "\n".join([f"{type(error).__name__}: {error}", *own[-4:]])
 
     def _read_stamp(self) -> tuple[int, int] | None:
-        try:
+        with suppress(OSError):
             status = self.file.stat()
-        except OSError:
-            return None
-        return status.st_mtime_ns, status.st_size
+            return status.st_mtime_ns, status.st_size
+        return None
 
     def _load(self) -> Callable[..., Any]:
         code = compile_file(self.file)
@@ -104,13 +95,7 @@ class Script:
             raise InputError(f"Can't load {self.file}. {self.explain(error)}") from error
         function: Callable[..., Any] | None = getattr(module, self.name, None)
         if function is None or not callable(function):
-            own = [
-                name
-                for name, value in vars(module).items()
-                if getattr(value, "__module__", None) == self._module_name
-            ]
-            defined = ", ".join(own) or "none"
-            raise InputError(f"{self.file} has no function `{self.name}`. It defines: {defined}.")
+            raise InputError(f"{self.file} has no function `{self.name}`.")
         try:
             with suppress(ValueError):  # a compiled function may have no signature
                 inspect.signature(function).bind("steps", "spec")
@@ -121,32 +106,21 @@ class Script:
 
 def compile_file(file: Path) -> CodeType:
     """From the source each time: Python's cache would miss two edits within a second."""
-    source = _read_source(file)
-    try:
-        code = compile(source, str(file), "exec", dont_inherit=True)
-    except SyntaxError as error:
-        line = f"\n{error.text.strip()}" if error.text else ""
-        raise InputError(f"{file}, line {error.lineno or 1}: {error.msg}{line}") from error
-    except ValueError as error:
-        raise InputError(f"{file} isn't Python source: {error}.") from error
-    # Tracebacks then quote what runs, whatever has become of the file.
-    linecache.cache[str(file)] = len(source), None, source.split("\n"), str(file)
-    return code
-
-
-def _read_source(file: Path) -> str:
     try:
         if file.exists() and (not file.is_file() or file.stat().st_size > MAX_BYTES):
             raise InputError(f"{file} isn't a Python file of up to {MAX_BYTES // 10**6} MB.")
         data = file.read_bytes()
+        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # from PowerShell
+        source = decode_source(data.decode("utf-16").encode() if is_wide else data)
     except OSError as error:
         raise InputError(f"Can't read {file.absolute()}: {error.strerror}.") from error
-    try:
-        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # as PowerShell writes
-            data = data.decode("utf-16").encode()
-        return decode_source(data)
     except (SyntaxError, UnicodeError, LookupError) as error:
         raise InputError(f"{file} isn't UTF-8 text. Save it again in that encoding.") from error
+    linecache.checkcache(str(file))  # or a traceback would quote an earlier version
+    try:
+        return compile(source, str(file), "exec", dont_inherit=True)
+    except (SyntaxError, ValueError) as error:
+        raise InputError(f"{file} isn't valid Python: {error}") from error
 
 
 class HeuristicPolicy(Policy):
@@ -168,10 +142,7 @@ class HeuristicPolicy(Policy):
         except Exception as error:
             raise self._fault(f"raised {self._script.explain(error)}") from error
         if not isinstance(given, Actions):
-            raise self._fault(
-                f"returned {type(given).__name__}. It must return "
-                "bridge.Actions(continuous=..., discrete=...)."
-            )
+            raise self._fault(f"returned {type(given).__name__}. It must return bridge.Actions.")
         return Actions(self._continuous(given.continuous, steps), self._discrete(given, steps))
 
     def _continuous(self, given: Any, steps: Steps) -> Array:
@@ -179,7 +150,7 @@ class HeuristicPolicy(Policy):
         if not (np.abs(values) <= 1).all():
             if not (finite := np.abs(values) <= np.finfo(np.float32).max).all():
                 row = int(finite.all(axis=1).argmin())
-                raise self._fault(f"gave {values[row].tolist()} to {_agent(steps, row)}.")
+                raise self._fault(f"gave {values[row].tolist()} to agent {steps.agent_id[row]}.")
             self.findings.warn(
                 "actions-out-of-range",
                 f"{self._script} gives continuous actions beyond -1 to 1. They are sent as they "
@@ -196,13 +167,9 @@ class HeuristicPolicy(Policy):
             good = (chosen & (mask | ~mask.any(axis=1, keepdims=True))).any(axis=1)
             if not good.all():
                 row = int(good.argmin())
-                why = (
-                    f"which is masked. It may take {np.flatnonzero(mask[row]).tolist()}"
-                    if chosen[row].any()
-                    else f"but the choices are the whole numbers from 0 to {mask.shape[1] - 1}"
-                )
                 raise self._fault(
-                    f"chose {choices[row]:g} in branch {index} for {_agent(steps, row)}, {why}."
+                    f"chose {choices[row]:g} in branch {index} for agent {steps.agent_id[row]}, "
+                    f"which may take only {np.flatnonzero(mask[row]).tolist()}."
                 )
         return values.astype(np.int32)
 
@@ -223,7 +190,3 @@ class HeuristicPolicy(Policy):
 
     def _fault(self, what: str) -> PolicyError:
         return PolicyError(f"Playing {self._spec.name!r}, {self._script} {what}")
-
-
-def _agent(steps: Steps, row: int) -> str:
-    return f"agent {steps.agent_id[row]} of player {steps.player[row]} (row {row})"

@@ -24,16 +24,11 @@ def parameters_for(policies: Iterable[Path], config: RunConfig, seed: int) -> Pa
     parameters = dict(given)
     for run in dict.fromkeys(filter(None, map(_run_of, policies))):
         last = {name: it for name, it in _last_parameters(run, seed).items() if name not in given}
-        new = {name: it for name, it in last.items() if name not in parameters}
-        if new:
-            logger.info(
-                "Playing with %s, as %s ended. --parameter NAME=X changes one.", _listed(new), run
-            )
-        parameters |= new
-        other = {name: it for name, it in last.items() if _shown(it) != _shown(parameters[name])}
-        if other:
-            used = _listed({name: parameters[name] for name in other})
-            logger.warning("%s ended with %s, but all play with %s.", run, _listed(other), used)
+        used = _listed({name: parameters.setdefault(name, it) for name, it in last.items()})
+        if used != _listed(last):
+            logger.warning("%s ended with %s, but all play with %s.", run, _listed(last), used)
+        elif used:
+            logger.info("Playing with %s, as %s ended. --parameter NAME=X changes one.", used, run)
     return parameters
 
 

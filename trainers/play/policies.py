@@ -5,6 +5,7 @@ import random
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from bridge.files import refuse_lfs_pointer
 from bridge.specs import BehaviorSpec, branch_slices
 from bridge.steps import Actions, Policy, Steps, ZeroPolicy, best_choices
 from bridge.text import format_bytes
-from trainers.mlagents.runs import is_stock_checkpoint, is_stock_run, latest_model, with_its_name
+from trainers.mlagents.runs import is_stock_checkpoint, latest_model, with_its_name
 from trainers.play.heuristic import HeuristicPolicy, Script, compile_file
 from trainers.results.folder import RunFolder, is_behavior_folder, latest_checkpoint
 
@@ -51,8 +52,8 @@ def check_policy(text: str, results_dir: str = "results") -> None:
     """Raises InputError unless `text` names something that can be read. It runs nobody's code."""
     if heuristic := _as_heuristic(text):
         compile_file(heuristic[0])
-    elif text not in _SIMPLE:
-        _check_file(_find(text, results_dir))
+    else:
+        PolicySource(text, results_dir)
 
 
 def sort_teachers(teachers: Sequence[str], results_dir: str) -> tuple[list[str], str | None]:
@@ -76,15 +77,9 @@ def sort_teachers(teachers: Sequence[str], results_dir: str) -> tuple[list[str],
     return recordings, policies[0] if policies else None
 
 
-def load_policy(
-    text: str,
-    spec: BehaviorSpec,
-    *,
-    deterministic: bool = False,
-    seed: int = 0,
-    results_dir: str = "results",
-) -> Policy:
-    return PolicySource(text, results_dir).policy(spec, deterministic=deterministic, seed=seed)
+def load_policy(text: str, spec: BehaviorSpec, results_dir: str = "results", **how: Any) -> Policy:
+    """See `PolicySource.policy`."""
+    return PolicySource(text, results_dir).policy(spec, **how)
 
 
 class PolicySource:
@@ -100,7 +95,8 @@ class PolicySource:
             self._script = Script(*heuristic)
         elif text not in _SIMPLE:
             self.path = _find(text, results_dir)
-            _check_file(self.path)
+            if self.path.is_file():  # a damaged one is refused before anybody has pressed Play
+                _open(self.path)
 
     def policy(self, spec: BehaviorSpec, *, deterministic: bool = False, seed: int = 0) -> Policy:
         if self._script:
@@ -110,14 +106,9 @@ class PolicySource:
         if self.path.is_dir() and spec.name not in self._files:
             self._files[spec.name] = _policy_file(self.path, spec.name, self._best)
         file = self._files.get(spec.name, self.path)
-        if file.suffix.lower() == ".pt":
-            return _from_checkpoint(file, spec, deterministic, seed, self._trust_code)
-
-        from trainers.export.runtime import OnnxPolicy
-
-        model = read_model(file)
+        saved = _open(file)
         try:
-            return OnnxPolicy(model, spec, deterministic, seed)
+            return _trained(saved, spec, deterministic, seed, self._trust_code)
         except InputError as error:
             raise InputError(f"{file}: {error}") from error
 
@@ -147,10 +138,7 @@ class PolicyMap:
         for choice in choices:
             name, text = split_choice(choice, results_dir)
             if name in self._sources:
-                raise InputError(
-                    f"--policy is given twice for {'all behaviors' if name is None else name}. "
-                    "For one behavior, write --policy NAME=P."
-                )
+                raise InputError(f"--policy is given twice for {name or 'all'}. Write NAME=P.")
             same = (source for source in self._sources.values() if source.text == text)
             self._sources[name] = next(same, None) or PolicySource(text, *options)
 
@@ -213,29 +201,28 @@ def _find(text: str, results_dir: str) -> Path:
     raise InputError(f"There is no policy at '{text}'. {_FORMS}")
 
 
-def _check_file(path: Path) -> None:
-    """So that a damaged one is refused before anybody has pressed Play."""
-    if path.is_file() and path.suffix.lower() == ".pt":
-        from trainers.mlagents.checkpoint import open_checkpoint
-
-        open_checkpoint(path)
-    elif path.is_file():
-        read_model(path)
-
-
-def _from_checkpoint(
-    file: Path, spec: BehaviorSpec, deterministic: bool, seed: int, trust_code: bool
-) -> Policy:
+def _open(file: Path) -> Any:
+    """A model's bytes, or a checkpoint."""
+    if file.suffix.lower() != ".pt":
+        return read_model(file)
     from trainers.mlagents.checkpoint import open_checkpoint
+
+    return open_checkpoint(file)
+
+
+def _trained(saved: Any, spec: BehaviorSpec, greedy: bool, seed: int, trust_code: bool) -> Policy:
+    from trainers.export.runtime import OnnxPolicy
+
+    if isinstance(saved, bytes):
+        return OnnxPolicy(saved, spec, greedy, seed)
     from trainers.policy.actor_policy import ActorPolicy
     from trainers.results.checkpoints import Checkpoint
 
-    saved = open_checkpoint(file)
     if differences := saved.misfits(spec):
-        heading = f"{file} can't play {spec.name!r}. The scene vs the checkpoint:"
+        heading = f"It can't play {spec.name!r}. The scene vs the checkpoint:"
         raise InputError("\n".join([heading, *differences]))
     checkpoint = saved if isinstance(saved, Checkpoint) else saved.converted(saved.spec(spec))
-    policy = ActorPolicy(checkpoint.actor(trust_code), seed, deterministic)
+    policy = ActorPolicy(checkpoint.actor(trust_code), seed, greedy)
     policy.play_as_exported()
     return policy
 
@@ -259,10 +246,8 @@ def _policy_file(folder: Path, behavior: str, best: bool) -> Path:
     for file in files:
         if file.is_file():
             return file
-    if best and is_stock_run(home.parent):
-        raise InputError(f"{folder} is ML-Agents', which keeps no best model. Leave out --best.")
     if best and home.is_dir():
-        raise InputError(f"{home} has no best checkpoint: one comes with the first full summary.")
+        raise InputError(f"{home} has no best model. Leave out --best.")
     raise InputError(
         f"The scene has the behavior {behavior!r}, but {folder} has a policy for "
         f"{', '.join(map(repr, _behaviors_in(folder)))}. Name one of its .onnx files instead."
@@ -272,13 +257,10 @@ def _policy_file(folder: Path, behavior: str, best: bool) -> Path:
 def _stock_model_flaw(model: Path, checkpoint: Path) -> str | None:
     from trainers.mlagents.models import model_flaw  # which imports torch
 
-    if not model.is_file():
-        return None
     try:
-        read_model(model)
+        return model_flaw(model, checkpoint) if model.is_file() and read_model(model) else None
     except InputError as error:
         return str(error)
-    return model_flaw(model, checkpoint)
 
 
 def read_model(path: Path) -> bytes:

@@ -44,17 +44,13 @@ class Stepper(PlayersWrapper):
         ids = sorted({each for _, _, steps in report.lists for each in steps.agent_id.tolist()})
         self._absent += 1
         if ids and (self._agent is None or self._absent > _PATIENCE):
-            if self._agent is not None:
-                print(f"Agent {self._agent} has been away for {_PATIENCE:,} exchanges.")
             self._agent = ids[0]
         if self._agent not in ids:
             return
         self._absent = 0
         for entries, answer in zip(report.lists, actions, strict=True):
             for row in np.flatnonzero(entries.steps.agent_id == self._agent).tolist():
-                print(
-                    "\n".join(printable(line, keep="\n") for line in _entry(entries, row, answer))
-                )
+                print("\n".join(_entry(entries, row, answer)))
         self._to_skip -= 1
         while self._to_skip <= 0:
             command = _ask()
@@ -82,10 +78,9 @@ def _ask() -> str:
 def _entry(entries: AgentList, row: int, answer: Actions | None) -> Iterator[str]:
     spec, team, steps = entries
     yield f"\n{printable(spec.name)}, team {team}, agent {steps.agent_id[row]}"
-    reward, group = f"{steps.reward[row]:g}", steps.group_id[row]
-    if group:
-        reward += f", and {steps.group_reward[row]:g} for group {group}"
-    yield f"  reward since its last report: {reward}"
+    yield f"  reward since its last report: {steps.reward[row]:g}"
+    if steps.group_id[row]:
+        yield f"  and for group {steps.group_id[row]}: {steps.group_reward[row]:g}"
     for sensor, rows in zip(spec.sensors, steps.observations, strict=True):
         yield _observation(sensor, rows[row])
     if steps.done[row] or answer is None:
@@ -93,7 +88,7 @@ def _entry(entries: AgentList, row: int, answer: Actions | None) -> Iterator[str
         return
     action = answer[np.count_nonzero(~steps.done[:row], keepdims=True)]
     if spec.continuous_size and action.continuous is not None:
-        yield _labeled("continuous action", action.continuous[0])
+        yield f"  continuous action: {action.continuous[0].round(3)}"
     if action.discrete is not None:
         for index, branch in enumerate(branch_slices(spec)):
             allowed = np.flatnonzero(steps.action_mask[row, branch]).tolist()
@@ -101,12 +96,7 @@ def _entry(entries: AgentList, row: int, answer: Actions | None) -> Iterator[str
 
 
 def _observation(sensor: SensorSpec, values: Array) -> str:
-    label = f"{printable(sensor.name)} {list(sensor.shape)}"
+    label = f"  {printable(sensor.name)} {list(sensor.shape)}: "
     if sensor.is_image:
-        return f"  {label}: from {values.min():g} to {values.max():g}, mean {values.mean():.3g}"
-    return _labeled(label, values[values.any(axis=1)] if sensor.variable_length else values)
-
-
-def _labeled(label: str, values: Array) -> str:
-    prefix = f"  {label}: "
-    return prefix + np.array2string(values, 100, 3, suppress_small=True, prefix=prefix)
+        return f"{label}from {values.min():g} to {values.max():g}, mean {values.mean():.3g}"
+    return label + np.array2string(values, 100, 3, suppress_small=True, prefix=label)

@@ -1,8 +1,8 @@
 """A few whole episodes of one behavior, kept for `pages/episodes.js` to replay."""
 
-import base64
 import json
 import zlib
+from base64 import b64encode
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from bridge import Array, BehaviorSpec, Ending, Experience
+from bridge import Array, Ending, Experience
 
 # A row for each decision: `obs_0` and on, the action, and each kind of reward that followed it.
 Columns: TypeAlias = dict[str, Array]
@@ -55,25 +55,21 @@ class Showreel:
     """Follows `at_once` episodes from their starts, and keeps `KEPT` of those that have ended: the
     `latest`, or else enough to have the best, the worst and a typical one of all."""
 
-    def __init__(self, spec: BehaviorSpec, at_once: int, latest: bool) -> None:
-        self.spec, self._at_once, self._latest = spec, at_once, latest
-        self._running: dict[tuple[int, int], _Episode] = {}  # by player and agent
+    def __init__(self, at_once: int, latest: bool) -> None:
+        self._at_once, self._latest = at_once, latest
+        self.running: dict[tuple[int, int], _Episode] = {}  # by player and agent
         self._ended: list[_Episode] = []
         self._unfinished: _Episode | None = None  # to show if none ends
         self._returns: deque[float] = deque(maxlen=KEPT if latest else 10_000)
 
-    @property
-    def is_following(self) -> bool:
-        return bool(self._running)
-
     def add(self, table: Experience, follows: Callable[[int], bool]) -> None:
         """`follows` says if an episode that begins now, in that team, is wanted."""
-        bounds = table.segment_bounds()
+        self._spec, bounds = table.spec, table.segment_bounds()
         spans = pairwise(bounds.tolist())
         heads = (it[bounds[:-1]].tolist() for it in (table.player, table.agent_id, table.step))
         for (start, end), player, agent, step in zip(spans, *heads, strict=True):
-            episode = self._running.pop((player, agent), None)
-            if step == 0 and len(self._running) < self._at_once and follows(int(table.team[start])):
+            episode = self.running.pop((player, agent), None)
+            if step == 0 and len(self.running) < self._at_once and follows(int(table.team[start])):
                 episode = _Episode()
             if episode is None or episode.decisions != step:  # or some of its rows were left out
                 continue
@@ -82,13 +78,13 @@ class Showreel:
                 self._keep(episode)
                 continue
             if episode.ending == Ending.OPEN:
-                self._running[player, agent] = episode
+                self.running[player, agent] = episode
             if episode.decisions:
                 self._unfinished = episode
 
     def trim(self) -> None:
         """Lets go of all that a page wouldn't show."""
-        self._running, self._ended = {}, [*self._chosen().values()]
+        self.running, self._ended = {}, [*self._chosen().values()]
 
     def to_dict(self, title: str, value: Valuer | None, most_bytes: int) -> dict[str, Any]:
         shown = self._chosen() or ({"Unfinished": self._unfinished} if self._unfinished else {})
@@ -101,7 +97,7 @@ class Showreel:
             facts = {key: getattr(episode, key) for key in ("reward", "decisions")}
             facts |= {"label": label, "ending": episode.ending.name.lower()}
             episodes.append(facts | _packed(columns, most_bytes // len(shown)))
-        about = {"title": title, "among": len(self._returns), "spec": self.spec.to_dict()}
+        about = {"title": title, "among": len(self._returns), "spec": self._spec.to_dict()}
         return about | {"episodes": episodes}
 
     def _keep(self, episode: _Episode) -> None:
@@ -122,9 +118,7 @@ class Showreel:
 
 def showreels_json(reels: Sequence[tuple[Showreel, str, Valuer | None]]) -> str:
     """For `pages.parts.viewer`. Each comes with its title and its critic."""
-    shown = [
-        reel.to_dict(title, value, MOST_PAGE_BYTES // len(reels)) for reel, title, value in reels
-    ]
+    shown = [it.to_dict(title, value, MOST_PAGE_BYTES // len(reels)) for it, title, value in reels]
     return json.dumps({"format": FORMAT, "reels": [each for each in shown if each["episodes"]]})
 
 
@@ -137,9 +131,7 @@ def _packed(columns: Columns, most_bytes: int) -> dict[str, Any]:
     plain = {k: v if v.dtype == np.uint8 else v.astype("<f4") for k, v in columns.items()}
     shown = len(plain["reward"])
     while shown:
-        packed = {
-            k: base64.b64encode(zlib.compress(v[-shown:].tobytes(), 1)) for k, v in plain.items()
-        }
+        packed = {k: b64encode(zlib.compress(v[-shown:].tobytes(), 1)) for k, v in plain.items()}
         if (size := sum(map(len, packed.values()))) <= most_bytes:
             return {"shown": shown, "columns": {k: v.decode() for k, v in packed.items()}}
         shown = int(0.9 * shown * most_bytes / size)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from bridge import Actions, Array, Experience, Policy, Steps
-from trainers.jobs.ship.game import Game
+from trainers.jobs.ship.arena import Arena
 from trainers.networks import Actor, as_tensor
 from trainers.networks.distributions import MASKED
 from trainers.networks.tensors import as_floats, as_tensors
@@ -37,7 +37,7 @@ class Student(Policy):
         fitting.pop("temperature", None)  # a board's would magnify every gradient step
         self.actor.load_state_dict(fitting, strict=False)
         self._own, self._teacher = ActorPolicy(self.actor, seed), ActorPolicy(teacher, seed)
-        self._own.continuous_noise = self._teacher.continuous_noise = settings.export_noise
+        self._own.play_as_exported()
         self.memory_size = self.actor.memory_size + teacher.memory_size
         self._length = SEQUENCE_LENGTH if settings.lstm else 1
         self._optimizer = Adam(self.actor.parameters(), LEARNING_RATE)
@@ -53,16 +53,14 @@ class Student(Policy):
         chosen = self._own.choose(steps, heads if self.version else right)
         log_std = np.broadcast_to(right.log_std, right.mean.shape)
         extras = {"mean": right.mean, "log_std": log_std, "logits": right.logits}
-        memory = None
-        if self.memory_size:
-            memory = np.concatenate([heads.memory, right.memory], axis=1)
+        memory = np.hstack([heads.memory, right.memory]) if self.memory_size else None
         return Actions(chosen.continuous, chosen.discrete, memory, extras)
 
-    def take_course(self, game: Game) -> None:
-        playthrough = game.practice(self, self._keep)
+    def take_course(self, arena: Arena) -> Actor:
+        game = arena.begin(lambda spec, team: self, keep=self._keep)
         for done in range(ROUNDS):
             self._new_decisions = 0
-            playthrough.play(stop=lambda: game.check_signals() or self._new_decisions >= DECISIONS)
+            arena.play_until(game, lambda: self._new_decisions >= DECISIONS)
             table = Experience.concatenate(self._rows)
             starts = self._own.rng.choice(table.transitions, (UPDATES, BATCH_SIZE // self._length))
             for update in range(UPDATES):
@@ -70,6 +68,7 @@ class Student(Policy):
                 self._optimizer.learning_rate = LEARNING_RATE * left
                 self._optimizer.minimize(self._loss(table, starts[update]))
             self.version += 1
+        return self.actor
 
     def _keep(self, table: Experience) -> None:
         if table.spec.name == self.actor.spec.name:

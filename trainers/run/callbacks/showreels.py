@@ -1,6 +1,7 @@
 """Keeps some of a run's latest episodes, for its report to replay."""
 
 import time
+from collections import defaultdict
 from functools import partial
 
 import numpy as np
@@ -22,31 +23,26 @@ _TIME_SHARE = 0.005  # of the run, beyond which no new episode is followed
 
 class Showreels(Callback):
     def __init__(self) -> None:
-        self._reels: dict[str, Showreel] = {}
+        self._reels: dict[str, Showreel] = defaultdict(partial(Showreel, _AT_ONCE, latest=True))
         self._spent = 0.0
 
     def on_harvest(self, run: Run, harvest: Harvest) -> None:
         began, has_time = time.thread_time(), self._spent <= _TIME_SHARE * run.played
         for name, table in harvest.experience.items():
-            if name not in self._reels:
-                self._reels[name] = Showreel(table.spec, _AT_ONCE, latest=True)
-            if has_time or self._reels[name].is_following:
+            if has_time or (name in self._reels and self._reels[name].running):
                 self._reels[name].add(table, lambda _: has_time)
         self._spent += time.thread_time() - began
 
     def on_end(self, run: Run) -> None:
-        title = "Late episodes of {}, as it played in training".format
+        reels = [
+            (reel, f"{name}, late in training", partial(critic_values, run.behaviors[name].learner))
+            for name, reel in self._reels.items()
+        ]
         try:
-            reels = [
-                (reel, title(name), partial(critic_values, run.behaviors[name].learner))
-                for name, reel in self._reels.items()
-            ]
             if reels:
                 run.folder.write_text(EPISODES, showreels_json(reels))
         except Exception as error:  # whatever went wrong, the run is worth more than its page
-            run.findings.warn(
-                "report-gaps", f"{EPISODES} can't be written: {error}", about=EPISODES
-            )
+            run.findings.warn("report-gaps", f"{EPISODES} can't be written: {error}")
 
 
 @torch.no_grad()
