@@ -4,14 +4,11 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from bridge.adapters import spaces  # first, because it says what to install
-
-# isort: split
 import gymnasium
+import numpy as np
 from gymnasium.vector.utils import batch_space
 
+from bridge.adapters import spaces
 from bridge.adapters.seated_game import SeatedGame
 from bridge.errors import InputError
 from bridge.steps import Array

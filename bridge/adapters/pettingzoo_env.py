@@ -5,13 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-
-try:
-    from pettingzoo import ParallelEnv
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(
-        "This adapter needs PettingZoo: pip install pettingzoo", name=error.name
-    ) from error
+from pettingzoo import ParallelEnv
 
 from bridge.adapters import spaces
 from bridge.adapters.seated_game import SeatedGame

@@ -4,17 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from bridge.errors import PolicyError
 from bridge.specs import BehaviorSpec
 from bridge.steps import Actions, Array
-
-try:
-    from gymnasium import spaces
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(
-        "This adapter needs Gymnasium: pip install gymnasium", name=error.name
-    ) from error
 
 
 def observation_space(spec: BehaviorSpec) -> spaces.Space[Any]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import zlib
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -31,7 +30,7 @@ from bridge.recordings.shards import (
 )
 from bridge.reward_parts import weigh, without_parts
 from bridge.specs import BehaviorSpec
-from bridge.steps import Array, as_dtype
+from bridge.steps import as_dtype
 
 SPANS = 8  # how many places `stream` reads from at a time
 MIN_SPAN_BYTES = 16_000_000  # a cut between spans loses a transition for each live agent
@@ -89,7 +88,6 @@ class Dataset:
         self.problems: list[str] = []  # those in the files' bodies show only once they are read
         self.uses_actions = True  # if not, a discrete action outside its branch reads as 0
         self._findings = Findings(spec.name if spec else None)
-        self._strays_told: set[str] = set()  # behaviors
         self._sources: dict[str, list[Recorded]] = {}
         for source in sources:
             name = (spec or source.spec).name
@@ -209,37 +207,21 @@ class Dataset:
         if not good.all():
             what = f"Some steps of {spec.name!r} hold a NaN or an infinity. They are left out."
             self.report(what, spec.name)
-        if (stray := _strays(chunk, spec)).any():
+        choices = chunk["discrete"]
+        if (stray := (choices < 0) | (choices >= spec.discrete_branches)).any():
             if self.uses_actions:
-                self._report_strays(spec)
+                row, branch = np.argwhere(stray)[0]
+                self.report(
+                    f"The data of {spec.name!r} has action {choices[row, branch]} in branch "
+                    f"{branch}, which has actions 0 to {spec.discrete_branches[branch] - 1}. Such "
+                    "steps are left out wherever actions are learnt from. Correct the agent's "
+                    "Heuristic or its branch sizes, and record again.",
+                    spec.name,
+                )
                 good &= ~stray.any(axis=1)
             else:
-                chunk = chunk | {"discrete": np.where(stray, 0, chunk["discrete"])}
+                chunk = chunk | {"discrete": np.where(stray, 0, choices)}
         return chunk if good.all() else {name: column[good] for name, column in chunk.items()}
-
-    def _report_strays(self, spec: BehaviorSpec) -> None:
-        """Reads all of the behavior's data once more, to count them."""
-        if spec.name in self._strays_told:
-            return
-        self._strays_told.add(spec.name)
-        found, steps = Counter[tuple[int, int]](), 0
-        for source in self._sources[spec.name]:
-            for chunk in self._chunks(source):
-                stray, steps = _strays(chunk, spec), steps + int(np.sum(chunk["next_serial"] >= 0))
-                branches, actions = stray.nonzero()[1].tolist(), chunk["discrete"][stray].tolist()
-                found.update(zip(branches, actions, strict=True))
-                found = Counter(dict(found.most_common(MAX_PROBLEMS)))
-        cases = [
-            f"action {action} in branch {branch}, which has actions 0 to "
-            f"{spec.discrete_branches[branch] - 1}, in {times:,} of {steps:,} steps"
-            for (branch, action), times in found.most_common(3)
-        ]
-        self.report(
-            f"The data of {spec.name!r} has {'; and '.join(cases)}. Wherever actions are learnt "
-            "from, such steps are left out. Correct the agent's Heuristic or its branch sizes, "
-            "and record again.",
-            spec.name,
-        )
 
 
 def _paid_as(spec: BehaviorSpec, table: Experience) -> Experience:
@@ -312,12 +294,6 @@ def _spans(source: Recorded, rng: np.random.Generator) -> Sequence[Recorded]:
         return [source]
     ring = np.roll(np.arange(len(source.shards)), rng.integers(len(source.shards)))
     return [Recording([source.shards[i] for i in run]) for run in np.array_split(ring, pieces)]
-
-
-def _strays(chunk: Columns, spec: BehaviorSpec) -> Array:
-    """bool [N, branches]: the discrete actions that are outside their branch."""
-    stray: Array = (chunk["discrete"] < 0) | (chunk["discrete"] >= spec.discrete_branches)
-    return stray
 
 
 def _files(path: Path) -> list[Path]:

@@ -1,7 +1,6 @@
 import inspect
 import socket
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -162,12 +161,3 @@ def test_only_adapters_import_mlagents_envs_and_only_its_base_env():
         if line.strip().startswith(("import mlagents", "from mlagents"))
     ]
     assert set(uses) == {("adapters", "mlagents_envs.base_env")}
-
-
-@pytest.mark.parametrize(
-    "module, name", [("gym_env", "gymnasium"), ("pettingzoo_env", "pettingzoo")]
-)
-def test_a_missing_extra_says_what_to_install(module, name):
-    hide = "import sys; sys.modules.update(gymnasium=None, pettingzoo=None)"
-    command = [sys.executable, "-c", f"{hide}; import bridge.adapters.{module}"]
-    assert f"pip install {name}" in subprocess.run(command, capture_output=True, text=True).stderr

@@ -197,14 +197,14 @@ def test_the_real_clients_discrete_actions_pair_across_episodes(unity_builds, tm
     np.testing.assert_equal(table.discrete[rows, 0], table.observations[0][rows, :3].argmax(1))
 
 
-def test_an_action_outside_its_branch_is_counted_and_is_no_damage(tmp_path):
+def test_an_action_outside_its_branch_is_named_and_is_no_damage(tmp_path):
     records = demo_records([5, 5], "current")
     for at, record in enumerate(records):
         record.action_info.discrete_actions.extend([1, 7 if at in (2, 9) else 0])
     path = write(tmp_path, demo_file(records, branches=(2, 3))[0])
     dataset, table = read(path)
     [problem] = dataset.problems
-    assert "action 7 in branch 1, which has actions 0 to 2, in 2 of 10 steps" in problem
+    assert "action 7 in branch 1, which has actions 0 to 2" in problem
     assert len(table.transitions) == 6 and table.discrete.max() == 1
 
     expert = Demonstrations(str(path), table.spec, context := Context(), uses_actions=False)
