@@ -9,7 +9,7 @@ from bridge import BehaviorSpec, Collector, InputError, Intake, SensorSpec
 from bridge.collector import Harvest
 from bridge.experience.episodes import Tally
 from bridge.sim.local import LocalPlayers
-from tests.scenes import Identity, SpecScene
+from tests.scenes import SpecScene
 from trainers.auto.chooser import Earlier, choose, with_choices
 from trainers.auto.pace import Speedometer
 from trainers.auto.scene import SceneStatistics
@@ -72,7 +72,7 @@ def test_a_branch_that_would_starve_xqc_of_updates_gets_ppo():
 def test_a_crowd_gets_steps_enough_to_finish_episodes():
     scene = SceneStatistics(SPEC)
     scene.agents = 3000
-    assert chosen(scene).max_steps == 3_000_000
+    assert chosen(scene).planned_steps == 900_000
 
 
 def test_the_cost_of_an_update_follows_the_encoder_that_the_user_chose():
@@ -263,14 +263,3 @@ def test_any_scene_gets_valid_settings(shapes, actions, agents, steps, hyper, me
     )
     assert hyper.items() <= dict(result.hyperparameters).items()
     assert bool(result.network_settings.memory) == (memory is not None)
-
-
-@pytest.mark.parametrize(
-    ("game", "kinds"),
-    [
-        (Identity(0, (2,), episode_length=4), []),
-        (SpecScene(SPEC, reward=0), ["rare-rewards"]),
-    ],
-)
-def test_it_says_what_a_scene_seems_to_need(game, kinds):
-    assert [each.kind for each in choose(seen(game, 1000), written()).hints] == kinds

@@ -12,7 +12,8 @@ from trainers.cli import main
 from trainers.export.runtime import OnnxPolicy
 from trainers.learner import Progress
 from trainers.results.estimates import Estimate, estimate
-from trainers.results.standing import Measured, Standing
+from trainers.results.history import Point
+from trainers.results.standing import Standing
 
 QUICK = {"hyperparameters": {"batch_size": 64, "buffer_size": 256}, "summary_freq": 500}
 EVERY_SWAP_AN_OLD_SELF = {
@@ -72,16 +73,19 @@ def test_where_no_exam_fits_the_latest_model_ships_unscored(run):
     assert result.models["Identity"].read_bytes() == last.read_bytes()
 
 
-@pytest.mark.parametrize("agents", [1, 16])
-def test_it_stops_when_it_has_learnt_and_a_resume_goes_on(run, agents):
+def test_it_stops_when_it_has_learnt_and_a_resume_goes_on(run):
     config = examined(max_steps=100_000, planned_steps=1000)
-    entry = run(config, Identity(0, (2,), agents=agents)).behaviors["Identity"]
+    entry = run(config, Identity(0, (2,))).behaviors["Identity"]
     assert entry["finished"] == "settled" and entry["training_steps"] < 10_000
     assert entry["score"]["mean"] > 0.95
-    if agents > 1:
-        more = run(config, Identity(0, (2,)), resume=True).behaviors["Identity"]
-        assert more["finished"] == "settled" and more["updates"] > entry["updates"]
-        assert more["training_steps"] >= entry["training_steps"] + 1000
+    more = run(config, Identity(0, (2,)), resume=True).behaviors["Identity"]
+    assert more["finished"] == "settled" and more["updates"] > entry["updates"]
+    assert more["training_steps"] >= entry["training_steps"] + 1000
+
+
+def test_one_agent_sits_exams_too(run):
+    entry = run(examined(max_steps=900), Identity(0, (2,), agents=1)).behaviors["Identity"]
+    assert entry["score"]["episodes"] >= 16 and entry["training_steps"] == 900
 
 
 def test_a_run_that_finds_nothing_says_so_and_goes_on_to_its_limit(run, caplog):
@@ -113,12 +117,12 @@ def test_luck_seldom_makes_an_earlier_model_the_better_one():
     for _ in range(20):
         standing = Standing()
         for step in range(50):
-            standing.challenge(Measured(estimate(rng.normal(size=40)), step))
+            standing.challenge(Point(step, estimate(rng.normal(size=40))))
             falls += standing.fell
     assert falls <= 10
     best = standing.best
-    assert not standing.challenge(Measured(Estimate(0.0, 0.1, 0.1, 3), 50))
-    assert not standing.challenge(Measured(estimate(rng.normal(-2, size=40)), 51))
+    assert not standing.challenge(Point(50, Estimate(0.0, 0.1, 0.1, 3)))
+    assert not standing.challenge(Point(51, estimate(rng.normal(-2, size=40))))
     assert standing.fell and standing.best == best
 
 
@@ -157,9 +161,9 @@ def test_rivals_are_rated_against_random_play_and_earlier_selves_with_no_reset(r
     result = run(examined(max_steps=5000), scene)
     entry = result.behaviors["Throws"]
     assert scene.resets == 1 and entry["step_accounts"]["exams"] > 200
-    assert entry["rating"]["interval"][0] > 100 and "going-in-circles" not in kinds(entry)
-    assert entry["against_random"]["mean"] == pytest.approx(5 / 6, abs=0.15)
-    assert len(latest(result.folder, "Throws").parts["Ratings"]["selves"]) == 5
+    assert entry["recent"]["rating"]["interval"][0] > 100
+    assert "going-in-circles" not in kinds(entry)
+    assert len(latest(result.folder, "Throws").parts["Ratings"][0]) == 5
 
 
 @pytest.mark.parametrize(

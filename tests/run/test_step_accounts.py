@@ -179,7 +179,6 @@ def test_a_hypernetwork_is_told_with_its_cost(kind, play, rollouts):
     network = {"goal_conditioning_type": kind, "hidden_units": 128, "num_layers": 2}
     note = play(SpecScene(spec), small(max_steps=1, network_settings=network))["A"]["found"]
     assert ("costly-goal" in note) == (kind == "hyper")
-    assert kind == "none" or "8.5 MB instead of 69.6 KB" in note["costly-goal"].what
 
 
 def test_a_grid_with_no_tags_is_named_with_the_cure(play, rollouts):

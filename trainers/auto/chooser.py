@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from bridge.findings import Finding
 from bridge.text import printable
 from trainers.algorithms.xqc import XQC
 from trainers.auto.boards import board_account, find_board
@@ -53,7 +52,6 @@ class Choices:
         self.chosen: dict[str, Any] = {}
         self.steps = 0  # of the run that they are planned for
         self.reasons: list[str] = []
-        self.hints: list[Finding] = []
         self._settings, self._written = settings, _written(settings)
 
     def pick(self, key: str, value: Value) -> Value:
@@ -113,7 +111,7 @@ def choose(
         _earlier_network(earlier, settings, choices, trainer)
 
     kind = trainer_type(trainer, trust_code=True)
-    steps = _length(scene, settings, choices, kind.traits)
+    steps = choices.steps = _length(scene, settings, choices, kind.traits)
     _network(scene, settings, choices)
     learner = import_object(kind.learner)
     if hasattr(learner, "auto_defaults"):
@@ -134,7 +132,6 @@ def choose(
         period = choices.pick("self_play.save_steps", period)
         choices.pick("self_play.swap_steps", max(period // 2, 1))
         choices.pick("self_play.team_change", 4 * period)
-    choices.hints = _hints(scene, settings)
     return choices
 
 
@@ -189,8 +186,7 @@ def _trainer(
 
 
 def _xqc_keeps_up(scene: SceneStatistics, settings: BehaviorSettings, speed: float) -> bool:
-    is_given = "max_steps" in settings.model_fields_set
-    steps = settings.max_steps if is_given else _enough_steps(scene, on_policy=False)
+    steps = settings.max_steps if "max_steps" in settings.model_fields_set else 2 * SHORT_RUN
     cost = XQC.update_cost(scene.spec, NetworkSettings(**_usual_network(scene)))
     seconds = update_seconds(SMALL_BATCH * cost)
     return updates_per_step(seconds, speed, max(steps, SHORT_RUN)) >= 1 / MOST_PERIOD
@@ -200,24 +196,14 @@ def _length(
     scene: SceneStatistics, settings: BehaviorSettings, choices: Choices, traits: Traits
 ) -> int:
     """With no `max_steps` it plans for a short run, and goes on from there while it gains."""
-    can_be_judged = not (settings.self_play or traits.offline)
-    choices.pick("exams", can_be_judged)
-    if can_be_judged and not (
-        "max_steps" in settings.model_fields_set or settings.even_checkpoints
-    ):
-        steps = choices.pick("planned_steps", _least_steps(scene, traits.on_policy))
-    else:
-        steps = settings.planned_steps
-    if steps and "max_steps" not in settings.model_fields_set:
+    steps, checkpoints = settings.max_steps, 5
+    if "max_steps" not in settings.model_fields_set and not traits.offline:
+        steps, checkpoints = choices.pick("planned_steps", _least_steps(scene, traits.on_policy)), 1
         choices.pick("max_steps", 100 * steps)
         choices.reasons.append(f"It stops when it has learnt, after {steps:,} steps at least.")
-        between_checkpoints = steps
-    else:
-        steps = choices.pick("max_steps", _enough_steps(scene, traits.on_policy))
-        between_checkpoints = steps / 5
+    choices.pick("exams", not (settings.self_play or traits.offline))
     choices.pick("summary_freq", int(np.clip(_round(steps / 20), 1000, 50_000)))
-    choices.pick("checkpoint_interval", int(np.clip(_round(between_checkpoints), 10_000, 500_000)))
-    choices.steps = steps
+    choices.pick("checkpoint_interval", int(np.clip(_round(steps / checkpoints), 10_000, 500_000)))
     return steps
 
 
@@ -228,12 +214,6 @@ def _least_steps(scene: SceneStatistics, on_policy: bool) -> int:
     by_joints = min(10_000 * scene.spec.continuous_size, 80_000)
     to_learn = max(by_episodes, by_joints, 60_000 if scene.has_rivals else 0)
     return int(_round(max(to_learn * (10 if on_policy else 1), 300 * scene.agents), digits=2))
-
-
-def _enough_steps(scene: SceneStatistics, on_policy: bool) -> int:
-    actions = scene.spec.continuous_size + len(scene.spec.discrete_branches)
-    to_learn = min(max(25_000 * actions, 100_000), 500_000) * (10 if on_policy else 1)
-    return max(to_learn, 1000 * scene.agents)  # or a crowd would finish no episode
 
 
 def _earlier_memory(earlier: Earlier | None, settings: BehaviorSettings) -> dict[str, int] | None:
@@ -397,16 +377,6 @@ def _ppo(
     batch = pick("hyperparameters.batch_size", batch)
     pick("time_horizon", max(int(np.clip(buffer // scene.agents, 16, 128)), sequence))
     choices.reasons.append(f"It learns from {buffer:,} steps at a time, in batches of {batch:,}.")
-
-
-def _hints(scene: SceneStatistics, settings: BehaviorSettings) -> list[Finding]:
-    name, hints = scene.spec.name, []
-    helped = settings.teachers or settings.reward_signals.keys() - {"extrinsic"}
-    if scene.steps >= LEAST_STEPS and not (helped or scene.rewards.any()):
-        what = f"{name} earned no reward in its first {scene.steps:,} steps."
-        cure = "If rewards stay that rare, add a denser one, a curriculum or a --teacher."
-        hints.append(Finding("note", "rare-rewards", what, cure, name))
-    return hints
 
 
 def _round(value: float, digits: int = 1) -> float:

@@ -108,9 +108,7 @@ class BehaviorSettings(Settings):
     early_stop: EarlyStopSettings | None = None
     success: Text | None = None  # the game's stat that says whether the agent does its real job
     exams: bool = False  # frozen models play some episodes, and the one that does best ships
-    planned_steps: Count | None = (
-        None  # if set, it stops when it has learnt, and no sooner than this
-    )
+    planned_steps: Count | None = None  # it stops when it has learnt, and no sooner than this
     auto: bool = False  # the run chooses every setting that isn't written
     game_speed: Positive | None = None  # decisions a second, for `auto` to plan by
     probe_steps: Natural = 0  # played before the learner is built, to see the scene

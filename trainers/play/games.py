@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from bridge.experience.episodes import Episode
 from bridge.experience.table import Ending
+from bridge.players import Break
 
 WIN, DRAW, LOSS = 1.0, 0.5, 0.0
 _ONE_STEP = 1.5  # times the usual reward, since steps vary
@@ -93,6 +94,17 @@ class Games:
             for change, party in self._players[player].apply(tick, list(message)):
                 if party.side == 0:
                     yield change, party
+
+    def results(
+        self, events: Iterable[Event], breaks: Iterable[Break]
+    ) -> Iterator[tuple[float, list[Event]]]:
+        """Of each game that side 0 has played to a result, with the members that finished it."""
+        for player, cause in breaks:
+            if cause == "crash":
+                self.forget(player)
+        for phase, party in self.follow(events):
+            if phase is Phase.DECIDED and party.result is not None:
+                yield party.result, party.finishers
 
     def party_of(self, episode: Episode) -> Party | None:
         return self._players[episode.player].playing.get(party_name(episode))

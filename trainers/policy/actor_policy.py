@@ -40,6 +40,12 @@ class ActorPolicy(Policy):
         self.continuous_noise = self.draws_choices = True  # see `play_as_exported`
         self._fast = FastActor(actor, self.critic)
 
+    @property
+    def plays_as_exported(self) -> bool:
+        network, is_continuous = self.actor.settings, self.actor.spec.continuous_size > 0
+        is_calmer = network.export_greedy or (is_continuous and not network.export_noise)
+        return not (is_calmer or self.deterministic or self.actor.kind == "deterministic")
+
     def play_as_exported(self) -> None:
         """Leaves out whatever noise its model leaves out."""
         self.deterministic |= self.actor.kind == "deterministic"

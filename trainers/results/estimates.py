@@ -178,10 +178,12 @@ class RecentEpisodes:
         self._places: dict[int, int] = {}  # of the running episodes, by the queues' id
         self._running = NO_EPISODES
         self._ended: deque[_Ended] = deque()
-        self._kept = 0
+        self._kept = self._most_running = self._resting = 0
 
     def restart(self) -> None:
-        """The game has changed, so no episode that has begun counts any more."""
+        """The game has changed, so no episode that has begun counts any more. Nor does the next of
+        an agent that is between two: a game reads its parameters as the last one ends."""
+        self._resting = self._most_running - len(self._running)
         self._places.clear()
         self._ended.clear()
         self._first, self._kept, self._decisions = self.begun, 0, 0
@@ -190,12 +192,15 @@ class RecentEpisodes:
         """Takes every tally. Only its `guest`'s episodes count, and none of the `left_out` teams.
         With `stale`, any of it may be from before the game had its latest parameters."""
         self._running, events = tally.running, tally.events
+        self._most_running = max(self._most_running, tally.peak_live_agents)
         self._decisions += tally.decisions
         if not len(events):
             return
         starts = events.ending == Ending.OPEN
         own = (events.guest == self.guest) & ~np.isin(events.team, list(left_out))
         counted = starts & own & ~(events.stale | stale)
+        resting, self._resting = self._resting, max(self._resting - int(starts.sum()), 0)
+        counted[np.flatnonzero(starts)[:resting]] = False
         for episode_id in events.id[counted].tolist():
             self._places[episode_id] = self.begun
             self.begun += 1
@@ -222,14 +227,14 @@ class RecentEpisodes:
         sample: Episodes = episodes[episodes.id >= begun]
         return sample
 
-    def latest(self, least: int = LEAST_RECENT) -> Episodes:
+    def latest(self, least: int = LEAST_RECENT, most: int = _MOST_RECENT) -> Episodes:
         """Those that ended in the last tenth of play, and all that have begun since they did.
 
         It goes further back for the `least` number, and for one of each agent's.
         """
         least, count, first = max(least, len(self._running)), 0, self.begun
         for ended, _, decisions in reversed(self._ended):
-            wanted = max(least, _MOST_RECENT) if decisions > 0.9 * self._decisions else least
+            wanted = max(least, most) if decisions > 0.9 * self._decisions else least
             if count >= wanted:
                 return self.since(first)
             first = min(first, int(ended.id[count - wanted :].min()))

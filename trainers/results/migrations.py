@@ -78,12 +78,8 @@ def _from_version_1(data: Data) -> None:
     if best := parts.get("BestModel"):
         score = best["score"], 0.0, 0.0, 16  # it had no interval, and keeps its place until beaten
         plateau = {"level": best.get("level"), "scores_since": best.get("flat_periods", 0)}
-        parts["BestModel"] = {
-            "rated": "SelfPlay" in parts,
-            "best": (score, best["step"]),
-            "record": score,
-            "training": plateau,
-        }
+        parts["BestModel"] = {"best": {"step": best["step"], "score": score}, "record": score}
+        parts["BestModel"] |= {"measure": "elo" if league else "reward", "training": plateau}
 
 
 def _estimate_periods(health: Data) -> None:

@@ -2,19 +2,12 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
 
 from trainers.results.estimates import Estimate
+from trainers.results.history import Point
 
 LEAST_GAIN = 0.05  # of the way that the score has come
 ROUNDING = 1e-9
-
-
-class Measured(NamedTuple):
-    """The score of the model of that step."""
-
-    estimate: Estimate
-    step: int
 
 
 @dataclass
@@ -27,52 +20,40 @@ class Plateau:
     step: int = 0  # at which it came
     scores_since: int = 0
 
-    def add(self, score: float, step: int, min_delta: float | None = None) -> None:
-        if self.level is None:
-            self.first = score
+    def add(self, point: Point, min_delta: float | None = None) -> None:
+        score = point.score.mean
+        self.first = score if self.level is None else self.first
         least = LEAST_GAIN * abs(score - self.first) if min_delta is None else min_delta
+        self.scores_since += 1
         if self.level is None or score > self.level + least + ROUNDING:
-            self.level, self.step, self.scores_since = score, step, 0
-        else:
-            self.scores_since += 1
+            self.level, self.step, self.scores_since = score, point.step, 0
 
 
 @dataclass
 class Standing:
-    """Since `start`. New lessons or rewards begin a new one, and so does a change to ratings."""
+    """Since `start`. A new lesson, new rewards or another `measure` begin a new one."""
 
     start: int = 0
-    rated: bool = False
-    best: Measured | None = None
+    measure: str = "reward"
+    best: Point | None = None
     record: Estimate | None = None  # the score that is surest to be high
     scores: int = 0  # of which it is the record
     fell: bool = False  # the latest score is clearly below the record
-    shipped: Measured | None = None  # of <Behavior>.onnx
-    ships_best: bool = False  # that is the winner of an exam, and not simply the latest model
+    ships_best: bool = False  # the best model has won a last exam, and is <Behavior>.onnx
     training: Plateau = field(default_factory=Plateau)
     exams: Plateau = field(default_factory=Plateau)
 
-    def challenge(self, newer: Measured) -> bool:
+    def challenge(self, newer: Point) -> bool:
         """Whether a newer model becomes the best, as it does unless it is clearly worse. A score
         that is too thin to show that changes nothing."""
-        new, record = newer.estimate, self.record
+        new, record = newer.score, self.record
         if not (new.is_measured or (record and new.beats(record))):
             return False
         self.scores += 1
         luck = math.sqrt(math.log(self.scores) / 2)  # of the highest of so many, in intervals
         self.fell = record is not None and record.beats(new, by=luck * record.below)
-        if self.fell:
-            return False
         if record is None or new.mean - new.below > record.mean - record.below:
             self.record = new
-        self.best, self.shipped, self.ships_best = newer, None, False
-        return True
-
-    def report(self, model: str) -> dict[str, Any]:
-        """For summary.json. `model` is the file that ships."""
-        entries: dict[str, Any] = {"score": None}
-        if shipped := self.shipped:
-            entries["score"] = {"model": model, **shipped.estimate.to_dict(), "step": shipped.step}
-        if self.best:
-            entries["best"] = {"score": self.best.estimate.mean, "step": self.best.step}
-        return entries
+        if not self.fell:
+            self.best, self.ships_best = newer, False
+        return not self.fell

@@ -15,7 +15,7 @@ from bridge.files import safe_name
 from trainers.config import BehaviorSettings
 from trainers.learner import Learner, Progress
 from trainers.results.estimates import Estimate, RecentEpisodes, score, success_of
-from trainers.results.history import History
+from trainers.results.history import History, Point
 from trainers.results.metrics import Metrics
 from trainers.results.standing import Standing
 from trainers.run.accounts import StepAccounts, buffer_size
@@ -66,7 +66,6 @@ class Behavior:
         self.opponents: dict[int, Policy] = {}  # teams that play, but teach nobody
         self.guests: dict[int, tuple[Guest, ...]] = {}  # by team
         self.rating: Estimate | None = None  # against earlier selves, where random play has 0
-        self.against_random: Estimate | None = None  # its share of those games, a draw as half
         self.in_circles = False
         self.elo: float | None = None  # its rating, once it has had an opponent in self-play
 
@@ -102,6 +101,16 @@ class Behavior:
         most = asked.most_waiting or (buffer_size(self.settings) if asked.horizon else None)
         clips = self.settings.clip_outliers
         return replace(asked, most_waiting=most, clip_outliers=clips, ranges=self.ranges)
+
+    @property
+    def shipped(self) -> Point | None:
+        """The score of its model: from the last exam, or without exams from its last episodes, if
+        those were played as the model plays."""
+        settings, last = self.settings, self.scores.curve().latest
+        if settings.exams:
+            return self.standing.best if self.standing.ships_best else None
+        is_alike = self.learner and self.learner.policy.plays_as_exported and not self.rivals
+        return last if is_alike and self.finished and last and last.score.is_measured else None
 
     def score_of(self, episodes: Episodes) -> Estimate | None:
         """How well these episodes went, by what the behavior is judged by."""
@@ -161,10 +170,10 @@ class Behavior:
 
     def report(self) -> dict[str, Any]:
         """Its entry in summary.json."""
-        ratings = {"rating": self.rating, "against_random": self.against_random}
+        model, shipped, best = f"{safe_name(self.name)}.onnx", self.shipped, self.standing.best
         return {
-            **self.standing.report(f"{safe_name(self.name)}.onnx"),
-            **{name: each.to_dict() for name, each in ratings.items() if each},
+            "score": shipped and {"model": model, **shipped.to_dict()},
+            **({"best": {"score": best.score.mean, "step": best.step}} if best else {}),
             **self.metrics.totals(),
             **self.scores.report(),
             "updates": self.updates,

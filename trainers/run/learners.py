@@ -11,7 +11,6 @@ import torch
 from bridge import BehaviorSpec, Findings, InputError, Policy
 from bridge.findings import Finding
 from bridge.specs import NO_CHANNELS
-from bridge.text import format_bytes
 from trainers.accel.kernels import has_bfloat16, onednn_products
 from trainers.accel.tape import accelerated
 from trainers.accel.threads import Threads, is_heavy
@@ -163,18 +162,7 @@ def note_network(actor: Actor, findings: Findings) -> None:
         if sensor.is_image and not sensor.shape[0]:
             what = f"Behavior {name!r}: sensor {index} ({sensor.name!r}) has 0 channels."
             findings.warn("empty-sensor", f"{what} It is ignored.", NO_CHANNELS, about=str(index))
-    for layer in actor.modules():
-        if isinstance(layer, HyperLayer):
-            total = sum(each.numel() for each in actor.parameters())
-            n_in, n_out = layer.shape
-            plain = total - sum(each.numel() for each in layer.parameters()) + (n_in + 1) * n_out
-            what = (
-                f"{name!r} has a goal sensor, which drives a hypernetwork. That makes its model "
-                f"{format_bytes(4 * total)} instead of {format_bytes(4 * plain)}, and can make "
-                "training several times slower."
-            )
-            cure = (
-                "To treat the goal as any other observation, set `goal_conditioning_type: none` "
-                "in `network_settings`."
-            )
-            findings.add(Finding("note", "costly-goal", what, cure))
+    if any(isinstance(layer, HyperLayer) for layer in actor.modules()):
+        what = f"{name!r} has a goal sensor, whose hypernetwork makes it large and slow to train."
+        cure = "To do without, set `goal_conditioning_type: none` in `network_settings`."
+        findings.add(Finding("note", "costly-goal", what, cure))

@@ -137,12 +137,7 @@ class Run:
             behavior.catch_up()
         behavior.stage, behavior.finished = Stage.PLAYING, reason
         self.seat(behavior, {})
-        left = [
-            repr(name) if each.teams else f"{name!r} (not seen since the resume)"
-            for name, each in self.behaviors.items()
-            if each.learning
-        ]
-        if left:
+        if left := [repr(name) for name, each in self.behaviors.items() if each.learning]:
             logger.info("%r has finished. The run goes on for %s.", behavior.name, ", ".join(left))
 
     def replace_learner(self, behavior: Behavior, changes: Mapping[str, Any]) -> None:

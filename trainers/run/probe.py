@@ -4,11 +4,9 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from bridge import BehaviorSpec, Experience, Findings, InputError, Policy, open_dataset
-from bridge.findings import Finding
-from bridge.text import format_bytes
+from bridge import BehaviorSpec, Experience, InputError, Policy, open_dataset
 from trainers.auto.pace import Speedometer
-from trainers.auto.scene import LEAST_STEPS, MOST_BYTES, MOST_ROWS, SceneStatistics
+from trainers.auto.scene import LEAST_STEPS, MOST_BYTES, SceneStatistics
 from trainers.config import BehaviorSettings
 from trainers.learner import Context, Learner, Taught
 from trainers.networks import Normalizer
@@ -93,16 +91,6 @@ class Probe:
                 enough = max(enough, MOST_TEACHER_STEPS)
             length = min(enough, int(MOST_SHARE * settings.max_steps))
         return scene.steps >= length or scene.is_full
-
-    def note_if_cut(self, findings: Findings) -> None:
-        scene, asked = self.scene, min(self._settings.probe_steps, self._settings.max_steps)
-        if scene.is_full and scene.steps < asked:
-            most = f"{MOST_ROWS:,} observations or {format_bytes(scene.most_bytes)}"
-            what = (
-                f"The probe of {scene.spec.name!r} ended after {scene.steps:,} of its {asked:,} "
-                f"steps: it holds {most} at most."
-            )
-            findings.add(Finding("note", "probe-cut", what, "Lower `probe_steps`."))
 
     def load_into(self, learner: Learner) -> None:
         table = self.scene.experience

@@ -87,7 +87,6 @@ class Stages:
             probe.scene.add(harvest.experience[behavior.name])
         if not probe.is_over():
             return False
-        probe.note_if_cut(behavior.findings)
         self._end_probe(behavior)
         if table := probe.scene.experience:
             harvest.experience[behavior.name] = table
@@ -169,7 +168,10 @@ class Stages:
                 behavior.name,
             )
         behavior.chosen = kept_choices(behavior.settings, saved)
-        _warn_of_a_new_game_speed(behavior, settings)
+        speed = behavior.settings.game_speed
+        if behavior.chosen and speed not in (None, behavior.chosen.get("game_speed")):
+            what = f"--game-speed is ignored for {behavior.name!r}: a resume keeps its choices."
+            behavior.findings.warn("game-speed-ignored", what, "Set `steps_per_update` instead.")
         behavior.step, behavior.history = saved.step, saved.history
         behavior.ranges = saved.ranges if settings.clip_outliers else None
         behavior.progress.start = saved.progress_start
@@ -219,8 +221,6 @@ class Stages:
             choices = choose(scene, settings, earlier, self._learners.budget.share_for(scene.spec))
             behavior.chosen = choices.chosen
             logger.info("%s", choices.account(scene))
-            for hint in choices.hints:
-                behavior.findings.add(hint)
             return with_choices(name, settings, choices.chosen)
         if saved is None and not settings.teachers:
             return settings
@@ -236,12 +236,3 @@ class Stages:
 def _warm_start_defaults(settings: BehaviorSettings) -> dict[str, Any]:
     """What the learner's class wants when it begins with earlier weights."""
     return dict(getattr(learner_class(settings), "warm_start_defaults", {}))
-
-
-def _warn_of_a_new_game_speed(behavior: Behavior, resumed: BehaviorSettings) -> None:
-    speed = behavior.settings.game_speed
-    if behavior.chosen and speed not in (None, behavior.chosen.get("game_speed")):
-        what = f"--game-speed is ignored for {behavior.name!r}: a resumed run keeps its choices."
-        has_key = "steps_per_update" in dict(resumed.hyperparameters)
-        cure = "To change the number of updates, set `steps_per_update`." if has_key else ""
-        behavior.findings.warn("game-speed-ignored", what, cure)

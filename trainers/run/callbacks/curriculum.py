@@ -2,27 +2,26 @@
 
 import logging
 import math
-from statistics import fmean
 from typing import Any
 
 from bridge.collector import Harvest
+from bridge.experience.episodes import Episodes, with_returns
 from bridge.players import Aggregation
 from trainers.config import RunConfig
 from trainers.config.parameters import CompletionCriteriaSettings
+from trainers.results.estimates import score
 from trainers.results.metrics import Summary
+from trainers.results.standing import ROUNDING
 from trainers.run.behavior import Behavior
 from trainers.run.callbacks import Callback, LessonInfo
-from trainers.run.callbacks.lesson_results import LessonEpisodes, LessonStat
+from trainers.run.callbacks.lesson_stat import LessonStat
 from trainers.run.loop import Run
 
 logger = logging.getLogger(__name__)
 
 
 class Curriculum(Callback):
-    """A constant or a sampler is a curriculum of one lesson.
-
-    It must see a harvest before `SelfPlay` does, which may then change whose returns count.
-    """
+    """A constant or a sampler is a curriculum of one lesson."""
 
     def __init__(self, config: RunConfig, seed: int) -> None:
         self._lessons = {name: it.curriculum for name, it in config.environment_parameters.items()}
@@ -31,14 +30,13 @@ class Curriculum(Callback):
         self._smoothed: dict[str, float] = {}
         every = [it.completion_criteria for each in self._lessons.values() for it in each[:-1]]
         longest_first = sorted(filter(None, every), key=lambda it: -it.min_lesson_length)
-        self._episodes: dict[str, LessonEpisodes] = {}  # by behavior
+        self._windows: dict[str, int] = {}  # episodes to judge by, by behavior
         self._stats: dict[tuple[str, str], LessonStat] = {}  # by behavior and key
         for criteria in longest_first:
             size = max(criteria.min_lesson_length, 1)
-            episodes = self._episodes.setdefault(criteria.behavior, LessonEpisodes(size))
+            self._windows.setdefault(criteria.behavior, size)
             if criteria.stat:
-                key = criteria.behavior, criteria.stat
-                self._stats.setdefault(key, LessonStat(size, episodes))
+                self._stats.setdefault((criteria.behavior, criteria.stat), LessonStat(size))
 
     def on_start(self, run: Run) -> None:
         self._enter(run.first_lessons)
@@ -48,9 +46,7 @@ class Curriculum(Callback):
         self._note(run, harvest)
         if harvest.early:
             return
-        for results in self._results():
-            results.settle()
-        if self._episodes and not run.inference and run.status == "running":
+        if self._windows and not run.inference and run.status == "running":
             self._advance(run)
         for behavior in run.behaviors.values():
             for name, number in self._numbers.items():
@@ -67,7 +63,7 @@ class Curriculum(Callback):
                 missing = f"the behavior {criteria.behavior!r}"
             elif criteria.stat and not self._stats[criteria.behavior, criteria.stat].heard:
                 missing = f"the stat {criteria.stat!r}"
-            elif self._only_the_group_earns(criteria):
+            elif self._only_the_group_earns(run, criteria):
                 missing = f"an agent's own reward above {criteria.threshold:g}"
                 cure = "Its group earns that much: write `measure: group_reward`."
             else:
@@ -85,30 +81,24 @@ class Curriculum(Callback):
         for name in self._numbers.keys() & numbers.keys():
             self._numbers[name] = min(numbers[name], len(self._lessons[name]) - 1)
 
-    def _results(self) -> list[LessonEpisodes | LessonStat]:
-        return [*self._episodes.values(), *self._stats.values()]
-
     def _note(self, run: Run, harvest: Harvest) -> None:
-        for name, episodes in self._episodes.items():
-            for player, cause in harvest.breaks:
-                if cause == "crash":
-                    episodes.forget(player)
-            if tally := harvest.tallies.get(name):
-                episodes.add(tally.events, run.behaviors[name].opponents, harvest.stale)
-        if harvest.stale:
-            return
-        for (_, key), values in self._stats.items():
-            for stat in harvest.stats:
-                if stat.key == key and math.isfinite(stat.value):
-                    values.add(stat.value)
+        for (name, key), stat in self._stats.items():
+            if (tally := harvest.tallies.get(name)) and not harvest.stale:
+                values = [each.value for each in harvest.stats if each.key == key]
+                stat.add(list(filter(math.isfinite, values)), tally)
+                if not harvest.early:
+                    agents = run.behaviors[name].metrics.peak_live_agents
+                    stat.settle(set(tally.running.id.tolist()), agents)
 
-    def _only_the_group_earns(self, criteria: CompletionCriteriaSettings) -> bool:
-        latest, threshold = self._episodes[criteria.behavior].latest, criteria.threshold
-        return (
-            criteria.measure == "reward"
-            and all(each.reward <= threshold for each in latest)
-            and any(each.group_reward > max(threshold, 0) for each in latest)
-        )
+    def _latest(self, behavior: Behavior) -> Episodes:
+        """Of this lesson. An interval takes two."""
+        size = max(self._windows[behavior.name], 2)
+        return behavior.episodes.latest(size, size)
+
+    def _only_the_group_earns(self, run: Run, criteria: CompletionCriteriaSettings) -> bool:
+        latest, threshold = self._latest(run.behaviors[criteria.behavior]), criteria.threshold
+        earns = (latest.group_reward > max(threshold, 0)).any()
+        return bool(criteria.measure == "reward" and earns and (latest.reward <= threshold).all())
 
     def _pending(self) -> dict[str, CompletionCriteriaSettings]:
         """What would end each parameter's lesson, unless it is the last."""
@@ -126,16 +116,17 @@ class Curriculum(Callback):
         for name in passed:
             self._numbers[name] += 1
             self._smoothed.pop(name, None)
-        for results in self._results():
-            results.begin_lesson()
+        for stat in self._stats.values():
+            stat.begin_lesson()
         self._announce(run)
         if any(criteria.require_reset for criteria in passed.values()):
             run.source.reset()
         run.save()
 
     def _is_met(self, run: Run, parameter: str, criteria: CompletionCriteriaSettings) -> bool:
-        behavior, episodes = run.behaviors.get(criteria.behavior), self._episodes[criteria.behavior]
-        if behavior is None or len(episodes.latest) < criteria.min_lesson_length:
+        if (behavior := run.behaviors.get(criteria.behavior)) is None:
+            return False
+        if len(with_returns(latest := self._latest(behavior))) < criteria.min_lesson_length:
             return False
         if criteria.measure == "progress":
             progress, step = behavior.progress, behavior.step
@@ -143,24 +134,21 @@ class Curriculum(Callback):
             return share > criteria.threshold
         if criteria.measure == "elo":
             return behavior.elo is not None and behavior.elo > criteria.threshold
-        measure = self._mean(criteria)
+        measure = self._mean(criteria, latest)
         if measure is None:
             return False
         if criteria.signal_smoothing:
             # From the first measure: a start from 0 would pass a negative threshold unearned.
             before = self._smoothed.get(parameter, measure)
             measure = self._smoothed[parameter] = 0.25 * before + 0.75 * measure
-        return measure > criteria.threshold
+        return measure > criteria.threshold + ROUNDING
 
-    def _mean(self, criteria: CompletionCriteriaSettings) -> float | None:
+    def _mean(self, criteria: CompletionCriteriaSettings, latest: Episodes) -> float | None:
+        """None while the long episodes, which are often the failures, have yet to end."""
         if criteria.stat:
             return self._stats[criteria.behavior, criteria.stat].mean
-        latest = self._episodes[criteria.behavior].latest
-        if not latest:
-            return None
-        if criteria.measure == "group_reward":
-            return fmean(each.group_reward for each in latest)
-        return fmean(each.reward for each in latest)
+        found = score(latest, latest[criteria.measure])
+        return found.mean if found and found.interval else None
 
     def _announce(self, run: Run) -> None:
         run.source.set_parameters(

@@ -1,7 +1,8 @@
 """Exams in the live game: some agents play whole episodes with a frozen, exported model."""
 
 import logging
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import replace
 from itertools import count
 
 import numpy as np
@@ -10,8 +11,8 @@ from bridge import Actions, Harvest, InputError, Steps
 from bridge.experience.guests import Guest
 from trainers.export.runtime import OnnxPolicy
 from trainers.results.checkpoints import Checkpoint
-from trainers.results.estimates import FEW_EPISODES, Estimate, RecentEpisodes
-from trainers.results.standing import Measured, Standing
+from trainers.results.estimates import FEW_EPISODES, RecentEpisodes
+from trainers.results.history import Point
 from trainers.run.behavior import EXAMINEE, Behavior, Stage
 from trainers.run.callbacks import Callback
 from trainers.run.loop import Run
@@ -36,22 +37,22 @@ class ExportedPolicy(OnnxPolicy):
     def act(self, steps: Steps) -> Actions:
         if steps.memory is not None and len(first := np.flatnonzero(steps.step == 0)):
             blank = [np.zeros_like(sensor[first]) for sensor in steps.observations]
-            memory = steps.memory.copy()
-            memory[first] = super().act(replace(steps[first], observations=blank)).memory
-            steps = replace(steps, memory=memory)
+            steps.memory[first] = super().act(replace(steps[first], observations=blank)).memory
         return super().act(steps)
 
 
-@dataclass
 class Exam:
-    candidates: list[Candidate]  # the latest model is the first
-    episodes: list[RecentEpisodes]  # of each
-    began: int  # a step
-    standing: Standing  # a new one means that the game has changed
-    is_last: bool
+    """The first of its candidates is the latest model, and plays as much as the others together."""
 
-    def scores(self, behavior: Behavior) -> list[Estimate | None]:
-        return [behavior.score_of(each.since(0)) for each in self.episodes]
+    def __init__(self, run: Run, behavior: Behavior, candidates: list[Candidate], share: float):
+        weights = np.array([max(len(candidates) - 1, 1)] + [1] * (len(candidates) - 1))
+        spec, step = behavior.spec, behavior.step
+        policies = [ExportedPolicy(each.model, spec, seed=step) for each in candidates]
+        guests = tuple(map(Guest, GUEST_NUMBERS, policies, share * weights / weights.sum()))
+        run.seat(behavior, dict.fromkeys(behavior.teams, guests))
+        self.candidates, self.began = candidates, behavior.step
+        self.seats, self.standing = behavior.guests, behavior.standing
+        self.episodes = [RecentEpisodes(each.number) for each in guests]
 
 
 class Exams(Callback):
@@ -63,88 +64,75 @@ class Exams(Callback):
         self._exams: dict[str, Exam] = {}
         self._due: dict[str, float] = {}
 
+    def on_team(self, run: Run, behavior: Behavior, team: int) -> None:
+        """After a resume the game may need other inputs, so the winner is exported again."""
+        if behavior.standing.ships_best and not run.inference:
+            for winner in _earlier_best(run, behavior):
+                run.save_best(behavior, winner)
+
     def on_harvest(self, run: Run, harvest: Harvest) -> None:
-        for name, exam in list(self._exams.items()):
-            if exam.standing is not run.behaviors[name].standing or run.behaviors[name].rivals:
-                self._end(run, run.behaviors[name])
-            elif tally := harvest.tallies.get(name):
-                for episodes in exam.episodes:
-                    episodes.add(tally, stale=harvest.stale)
-        if harvest.early or run.status != "running":  # nothing learnt may depend on the clock
-            return
         for name, behavior in run.behaviors.items():
-            if behavior.stage is Stage.EXAMINED:
-                self._hold_last(run, behavior)
-            elif behavior.learning and behavior.step >= self._due.get(name, 0):
+            exam = self._exams.pop(name, None)
+            if exam and not (exam.seats is behavior.guests and exam.standing is behavior.standing):
+                exam = None  # learning has ended, or the game has changed
+            if exam and name in harvest.tallies:
+                for episodes in exam.episodes:
+                    episodes.add(harvest.tallies[name], stale=harvest.stale)
+            is_time = not harvest.early and run.status == "running"  # the clock decides nothing
+            is_examined = behavior.learning and behavior.settings.exams and not behavior.rivals
+            if is_time and behavior.stage is Stage.EXAMINED:
+                exam = _hold_last(run, behavior, exam)
+            elif is_time and is_examined and behavior.step >= self._due.get(name, 0):
                 self._due[name] = 1.02 * behavior.step
-                if behavior.settings.exams and not behavior.rivals:
-                    _reserve_steps(behavior)
-                    self._hold(run, behavior)
+                _reserve_steps(behavior)
+                exam = _hold(run, behavior, exam)
+            if exam:
+                self._exams[name] = exam
 
-    def _hold(self, run: Run, behavior: Behavior) -> None:
-        if exam := self._exams.get(behavior.name):
-            (score,), took = exam.scores(behavior), behavior.step / exam.began - 1
-            if score and score.is_measured and took >= SHORTEST:
-                behavior.standing.exams.add(score.mean, exam.began)
-                behavior.metrics.note({"Exam/Score": score.mean})
-                if behavior.standing.challenge(Measured(score, exam.began)):
-                    run.save_best(behavior, exam.candidates[0])
-            elif took < LONGEST:
-                return
-            self._end(run, behavior)
-        fits = _steps_for(behavior, FEW_EPISODES / SHARE) <= LONGEST * behavior.step
-        # Earlier, a policy changes fast, and an old one would waste the steps that it plays.
-        is_mature = behavior.progress.at(behavior.step) >= 1 / 3
-        if fits and is_mature and (latest := run.freeze(behavior)):
-            self._begin(run, behavior, [latest], [SHARE])
 
-    def _hold_last(self, run: Run, behavior: Behavior) -> None:
-        exam, reason = self._exams.get(behavior.name), behavior.finished or ""
-        has_steps = behavior.step < behavior.settings.max_steps
-        if not (exam and exam.is_last):
-            if not (has_steps and (latest := run.freeze(behavior))):
-                run.finish(behavior, reason)
-                return
-            steps = behavior.progress.reserve or LAST_SHARE * behavior.step
-            has_room = _steps_for(behavior, 3 * FEW_EPISODES) <= steps
-            others = _challengers(run, behavior, latest) if has_room else []
-            shares = [0.5, *(0.5 / len(others) for _ in others)] if others else [1.0]
-            self._begin(run, behavior, [latest, *others], shares)
-            return
-        scores, took = exam.scores(behavior), behavior.step - exam.began
-        ended = scores[0].episodes if scores[0] and scores[0].interval else 0
+def _hold(run: Run, behavior: Behavior, exam: Exam | None) -> Exam | None:
+    """Gives the exam that is under way from now on."""
+    if exam:
+        score, took = behavior.score_of(exam.episodes[0].since(0)), behavior.step / exam.began - 1
+        if score and score.is_measured and took >= SHORTEST:
+            behavior.metrics.note({"Exam/Score": score.mean})
+            behavior.standing.exams.add(Point(exam.began, score))
+            if behavior.standing.challenge(Point(exam.began, score)):
+                run.save_best(behavior, exam.candidates[0])
+        elif took < LONGEST:
+            return exam
+    run.seat(behavior, {})
+    # Earlier, a policy changes fast, and an old one would waste the steps that it plays.
+    is_mature = behavior.progress.at(behavior.step) >= 1 / 3
+    fits = is_mature and _steps_for(behavior, FEW_EPISODES / SHARE) <= LONGEST * behavior.step
+    latest = run.freeze(behavior) if fits else None
+    return Exam(run, behavior, [latest], SHARE) if latest else None
+
+
+def _hold_last(run: Run, behavior: Behavior, exam: Exam | None) -> Exam | None:
+    has_steps, reason = behavior.step < behavior.settings.max_steps, behavior.finished or ""
+    if exam:
+        score, took = behavior.score_of(exam.episodes[0].since(0)), behavior.step - exam.began
+        ended = score.episodes if score and score.interval else 0
         needed = LEAST_EPISODES if took >= LAST_SHARE * exam.began else AMPLE_EPISODES
         is_over = ended >= needed or took >= LONGEST_WAIT * behavior.metrics.peak_live_agents
         if has_steps and (reason == "max_steps" or not is_over):  # a budget is spent to its end
-            return
+            return exam
         if ended >= LEAST_EPISODES:
-            _ship(run, behavior, exam.candidates, scores)
-        self._end(run, behavior)
-        run.finish(behavior, reason)
-
-    def _begin(
-        self, run: Run, behavior: Behavior, candidates: list[Candidate], shares: list[float]
-    ) -> None:
-        step, guests = behavior.step, list[Guest]()
-        for candidate, share in zip(candidates, shares, strict=True):
-            policy = ExportedPolicy(candidate.model, behavior.spec, seed=step)
-            guests.append(Guest(next(GUEST_NUMBERS), policy, share))
-        run.seat(behavior, dict.fromkeys(behavior.teams, tuple(guests)))
-        episodes = [RecentEpisodes(each.number) for each in guests]
-        is_last = behavior.stage is Stage.EXAMINED
-        self._exams[behavior.name] = Exam(candidates, episodes, step, behavior.standing, is_last)
-
-    def _end(self, run: Run, behavior: Behavior) -> None:
-        del self._exams[behavior.name]
-        run.seat(behavior, {})
+            _ship(run, behavior, exam)
+    elif has_steps and (latest := run.freeze(behavior)):
+        steps = behavior.progress.reserve or LAST_SHARE * behavior.step
+        has_room = _steps_for(behavior, 3 * FEW_EPISODES) <= steps
+        others = _other_way(run, latest) + _earlier_best(run, behavior) if has_room else []
+        return Exam(run, behavior, [latest, *others], 1.0)
+    run.finish(behavior, reason)
+    return None
 
 
 def _steps_for(behavior: Behavior, episodes: float) -> float:
-    """Until so many episodes have begun and ended, at their recent length. Those that are running
-    now come first."""
+    """Until the running episodes and so many more have ended, at their recent length."""
     recent = behavior.episodes.latest()
-    ended = np.count_nonzero(recent.ending)
-    length = recent.length.sum() / ended if ended else np.inf
+    length = recent.length.sum() / ended if (ended := np.count_nonzero(recent.ending)) else np.inf
     return float((episodes + 1.5 * behavior.metrics.live_agents) * length)
 
 
@@ -158,38 +146,32 @@ def _reserve_steps(behavior: Behavior) -> None:
         progress.reserve = int(min(_steps_for(behavior, AMPLE_EPISODES), most)) if fits else 0
 
 
-def _challengers(run: Run, behavior: Behavior, latest: Candidate) -> list[Candidate]:
-    """The latest model with its other way to choose actions, and the best of the earlier ones."""
-    spec, found = behavior.spec, []
+def _other_way(run: Run, latest: Candidate) -> list[Candidate]:
+    """The same model, drawing its actions or not, unless the config says which."""
+    spec, network = latest.checkpoint.spec, latest.checkpoint.network
     key = "export_greedy" if spec.discrete_branches else "export_noise"
-    if key not in run.config.for_behavior(spec.name).network_settings.model_fields_set:
-        network = latest.checkpoint.network
-        other = replace(latest.checkpoint, network=network | {key: not network[key]})
-        found.append(Candidate.of(other, spec))
-    if behavior.standing.best:
-        try:
-            found.append(Candidate.of(Checkpoint.read(run.folder.best(spec.name)), spec))
-        except InputError as error:
-            logger.info("The best model so far sits no exam: %s", error)
-    return found
+    if key in run.config.for_behavior(spec.name).network_settings.model_fields_set:
+        return []
+    other = replace(latest.checkpoint, network=network | {key: not network[key]})
+    return [Candidate.of(other, spec)]
 
 
-def _ship(
-    run: Run, behavior: Behavior, candidates: list[Candidate], scores: list[Estimate | None]
-) -> None:
+def _earlier_best(run: Run, behavior: Behavior) -> list[Candidate]:
+    with suppress(InputError):  # there may be none
+        return [Candidate.of(Checkpoint.read(run.folder.best(behavior.name)), behavior.spec)]
+    return []
+
+
+def _ship(run: Run, behavior: Behavior, exam: Exam) -> None:
     """A challenger has to win clearly, and on episodes that had no part in choosing it. So the
     winner's score owes next to nothing to luck."""
-    latest, standing = scores[0], behavior.standing
-    assert latest
-    entries = list(zip(scores, candidates, strict=True))
-    better = [(score, it) for score, it in entries if score and score.is_measured]
-    better = [(score, it) for score, it in better if score.beats(latest)]
-    score, winner = max(better, key=lambda each: each[0].mean, default=(latest, candidates[0]))
-    standing.best = standing.shipped = Measured(score, winner.checkpoint.step)
+    winner, standing = exam.candidates[0], behavior.standing
+    score, *others = (behavior.score_of(each.since(0)) for each in exam.episodes)
+    assert score
+    for other, candidate in zip(others, exam.candidates[1:], strict=True):
+        if other and other.is_measured and other.beats(score):
+            score, winner = other, candidate
+    standing.best = Point(winner.checkpoint.step, score)
     standing.record, standing.fell, standing.ships_best = score, False, True
     run.save_best(behavior, winner)
-    how = ", taking its likeliest choices," if winner.checkpoint.network["export_greedy"] else ""
-    step = f"{winner.checkpoint.step:,}"
-    logger.info(
-        "%s's model of step %s%s scores %s in the last exam.", behavior.name, step, how, score
-    )
+    logger.info("%s scores %s in its last exam.", behavior.name, score)

@@ -119,7 +119,7 @@ class Health(Callback):
             offline=bool(run.config.data_settings.data),
             wants_reward="extrinsic" in signals and "gail" not in signals,
             relative=_is_relative(behavior),
-            examined=standing.shipped[0] if standing.shipped and standing.ships_best else None,
+            examined=standing.best.score if standing.best and standing.ships_best else None,
             best_model=str(best[0]) if best and standing.fell else None,
             keys=dict(settings.hyperparameters).keys(),
             success=success.name if success and success.heard else None,

@@ -15,11 +15,11 @@ from bridge import Array, Harvest
 from bridge.experience.episodes import rows_of
 from bridge.players import Aggregation
 from trainers.config.behavior import SelfPlaySettings
-from trainers.play.games import Event, Games, Phase
+from trainers.play.games import Event, Games
 from trainers.policy.actor_policy import ActorPolicy
 from trainers.run.behavior import Behavior, Stage
 from trainers.run.callbacks import Callback
-from trainers.run.callbacks.ratings import Circles
+from trainers.run.callbacks.ratings import note_circles
 from trainers.run.loop import Run
 
 logger = logging.getLogger(__name__)
@@ -47,8 +47,7 @@ class League:
         self.opponent: ActorPolicy = self.learner.snapshot()
         self.opponent.rng = np.random.default_rng(seed)
         self.playing: Snapshot | None = None  # None is the latest model, which shares its rating
-        self.results: list[float] = []  # of the learning team, against the one on the field
-        self.circles = Circles()  # of this team's turn
+        self.matches: deque[tuple[int, list[float]]] = deque([(0, [])], 32)  # see `note_circles`
         self.save()
 
     def save(self) -> None:
@@ -56,13 +55,12 @@ class League:
         self.saved_at = self.behavior.step
 
     def swap(self, rng: np.random.Generator) -> None:
-        if self.playing:
-            self.circles.add(self.behavior, self.playing.step, self.results)
-        self.results = []
+        note_circles(self.behavior, self.matches)
         latest = rng.random() < self.settings.play_against_latest_model_ratio
         self.playing = None if latest else self.pool[rng.integers(len(self.pool))]
         self.opponent.load_weights(self.playing.weights if self.playing else self.learner.weights())
         self.opponent.version += 1
+        self.matches.append((self.playing.step if self.playing else 0, []))
 
     def rate(self, result: float, rivals: list[League]) -> None:
         """Elo with K = 1, for a `result` of 1, 0.5 or 0."""
@@ -108,24 +106,17 @@ class SelfPlay(Callback):
 
     def _rate_games(self, harvest: Harvest) -> None:
         """A game counts once for each member that played it to the end, as in ML-Agents."""
-        for player, cause in harvest.breaks:
-            if cause == "crash":
-                self._games.forget(player)
         events, self._events = self._events, []
-        changes = self._games.follow(events)
-        decided = [party for change, party in changes if change is Phase.DECIDED]
+        games = list(self._games.results(events, harvest.breaks))
         rivals = [league for league in self._leagues.values() if league.behavior.opponents]
-        if not rivals:
+        if not rivals or harvest.stale:  # then another team may have been learning
             return
-        for party in decided:
-            if party.result is None or harvest.stale:  # then another team may have been learning
-                continue
-            for rival in rivals:
-                rival.results.append(party.result)
-            for member in party.finishers:
-                league = self._leagues[member.behavior]
+        for result, finishers in games:
+            for rival in (each for each in rivals if each.playing):
+                rival.matches[-1][1].append(result)
+            for league in (self._leagues[member.behavior] for member in finishers):
                 if league.behavior.learning:
-                    league.rate(party.result, rivals)
+                    league.rate(result, rivals)
         for league in self._leagues.values():
             league.behavior.rate(league.elo)
             league.behavior.metrics.add("Self-play/ELO", [league.elo], Aggregation.MOST_RECENT)
@@ -166,7 +157,7 @@ class SelfPlay(Callback):
         logger.info("Team %d learns now.", self._teams[0])
         for league in leagues:
             league.swap(self._rng)
-            league.since_swap, league.circles = 0, Circles()
+            league.since_swap, league.matches = 0, deque([league.matches[-1]], 32)
         self._games = Games()
         self._field(run)
         # ML-Agents resets, which answers open decisions with zeros: that may be a masked move.

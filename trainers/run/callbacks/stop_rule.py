@@ -5,7 +5,6 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from bridge import Ending, Experience, Harvest
-from trainers.results.estimates import Estimate
 from trainers.results.metrics import Summary
 from trainers.run.behavior import Behavior, Stage
 from trainers.run.callbacks import Callback
@@ -55,9 +54,8 @@ class StopRule(Callback):
     def on_summary(self, run: Run, behavior: Behavior, summary: Summary) -> None:
         name, standing, progress = behavior.name, behavior.standing, behavior.progress
         played = behavior.step - standing.start
-        if not (summary.full and behavior.stage is Stage.LEARNING and run.may_end):
-            return
-        if not progress.planned or played < progress.planned:
+        may_stop = summary.full and behavior.stage is Stage.LEARNING and run.may_end
+        if not (may_stop and progress.planned and played >= progress.planned):
             return
 
         def is_long_ago(step: int) -> bool:
@@ -66,14 +64,16 @@ class StopRule(Callback):
         gained_at = max(standing.training.step, standing.exams.step)
         has_levelled = standing.training.scores_since >= 2 and is_long_ago(gained_at)
         is_flawless = is_long_ago(self._flaws[name].last_step) and not behavior.rivals
-        has_learnt, limit = _has_learnt(run, behavior), progress.longest_search
+        # One that began trained has no random play to beat, and the weaker of two rivals may never.
+        sides = [behavior, *(it for it in run.behaviors.values() if it.name in behavior.rivals)]
+        has_learnt = any(it.scores.has_learnt or it.scores.warm or it.in_circles for it in sides)
+        limit = progress.longest_search
         if is_flawless or (has_learnt and has_levelled):
             steps = int(SETTLING * played)
             logger.info("%s gains no more, and settles for %s steps.", name, f"{steps:,}")
             run.settle(behavior, steps)
             standing.start = behavior.step + steps  # a resumed run counts from there
         elif not has_learnt and played >= limit:
-            logger.warning("%s gives up: it has learnt nothing in %s steps.", name, f"{played:,}")
             run.end_learning(behavior, "nothing_learnt")
             standing.start = behavior.step
         elif not has_learnt and name not in self._warned:
@@ -84,13 +84,3 @@ class StopRule(Callback):
                 "`playbridge doctor` checks the scene.",
                 *(name, f"{standing.start + limit:,}"),
             )
-
-
-def _has_learnt(run: Run, behavior: Behavior) -> bool:
-    """One that began trained has no random play to beat. Of unlike rivals, the weaker may never
-    beat the other's random play."""
-    if not behavior.rivals:
-        return behavior.scores.has_learnt or behavior.scores.warm
-    sides = [behavior, *(run.behaviors[name] for name in behavior.rivals if name in run.behaviors)]
-    chance = Estimate(0.0, 0.0, 0.0)
-    return any(it.in_circles or (it.rating and it.rating.beats(chance)) for it in sides)
