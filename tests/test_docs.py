@@ -49,7 +49,8 @@ def test_the_public_names_are_those_listed(name):
 
 
 def test_every_package_of_building_blocks_is_listed():
-    exporting = [it for it in ROOT.glob("trainers/*/__init__.py") if "__all__" in text(it)]
+    exports = re.compile(r"__all__|import (\w+) as \1")
+    exporting = [it for it in ROOT.glob("trainers/*/__init__.py") if exports.search(text(it))]
     page = text(ROOT / "docs/api.md")
     assert exporting and all(f"| `trainers.{it.parent.name}` |" in page for it in exporting)
 

@@ -10,7 +10,6 @@ from bridge.specs import BehaviorSpec, SensorSpec
 from tests.off_policy.harness import SPEC, Run, build, segments, settings_for
 from tests.scenes import SpecScene
 from trainers.buffers import Table
-from trainers.learner import DiskBudget
 
 PICTURES = BehaviorSpec("Pictures", (SensorSpec("eye", (3, 36, 36), "uint8"),), 1)
 PICTURE_BYTES = 3 * 36 * 36
@@ -50,7 +49,6 @@ def test_a_buffer_that_does_not_fit_is_cut_with_the_numbers(spec, prioritized, c
     settings = settings_for("td3", buffer_size=10**9, batch_size=8, prioritized_replay=prioritized)
     replay = build(spec, settings, memory_budget=5_000_000).replay
     parts = [*vars(replay.table).values(), *replay.table.columns.values()]
-    parts += vars(replay.sampler.priorities).values() if prioritized else []
     assert 3_000_000 < sum(each.nbytes for each in parts if isinstance(each, np.ndarray)) < 5e6
     warning, notice = caplog.messages
     assert all(
@@ -103,7 +101,7 @@ def test_all_behaviors_scratch_files_and_saves_fit_the_disk_together(saved, tmp_
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=40_000_000))
     disk = {"buffer_on_disk": True, "save_replay_buffer": saved}
     settings = settings_for("ddpg", buffer_size=2000 if saved else 6000, batch_size=8, **disk)
-    context = {"memory_budget": 10**6, "folder": tmp_path, "disk": DiskBudget()}
+    context = {"memory_budget": 10**6, "folder": tmp_path, "instances": {}}
     rows = sum(build(PICTURES, settings, **context).replay.table.capacity for _ in range(2))
     assert 30e6 < rows * PICTURE_BYTES * (3 if saved else 1) <= 32e6
 

@@ -8,15 +8,15 @@ from hypothesis import strategies as st
 
 from bridge.specs import BehaviorSpec, SensorSpec
 from tests.off_policy.harness import SPEC, segments, settings_for
-from trainers.buffers import Mix, ReplayBuffer, Table
-from trainers.buffers.replay.sampler import Priorities, RowSampler
+from trainers.buffers import ReplayBuffer, Table
+from trainers.buffers.replay.sampler import RowSampler
 from trainers.learner import Context
 
 
-def buffer(capacity=100, columns=None, burn_in=0, length=None, **hyperparameters):
+def buffer(capacity=100, columns=None, length=None, **hyperparameters):
     network = {"memory": {"sequence_length": length, "memory_size": 2}} if length else {}
     settings = settings_for("sac", network, buffer_size=capacity, **hyperparameters)
-    return ReplayBuffer(SPEC, settings, Context(), columns, burn_in)
+    return ReplayBuffer(SPEC, settings, Context(), columns)
 
 
 def held(table):
@@ -26,9 +26,9 @@ def held(table):
 
 def paths(table, count=400, length=1, sampler=None):
     """The distinct stretches that sampling gives, as tuples of their rows' numbers."""
-    drawn = (sampler or RowSampler(table)).draw(1, count, ahead=length)
-    numbers = drawn.columns["obs_0"][drawn.slots.ravel()][:, 0].reshape(drawn.slots.shape)
-    return {tuple(map(int, row[: n + 1])) for row, n in zip(numbers, drawn.steps, strict=True)}
+    slots, steps = table.walk((sampler or RowSampler(table)).by_age(count), length)
+    numbers = table.columns["obs_0"][slots.ravel()][:, 0].reshape(slots.shape)
+    return {tuple(map(int, row[: n + 1])) for row, n in zip(numbers, steps, strict=True)}
 
 
 def numbers(rows):
@@ -47,7 +47,7 @@ def test_a_tail_that_comes_again_as_a_head_is_stored_once():
 def test_a_row_seen_first_as_a_mate_is_stored_once_and_joins_its_trajectory():
     replay = Table(SPEC, 100)
     link = replay.store(segments([1]))
-    assert RowSampler(replay).draw(1, 1) is None
+    assert not len(RowSampler(replay).by_age(1))
     assert replay.add(segments([0, 1, 2]))[1] == link
     assert held(replay) == [0, 1, 2]
     assert paths(replay, length=2) == {(0, 1, 2), (1, 2)}
@@ -83,12 +83,10 @@ def test_a_link_to_an_overwritten_row_leads_nowhere():
 @given(
     turns=st.lists(st.tuples(st.integers(0, 3), st.integers(1, 6), st.booleans()), min_size=1),
     capacity=st.integers(2, 40),
-    prioritized=st.booleans(),
     on_disk=st.booleans(),
 )
-def test_any_chunks_give_only_true_transitions(turns, capacity, prioritized, on_disk):
+def test_any_chunks_give_only_true_transitions(turns, capacity, on_disk):
     replay = Table(SPEC, capacity, on_disk=on_disk)
-    sampler = RowSampler(replay, priority_alpha=0.6 if prioritized else None)
     last, true, serial, waiting = {}, set(), 0, []
     for agent, length, deliver in turns:
         run = [*last.get(agent, []), *range(serial, serial + length + 1)]
@@ -96,13 +94,13 @@ def test_any_chunks_give_only_true_transitions(turns, capacity, prioritized, on_
         true |= set(pairwise(run))
         waiting.append(run)
         if deliver:
-            sampler.notice(replay.slots(replay.add(segments(*waiting))))
+            replay.add(segments(*waiting))
             waiting = []
     if waiting:
-        sampler.notice(replay.slots(replay.add(segments(*waiting))))
+        replay.add(segments(*waiting))
     rows = held(replay)
     assert len(rows) == len(set(rows)) == min(serial, capacity)
-    found = {path for path in paths(replay, sampler=sampler) if len(path) == 2}
+    found = {path for path in paths(replay) if len(path) == 2}
     assert found and found <= true
     if serial <= capacity:
         assert found == true
@@ -112,14 +110,14 @@ def test_sequences_begin_at_multiples_of_their_length_however_rare():
     replay = Table(SPEC, 5000)
     replay.store(segments(*([n] for n in range(100, 4000))))
     replay.add(segments(range(7)))
-    assert paths(replay, count=20, sampler=RowSampler(replay, 4)) == {(0, 1, 2, 3, 4), (4, 5, 6)}
+    assert paths(replay, 20, 4, RowSampler(replay, 4)) == {(0, 1, 2, 3, 4), (4, 5, 6)}
 
 
-@pytest.mark.parametrize("capacity", [4, 5, 7])
+@pytest.mark.parametrize("capacity", [5, 7])
 def test_priorities_draw_in_proportion_and_weights_undo_that(capacity):
-    priorities = Priorities(capacity, alpha=0.5)
-    priorities.update(np.array([0, 1, 3]), np.array([1.0, 4.0, 25.0]))
-    slots, weights = priorities.draw(20_000, 1.0, np.random.default_rng(0))
+    replay = Table(SPEC, capacity, {"last_error": (np.float32, ())})
+    replay.write(replay.add(segments([0, 1, 2], [3, 4])), last_error=np.array([1, 4, 9, 25, 9]))
+    slots, weights = RowSampler(replay).by_priority(20_000, 0.5, 1.0)
     assert np.bincount(slots) / 20_000 == pytest.approx([1 / 8, 2 / 8, 0, 5 / 8], abs=0.01)
     assert np.bincount(slots, weights) / 20_000 == pytest.approx([1 / 3, 1 / 3, 0, 1 / 3], abs=0.02)
 
@@ -140,24 +138,16 @@ def test_a_camera_whose_compression_was_switched_keeps_its_brightness(then, now,
 def test_a_recency_bias_prefers_the_newest_quarter_and_reaches_every_row(bias, share, written):
     replay = Table(SPEC, 400)
     replay.add(segments(range(written)))
-    drawn = RowSampler(replay, recency_bias=bias).draw(1, 20_000)
-    ages = written - 1 - replay.columns["obs_0"][drawn.slots[:, 0], 0]
+    ages = written - 1 - replay.columns["obs_0"][RowSampler(replay).by_age(20_000, bias), 0]
     assert np.mean(ages <= 100) == pytest.approx(share, abs=0.04)
     assert set(ages) == set(range(1, 400))
 
 
-def test_burn_in_comes_first_is_shorter_at_an_episodes_start_and_is_not_learnt_from():
-    replay = buffer(length=3, burn_in=4)
-    replay.add(segments(range(9), memory_size=4))
-    sample = replay.sample(1, 0)
-    rows = numbers(sample.rows).reshape(sample.mask.shape)
-    found = {(row[0], tuple(row[mask])) for row, mask in zip(rows, sample.mask, strict=True)}
-    assert found == {(0, (0, 1, 2)), (0, (3, 4, 5)), (2, (6, 7))}
-    assert (sample.rows.memory[:, 0].numpy() == rows[:, 0]).all()
-    (batch,) = sample.batches(torch.zeros(rows.size))
-    assert ((batch.weight.numpy() > 0).ravel() == sample.mask.ravel()).all()
-    following = sample.at_horizon(sample.next_rows().observations[0][:, 0]).numpy()
-    assert (following == rows.ravel() + 1)[sample.mask.ravel()].all()
+def test_a_new_row_has_the_highest_priority():
+    replay = Table(SPEC, 10, {"last_error": (np.float32, ())})
+    replay.write(replay.add(segments(range(4))), last_error=np.array([1, 4.5, 0, 0]))
+    slots, _ = RowSampler(replay).by_priority(20_000, 1.0, 1.0)
+    assert np.bincount(slots) / 20_000 == pytest.approx([0.1, 0.45, 0.45], abs=0.01)
 
 
 def test_declared_columns_are_filled_from_experience_or_by_the_learner():
@@ -176,22 +166,19 @@ def test_declared_columns_are_filled_from_experience_or_by_the_learner():
 
 
 @pytest.mark.parametrize("prioritized", [False, True])
-def test_each_batch_has_its_share_of_a_second_table_and_of_marked_rows(prioritized):
+def test_each_batch_has_its_share_of_marked_rows(prioritized):
     replay = buffer(1000, {"good": (np.bool_, ())}, prioritized_replay=prioritized)
-    demos = Table(SPEC, 10, replay.table.declared)
-    mix = [Mix(0.5, table=demos), Mix(0.25, marked="good")]
     links = replay.add(segments(range(900)))
-    assert len(set(numbers(replay.sample(1, 0, mix=mix).rows))) > 50  # neither has a row yet
+    assert len(set(numbers(replay.sample(1, 0, favor=("good", 0.25)).rows))) > 50  # none yet
 
-    demos.add(segments(range(5000, 5010)))
     before, _ = replay.table.walk(replay.table.slots(links[-1:]), 3, back=True)
     replay.table.columns["good"][before] = True
-    sample = replay.sample(4, 0, mix=mix)
+    sample = replay.sample(4, 0, favor=("good", 0.25))
     assert (numbers(sample.next_rows()) == numbers(sample.rows) + 1).all()
     assert (sample.transitions(0).reward.numpy() == numbers(sample.rows) + 1).all()
     for batch in sample.batches(torch.zeros(256)):
         drawn = numbers(batch.rows)
-        assert np.sum(drawn >= 5000) == 32 and 16 <= np.isin(drawn, [896, 897, 898]).sum() <= 18
+        assert 16 <= np.isin(drawn, [896, 897, 898]).sum() <= 18
     sample.reprioritize([torch.ones(1, 256, 1)])
 
 
@@ -201,7 +188,7 @@ def test_another_learner_takes_over_the_rows_and_the_columns_that_both_declare(c
     experience = segments(range(30))
     experience.team[:] = 7
     links = old.add(experience)
-    new = buffer(capacity, {"team": (np.int32, ())}, 1, 2, prioritized_replay=True)
+    new = buffer(capacity, {"team": (np.int32, ())}, 2, prioritized_replay=True)
     new.take_over(old)
     assert held(new.table) == list(range(first, 30)) and new.loaded == 29
     assert new.holds(links[first:]).all() and not old.table.columns

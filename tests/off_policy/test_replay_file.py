@@ -27,7 +27,7 @@ def wrapped():
 def check_episode(replay, first):
     assert held(replay) == list(range(first, 12))
     assert replay.transitions == 11
-    columns, slots, _, steps, *_ = RowSampler(replay).draw(1, 200)
+    columns, (slots, steps) = replay.columns, replay.walk(RowSampler(replay).by_age(200), 1)
     here, later = (columns["obs_0"][each][:, 0] for each in slots.T)
     assert set(here) == set(range(first, 11)) and steps.all()
     assert (later == here + 1).all() and (columns["reward"][slots[:, 0]] == later).all()
@@ -97,7 +97,7 @@ def test_a_failed_save_leaves_the_earlier_file(tmp_path, monkeypatch):
 
 def test_a_newer_format_is_refused(tmp_path):
     with zipfile.ZipFile(tmp_path / "new.zip", "w") as archive:
-        archive.writestr("header.json", json.dumps({"version": 2}))
+        archive.writestr("header.json", json.dumps({"version": 3}))
     with pytest.raises(InputError, match="Upgrade playbridge"):
         load_replay(Table(SPEC, 8), tmp_path / "new.zip")
 

@@ -5,7 +5,7 @@ import torch
 from bridge.experience.table import Ending
 from tests.off_policy.harness import SPEC, build, segments, settings_for
 from trainers.buffers import Sample, Table
-from trainers.buffers.replay.sampler import RowSampler, Sequences
+from trainers.buffers.replay.sampler import RowSampler
 from trainers.learning import n_step_rewards
 
 
@@ -24,23 +24,15 @@ def targets_of(sample):
     return reward + discount * alive * sample.at_horizon(100 * sample.next_rows().observations[0])
 
 
-def sample_from(table, slots, steps, n_step, sampler=None):
-    slots, ones = np.array(slots), np.ones(len(steps), int)
-    sequences = Sequences(table.columns, slots, 0 * ones, np.array(steps), ones, slots[:, 0])
-    return Sample(
-        sampler or RowSampler(table, slots.shape[1] - n_step),
-        sequences,
-        1,
-        n_step,
-        torch.device("cpu"),
-    )
+def sample_from(table, starts, n_step, length=1):
+    return Sample(table, np.array(starts), np.ones(len(starts)), length, 1, n_step, "cpu")
 
 
 @pytest.mark.parametrize("ending", [each for each in Ending if each != Ending.ZERO_STEP])
 def test_n_step_returns_stop_at_a_terminal_and_bootstrap_from_any_other_last_row(ending):
     replay = Table(SPEC, 10)
     replay.add(segments([0, 1, 2, 3], ending=ending))
-    sample = sample_from(replay, [[0, 1, 2], [1, 2, 3], [2, 3, 3]], [2, 2, 1], n_step=2)
+    sample = sample_from(replay, [0, 1, 2], n_step=2)
     last = 0 if ending == Ending.TERMINAL else 300
     # No critic learns a terminal row's value, so the sequence before lends its first row.
     onward = [0, 100] if ending == Ending.TERMINAL else [300, 300]
@@ -56,13 +48,13 @@ def test_the_reward_includes_the_groups():
     replay, experience = Table(SPEC, 10), segments([0, 1], ending=Ending.TERMINAL)
     experience.group_reward[1] = 10
     replay.add(experience)
-    assert targets_of(sample_from(replay, [[0, 1]], [1], 1))[0, 0] == 11
+    assert targets_of(sample_from(replay, [0], 1))[0, 0] == 11
 
 
 def test_a_sequence_starts_from_its_own_memory_and_its_padding_has_no_weight():
     replay = Table(SPEC, 10, {"memory": (np.float32, (2,))})
     replay.add(segments(range(6), ending=Ending.TERMINAL, memory_size=2))
-    sample = sample_from(replay, [[0, 1, 2, 3], [3, 4, 5, 5]], [3, 2], n_step=1)
+    sample = sample_from(replay, [0, 3], n_step=1, length=3)
     targets = targets_of(sample)
     (batch,) = sample.batches(targets)
     assert batch.target[:5, 0].tolist() == [51, 102, 153, 204, 5]
@@ -71,13 +63,12 @@ def test_a_sequence_starts_from_its_own_memory_and_its_padding_has_no_weight():
 
 
 def test_a_large_error_makes_its_transition_likelier_and_lighter():
-    replay = Table(SPEC, 10)
-    sampler = RowSampler(replay, priority_alpha=1.0)
+    replay = Table(SPEC, 10, {"last_error": (np.float32, ())})
     replay.add(segments([0, 1, 2]))
-    sample = sample_from(replay, [[0, 1], [1, 2]], [1, 1], 1, sampler)
+    sample = sample_from(replay, [0, 1], 1)
     sample.reprioritize([torch.tensor([[[1.0], [-9.0]]])])
-    _, slots, _, _, weights, _ = sampler.draw(1, 2000, beta=1.0)
-    assert np.mean(slots[:, 0] == 1) == pytest.approx(0.9, abs=0.03)
+    slots, weights = RowSampler(replay).by_priority(2000, alpha=1.0, beta=1.0)
+    assert np.mean(slots == 1) == pytest.approx(0.9, abs=0.03)
     assert weights.max() / weights.min() == pytest.approx(9, rel=1e-3)
 
 
@@ -91,9 +82,7 @@ def test_each_algorithms_target_is_n_rewards_and_then_the_lower_critic(trainer, 
     weight.zero_()
     bias.copy_(torch.tensor([200.0, 100.0]).view_as(bias))
     learner.replay.add(segments([0, 1, 2, 3], ending=ending))
-    sample = sample_from(
-        learner.replay.table, [[0, 1, 2], [1, 2, 3], [2, 3, 3]], [2, 2, 1], n_step=2
-    )
+    sample = sample_from(learner.replay.table, [0, 1, 2], n_step=2)
     last = 0 if ending == Ending.TERMINAL else 100
     expected = [1 + 0.5 * 2 + 0.25 * 100, 2 + 0.5 * 3 + 0.25 * last, 3 + 0.5 * last]
     assert learner.bellman_target(sample).ravel().tolist() == pytest.approx(expected)

@@ -116,7 +116,7 @@ def test_a_seed_repeats_a_run_of_several_behaviors(tmp_path):
         states = [run.learners[name].state_dict() for run in runs]
         torch.testing.assert_close(*states, rtol=0, atol=0)
     learner = runs[0].learners["Everything"]
-    losses = learner.update(learner.buffer.sample(64, np.random.default_rng(0)))
+    losses = learner.update(learner.buffer.sample(64))
     assert losses["Losses/Policy Loss"] < 1000
 
 
@@ -125,7 +125,7 @@ def test_the_shuffle_buffer_keeps_to_the_memory_budget(tmp_path):
     record(tmp_path / "data", SpecScene(spec, 16), 1600)  # 6 MB
     budget = 2_400_000  # of which a behavior that the config doesn't list gets half
     buffer = fit(tmp_path, config(steps=2000), memory_budget=budget).learners["Wide"].buffer
-    assert budget / 4 < sum(column.nbytes for column in buffer.columns.values()) < budget / 2
+    assert budget / 4 < sum(column.nbytes for column in buffer.table.columns.values()) < budget / 2
     with pytest.raises(InputError, match="Raise --memory-budget"):
         fit(tmp_path, config(), memory_budget=100_000, run_id="small")
 

@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 
 from bridge.experience.table import Ending, Experience, chain
 from tests.offline.data import VECTOR
-from trainers.buffers.shuffle_buffer import ShuffleBuffer
+from trainers.buffers.shuffle_buffer import ShuffleBuffer, shuffle_need
+from trainers.learner import Context
 
 GAMMA = 0.9
 ENDINGS = [Ending.TERMINAL, Ending.INTERRUPTED, Ending.ABANDONED]
@@ -13,7 +14,7 @@ EPISODES = st.lists(st.tuples(st.integers(1, 12), st.sampled_from(ENDINGS)), min
 
 def segments(episodes, horizon, rng):
     """Interleaved, a few to a table. An observation is (episode, step, 0); a reward is the step."""
-    position, waiting = [0] * len(episodes), []
+    position, waiting, serials = [0] * len(episodes), [], {}
     while live := [e for e, (length, _) in enumerate(episodes) if position[e] < length]:
         episode = rng.choice(live)
         length, ending = episodes[episode]
@@ -24,7 +25,7 @@ def segments(episodes, horizon, rng):
             "reward": step.astype(np.float32),
             "ending": np.where(step == length, ending, Ending.OPEN),
             "step": step,
-            "serial": 1000 * episode + step,
+            "serial": np.array([serials.setdefault((episode, n), len(serials)) for n in step]),
         }
         waiting.append(Experience.from_columns(VECTOR, columns, chain(step < step[-1])))
         if rng.random() < 0.5:
@@ -34,11 +35,11 @@ def segments(episodes, horizon, rng):
 
 
 def filled(episodes, horizon, capacity, window=1):
-    buffer, rng = ShuffleBuffer(VECTOR, capacity, GAMMA, window), np.random.default_rng(0)
+    buffer = ShuffleBuffer(VECTOR, capacity, 2, GAMMA, window, Context())
+    rng = np.random.default_rng(0)
     for part in segments(episodes, horizon, rng):
-        buffer.add(part, part.reward)
-        if len(buffer):
-            batch = buffer.sample(4, rng)
+        buffer.add(part)
+        if batch := buffer.sample(4):
             buffer.returns(batch.slots[batch.counted])  # which rewires some rows, and not others
     return buffer
 
@@ -47,8 +48,8 @@ def filled(episodes, horizon, capacity, window=1):
 @given(EPISODES, st.integers(1, 6), st.integers(2, 80))
 def test_returns_run_across_segments_and_bootstrap_unless_terminal(episodes, horizon, capacity):
     buffer = filled(episodes, horizon, capacity)
-    slots = buffer.sample(200, np.random.default_rng(1)).slots[:, 0]
-    seen = buffer.columns["obs_0"].astype(int)
+    slots = buffer.sample(200).slots[:, 0]
+    seen = buffer.table.columns["obs_0"].astype(int)
     for slot, gain, discount, reach in zip(slots, *buffer.returns(slots), strict=True):
         episode, step, _ = seen[slot]
         length, ending = episodes[episode]
@@ -61,8 +62,10 @@ def test_returns_run_across_segments_and_bootstrap_unless_terminal(episodes, hor
 @given(EPISODES, st.integers(1, 6), st.integers(20, 200))
 def test_a_window_is_one_episodes_steps_behind_the_window_before(episodes, horizon, capacity):
     buffer = filled(episodes, horizon, capacity, window=4)
-    batch = buffer.sample(400, np.random.default_rng(1))
-    for seen, counted in zip(buffer.columns["obs_0"][batch.slots], batch.counted, strict=True):
+    batch = buffer.sample(400)
+    for seen, counted in zip(
+        buffer.table.columns["obs_0"][batch.slots], batch.counted, strict=True
+    ):
         episode, start, _ = seen[counted][0].astype(int)
         lead, stop = counted.argmax(), min(start + 4, episodes[episode][0])
         assert start % 4 == 0
@@ -74,20 +77,11 @@ def test_a_window_is_one_episodes_steps_behind_the_window_before(episodes, horiz
 
 def test_every_transition_in_the_ring_is_drawn_and_no_other():
     buffer = filled([(100, Ending.TERMINAL)], horizon=9, capacity=30)
-    drawn = buffer.columns["obs_0"][buffer.sample(2000, np.random.default_rng(0)).slots, 1]
-    assert set(drawn.ravel()) == set(range(74, 100))
+    drawn = buffer.table.columns["obs_0"][buffer.sample(2000).slots, 1]
+    assert set(drawn.ravel()) == set(range(71, 100))
 
 
-def test_tails_that_never_come_again_do_not_pile_up():
-    buffer = ShuffleBuffer(VECTOR, 20, GAMMA)
-    part = next(segments([(9, Ending.TERMINAL)], 1, np.random.default_rng(0))).take(np.arange(2))
-    for _ in range(200):
-        part.serial += 2
-        buffer.add(part, part.reward)
-    assert len(buffer._tails) == len(buffer) == 10
-
-
-def test_row_bytes_cover_what_is_allocated():
-    buffer = ShuffleBuffer(VECTOR, 100, GAMMA)
-    arrays = [*buffer.columns.values(), *vars(buffer).values()]
-    assert sum(getattr(each, "nbytes", 0) for each in arrays) <= 100 * buffer.row_bytes(VECTOR)
+def test_the_budget_covers_what_is_allocated():
+    table = ShuffleBuffer(VECTOR, 100, 2, GAMMA, 1, Context()).table
+    arrays = [*table.columns.values(), *vars(table).values()]
+    assert sum(getattr(each, "nbytes", 0) for each in arrays) <= 0.75 * shuffle_need(VECTOR, 100)

@@ -23,7 +23,7 @@ def shares(config, *arrivals):
             if settings.trainer_type != "ppo":
                 layout = {"mates": ("int64", (8,))} if settings.trainer_type == "maddpg" else {}
                 context = Context(memory_budget=share)
-                plan_replay(spec, layout, settings.hyperparameters, context)
+                plan_replay(spec, settings, layout, context)
                 used.append((min(share, replay_need(spec, settings)), bool([*context.findings])))
     assert sum(size for size, _ in used) <= 4 * GB
     return used

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from bridge import Array, BehaviorSpec, Experience, Intake
-from trainers.buffers import ShuffleBuffer, Windows
+from trainers.buffers import ShuffleBuffer, Windows, observations_in, shuffle_need
 from trainers.config import BCSettings, BehaviorSettings, MARWILSettings, Traits
 from trainers.learner import Context
 from trainers.learning import Losses, mean_losses, scheduled
@@ -53,26 +53,20 @@ class MARWIL(nn.Module):
         self.optimizer = Adam(self.parameters(), hyper.learning_rate)
 
         window = network.memory.sequence_length if network.memory else 1
-        capacity = ShuffleBuffer.capacity_for(
-            spec, hyper.buffer_size, hyper.batch_size, context.memory_budget
-        )
-        if capacity < hyper.buffer_size:
-            what = f"{spec.name}: buffer_size is cut to {capacity:,} rows, to fit in memory."
-            self.findings.warn("buffer-cut", what, "To shuffle more, raise --memory-budget.")
-        self.buffer = ShuffleBuffer(spec, capacity, self.signal.gamma, window)
+        rows, least = hyper.buffer_size, 2 * hyper.batch_size  # a transition may take two rows
+        self.buffer = ShuffleBuffer(spec, rows, least, self.signal.gamma, window, context)
         self.policy = ActorPolicy(self.actor, context.seed, network.deterministic)
         self.intake = Intake(settings.time_horizon)
-        self.rng = np.random.default_rng(context.seed)
         self.least_deviations: dict[Normalizer, Array] = {}
         self.updates = self.samples_due = 0
 
     @staticmethod
     def memory_need(spec: BehaviorSpec, settings: BehaviorSettings) -> int:
         hyper = cast(MARWILSettings, settings.hyperparameters)
-        return ShuffleBuffer.bytes_for(spec, max(hyper.buffer_size, 2 * hyper.batch_size))
+        return shuffle_need(spec, max(hyper.buffer_size, 2 * hyper.batch_size))
 
     def demand(self) -> int:
-        return min(8 * self.hyper.batch_size, self.buffer.capacity // 2)
+        return min(8 * self.hyper.batch_size, self.buffer.table.capacity // 2)
 
     def learn(self, experience: Experience, step: int) -> dict[str, float]:
         hyper = self.hyper
@@ -84,20 +78,18 @@ class MARWIL(nn.Module):
                 "To keep them, scale them up in the game instead.",
             )
         self.normalize(experience.observations)
-        reward = self.signal.strength * (experience.reward + experience.group_reward)
-        self.buffer.add(experience, reward)
+        self.buffer.add(experience)
         self.samples_due += len(experience.transitions)
         self.optimizer.learning_rate = rate = scheduled(
             hyper.learning_rate, hyper.learning_rate_schedule, self.progress.at(step)
         )
-        losses = []
-        while self.samples_due >= hyper.batch_size and len(self.buffer):
+        losses, size = [], hyper.batch_size
+        while self.samples_due >= size and (batch := self.buffer.sample(size)):
             self.updates += 1
-            batch = self.buffer.sample(hyper.batch_size, self.rng)
             if self.updates == 1 and not self.critic.head.weight.any():  # or it was loaded
                 self.level_critic(batch)
             losses.append(self.update(batch))
-            self.samples_due -= hyper.batch_size
+            self.samples_due -= size
         self.policy.version += 1
         return mean_losses(losses) | {"Policy/Learning Rate": rate} if losses else {}
 
@@ -110,12 +102,12 @@ class MARWIL(nn.Module):
         """
         gain, discount, _ = self.buffer.returns(batch.slots[batch.counted])
         if (ended := 1 - discount.mean()) > NEGLIGIBLE:
-            self.critic.head.bias.fill_(float(gain.mean() / ended))
+            self.critic.head.bias.fill_(self.signal.strength * float(gain.mean() / ended))
 
     def update(self, batch: Windows) -> Losses:
         """One gradient step."""
         continuous, discrete, mask = (
-            self.tensor(self.buffer.columns[name][batch.slots.ravel()])
+            self.tensor(self.buffer.table.columns[name][batch.slots.ravel()])
             for name in ("continuous", "discrete", "action_mask")
         )
         mask |= one_hot(discrete, self.spec.discrete_branches) > 0  # a person may ignore the mask
@@ -139,6 +131,7 @@ class MARWIL(nn.Module):
     def returns(self, slots: Array) -> Tensor:
         """Discounted rewards to the episode's end, or else as far as they go, then the critic."""
         gain, discount, reach = self.buffer.returns(slots)
+        gain *= self.signal.strength
         if (goes_on := discount > NEGLIGIBLE).any():
             ends, which = np.unique(reach[goes_on], return_inverse=True)
             observations, memory, counted = self.inputs(self.buffer.trace(ends, 1))
@@ -173,7 +166,7 @@ class MARWIL(nn.Module):
     def inputs(self, batch: Windows) -> tuple[list[Tensor], Tensor | None, Tensor]:
         """Observations [S·L, ...], blank memory [S, M], and which rows count [S·L]."""
         device, size = self.actor.device, self.actor.memory_size
-        observations = self.buffer.observations(batch.slots.ravel(), device)
+        observations = observations_in(self.buffer.table.columns, batch.slots.ravel(), device)
         memory = torch.zeros(len(batch.slots), size, device=device) if size else None
         return observations, memory, self.tensor(batch.counted.ravel())
 

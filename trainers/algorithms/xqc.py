@@ -33,16 +33,7 @@ from torch.nn import functional as F
 
 from bridge import Array, BehaviorSpec, Experience, Intake
 from trainers.accel import taped
-from trainers.buffers import (
-    Batch,
-    Layout,
-    Mix,
-    ReplayBuffer,
-    Rows,
-    Sample,
-    Transitions,
-    replay_need,
-)
+from trainers.buffers import Batch, Layout, ReplayBuffer, Rows, Sample, Transitions, replay_need
 from trainers.config import BehaviorSettings, NetworkSettings, Traits, XQCSettings
 from trainers.learner import Context
 from trainers.learning import (
@@ -214,9 +205,9 @@ class XQC(nn.Module):
         for demo in self.teacher.confirmed_by(experience):
             self.remember(demo)
         n_step = self.returns.n_step(self.hyper.n_step)
-        mix = [Mix(self.successes.share(self.hyper.success_share), marked="success")]
+        favor = "success", self.successes.share(self.hyper.success_share)
         for count in self.schedule.rounds():
-            if sample := self.replay.sample(count, step, n_step, mix):
+            if sample := self.replay.sample(count, step, n_step, favor):
                 metrics |= self.train_on(sample, step)
         return metrics | self.signals.fit()
 
@@ -244,7 +235,7 @@ class XQC(nn.Module):
         # A few successes support neither a long horizon nor a preference for new rows.
         rarity = self.successes.rarity if self.hyper.success_share else 0.0
         self.returns.most_horizon = RARE_HORIZON / rarity if rarity else math.inf
-        self.replay.sampler.recency_bias = self.hyper.recency_bias ** (1 - rarity)
+        self.replay.recency_bias = self.hyper.recency_bias ** (1 - rarity)
         return reward
 
     def rescale(self, size_before: Array) -> None:

@@ -1,38 +1,24 @@
 """What algorithms share: returns, schedules, target networks and the like."""
 
-from trainers.learning.anchor import Anchor
-from trainers.learning.group import SUMMARY_SIZE, Group, Member, Roster
-from trainers.learning.metrics import Losses, mean_losses, q_metrics
-from trainers.learning.replay_traces import ReplayTraces
-from trainers.learning.return_statistics import ReturnStatistics
-from trainers.learning.returns import gae, n_step_rewards, standardized
-from trainers.learning.schedules import ReplaySignals, UpdateSchedule, scheduled
-from trainers.learning.successes import Successes
-from trainers.learning.targets import Target
-from trainers.learning.teacher import Advice, Teacher, fit_clone
-from trainers.learning.turns import Turns
-
-__all__ = [
-    "SUMMARY_SIZE",
-    "Advice",
-    "Anchor",
-    "Group",
-    "Losses",
-    "Member",
-    "ReplaySignals",
-    "ReplayTraces",
-    "ReturnStatistics",
-    "Roster",
-    "Successes",
-    "Target",
-    "Teacher",
-    "Turns",
-    "UpdateSchedule",
-    "fit_clone",
-    "gae",
-    "mean_losses",
-    "n_step_rewards",
-    "q_metrics",
-    "scheduled",
-    "standardized",
-]
+from trainers.learning.anchor import Anchor as Anchor
+from trainers.learning.group import SUMMARY_SIZE as SUMMARY_SIZE
+from trainers.learning.group import Group as Group
+from trainers.learning.group import Member as Member
+from trainers.learning.group import Roster as Roster
+from trainers.learning.metrics import Losses as Losses
+from trainers.learning.metrics import mean_losses as mean_losses
+from trainers.learning.metrics import q_metrics as q_metrics
+from trainers.learning.replay_traces import ReplayTraces as ReplayTraces
+from trainers.learning.return_statistics import ReturnStatistics as ReturnStatistics
+from trainers.learning.returns import gae as gae
+from trainers.learning.returns import n_step_rewards as n_step_rewards
+from trainers.learning.returns import standardized as standardized
+from trainers.learning.schedules import ReplaySignals as ReplaySignals
+from trainers.learning.schedules import UpdateSchedule as UpdateSchedule
+from trainers.learning.schedules import scheduled as scheduled
+from trainers.learning.successes import Successes as Successes
+from trainers.learning.targets import Target as Target
+from trainers.learning.teacher import Advice as Advice
+from trainers.learning.teacher import Teacher as Teacher
+from trainers.learning.teacher import fit_clone as fit_clone
+from trainers.learning.turns import Turns as Turns

@@ -1,6 +1,5 @@
 """Acting with an actor, and exploring."""
 
-from trainers.policy.actor_policy import ActorPolicy
-from trainers.policy.exploration import NoisyPolicy, WarmUpPolicy
-
-__all__ = ["ActorPolicy", "NoisyPolicy", "WarmUpPolicy"]
+from trainers.policy.actor_policy import ActorPolicy as ActorPolicy
+from trainers.policy.exploration import NoisyPolicy as NoisyPolicy
+from trainers.policy.exploration import WarmUpPolicy as WarmUpPolicy

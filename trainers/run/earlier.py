@@ -156,7 +156,7 @@ class Replaced:
             Findings().warn("fresh-weights", what)
         if isinstance(old, Replays) and isinstance(learner, Replays):
             if self.most_rows is not None:
-                cast(Replays, old).replay.keep_newest(self.most_rows)
+                cast(Replays, old).replay.table.keep_newest(self.most_rows)
             cast(Replays, learner).replay.take_over(old.replay)
         if self.keeps_policy and isinstance(old, Anchored) and isinstance(learner, Anchored):
             learner.anchor_to(old.anchor_weights())

@@ -89,7 +89,7 @@ class Joining:
             actor = behavior.learner.policy.actor
             actor.spec = replace(actor.spec, reward_parts=spec.reward_parts)
         if isinstance(behavior.learner, Replays):
-            cast(Replays, behavior.learner).replay.repay(spec)
+            cast(Replays, behavior.learner).replay.table.repay(spec)
         return behavior
 
     def _add(self, behavior: Behavior, resumed: bool) -> Behavior:

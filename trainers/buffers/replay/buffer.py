@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import cast
 
@@ -11,17 +11,11 @@ import numpy as np
 
 from bridge import Array, BehaviorSpec, Experience
 from bridge.text import format_bytes
-from trainers.buffers.replay.budget import (
-    ROUND_BYTES,
-    ROUND_UPDATES,
-    flight_bytes,
-    memory_column,
-    plan_replay,
-)
+from trainers.buffers.replay.budget import ROUND_BYTES, ROUND_UPDATES, flight_bytes, plan_replay
 from trainers.buffers.replay.file import FILE_NAME, load_replay, save_replay
 from trainers.buffers.replay.sample import Rows, Sample, gather
-from trainers.buffers.replay.sampler import Mix, RowSampler
-from trainers.buffers.replay.table import NO_LINK, Layout, Table
+from trainers.buffers.replay.sampler import RowSampler
+from trainers.buffers.replay.table import NO_LINK, Layout
 from trainers.buffers.transitions import Transitions
 from trainers.config import BehaviorSettings, ReplaySettings
 from trainers.learner import Context
@@ -35,8 +29,7 @@ class ReplayBuffer:
     """A `Table` and its `RowSampler`.
 
     `columns` are the learner's own, as `{"team": (np.int32, ())}`; see `Table`. Settings with
-    an LSTM add the column `memory`, and give sequences of `sequence_length`. A network sees up to
-    `burn_in` earlier rows first, which are not learnt from.
+    an LSTM add the column `memory`, and give sequences of `sequence_length`.
     """
 
     def __init__(
@@ -45,28 +38,17 @@ class ReplayBuffer:
         settings: BehaviorSettings,
         context: Context,
         columns: Layout | None = None,
-        burn_in: int = 0,
     ) -> None:
         self.hyper = hyper = cast(ReplaySettings, settings.hyperparameters)
         self.spec, self._device, self._findings = spec, context.device, context.findings
         self._progress, lstm = context.progress, settings.network_settings.lstm
-        length = lstm.sequence_length if lstm else 1
-        declared = {**memory_column(settings), **(columns or {})}
-        plan = plan_replay(spec, declared, hyper, context, burn_in / length)
-        self.table = Table(spec, plan.capacity, declared, plan.on_disk, context.folder)
-        self.sampler = RowSampler(
-            self.table,
-            length,
-            burn_in,
-            recency_bias=hyper.recency_bias,
-            priority_alpha=hyper.priority_alpha if hyper.prioritized_replay else None,
-            seed=context.seed,
-        )
-        self.rng = self.sampler.rng
+        self._length = lstm.sequence_length if lstm else 1
+        self.table, self._batch_bytes = plan_replay(spec, settings, columns or {}, context)
+        self._sampler = RowSampler(self.table, self._length, context.seed)
+        self.rng, self.recency_bias = self._sampler.rng, hyper.recency_bias
         self.loaded = 0  # of its `transitions`, those that came from a file or another learner
         self.most_batches = ROUND_UPDATES  # in one sample
-        self._batch_bytes, self._row_bytes = plan.batch_bytes, 0
-        self._per_batch = hyper.batch_size // length  # sequences
+        self._per_batch = hyper.batch_size // self._length  # sequences
         self._fit_batches(flight_bytes(spec))
 
     @property
@@ -77,11 +59,11 @@ class ReplayBuffer:
     @property
     def most_rows(self) -> int:
         """To learn from, in one sample."""
-        return self.most_batches * self._per_batch * self.sampler.length
+        return self.most_batches * self._per_batch * self._length
 
     def add(self, experience: Experience) -> Array:
         """Stores the rows, and joins each to its outcome. Returns a link to each row."""
-        return self._noticed(self.table.add(experience))
+        return self.table.add(experience)
 
     def link_mates(
         self, experience: Experience, links: Array, buffers: Mapping[str, ReplayBuffer]
@@ -96,7 +78,7 @@ class ReplayBuffer:
         costs = np.full(len(experience), flight_bytes(self.spec))
         for name, buffer in buffers.items():
             rows, at = experience.mates[name]
-            found.append(np.where(at >= 0, buffer._noticed(buffer.table.store(rows))[at], NO_LINK))
+            found.append(np.where(at >= 0, buffer.table.store(rows)[at], NO_LINK))
             costs += flight_bytes(buffer.spec) * np.minimum((at >= 0).sum(axis=1), width)
         mates = np.concatenate(found, axis=1)
         mates = np.take_along_axis(mates, np.argsort(mates == NO_LINK, kind="stable"), axis=1)
@@ -105,14 +87,25 @@ class ReplayBuffer:
         return int((mates != NO_LINK).sum(axis=1).max(initial=0))
 
     def sample(
-        self, count: int, step: int, n_step: int | None = None, mix: Sequence[Mix] = ()
+        self, count: int, step: int, n_step: int | None = None, favor: tuple[str, float] = ("", 0)
     ) -> Sample | None:
-        """So many batches, or None if it holds no whole transition. Prioritized sampling corrects
-        more of its bias as learning nears its end. `n_step` replaces that of the settings."""
-        first, progress = self.hyper.priority_beta, self._progress.at(step)
-        n_step, beta = n_step or self.hyper.n_step, first + (1 - first) * progress
-        if drawn := self.sampler.draw(count, self._per_batch, n_step, beta, mix):
-            return Sample(self.sampler, drawn, count, n_step, self._device)
+        """So many batches, or None if it holds no whole transition. `n_step` replaces that of the
+        settings. `favor` gives a share of each batch to the rows where a column isn't zero."""
+        hyper, (column, share) = self.hyper, favor
+        favored = np.zeros(0, np.int64)
+        if wanted := min(round(share * self._per_batch), self._per_batch - 1):
+            favored = self._sampler.marked(count * wanted, column)
+        rest = count * self._per_batch - len(favored)
+        if hyper.prioritized_replay:  # more of its bias is undone as learning nears its end
+            beta = hyper.priority_beta + (1 - hyper.priority_beta) * self._progress.at(step)
+            starts, weights = self._sampler.by_priority(rest, hyper.priority_alpha, beta)
+        else:
+            starts, weights = self._sampler.by_age(rest, self.recency_bias), np.ones(rest)
+        if len(starts):
+            starts = _dealt(count, favored, starts)
+            weights = _dealt(count, np.ones(len(favored)), weights)
+            n_step = n_step or hyper.n_step
+            return Sample(self.table, starts, weights, self._length, count, n_step, self._device)
         self._findings.warn(
             "replay-overrun",
             f"{self.spec.name}: updates are skipped, since replay's {self.table.capacity:,} rows "
@@ -124,11 +117,11 @@ class ReplayBuffer:
 
     def sample_transitions(self) -> Transitions | None:
         """One batch, for reward signals."""
-        if not (drawn := self.sampler.draw(1, self._per_batch)):
-            return None
-        real = np.arange(drawn.slots.shape[1] - 1) < drawn.steps[:, None]
-        here, later = drawn.slots[:, :-1][real], drawn.slots[:, 1:][real]
-        return Transitions(drawn.columns, here, later, self._device) if len(here) else None
+        starts = self._sampler.by_age(self._per_batch, self.recency_bias)
+        slots, steps = self.table.walk(starts, self._length)
+        real = np.arange(self._length) < steps[:, None]
+        here, later = slots[:, :-1][real], slots[:, 1:][real]
+        return Transitions(self.table.columns, here, later, self._device) if len(here) else None
 
     def holds(self, links: Array, alive: bool = False) -> Array:
         """Which of these links lead to its rows; with `alive`, to those that end no episode."""
@@ -136,15 +129,7 @@ class ReplayBuffer:
         return held & ~self.table.columns["terminal"][self.table.slots(links)] if alive else held
 
     def rows(self, links: Array) -> Rows:
-        table = self.table
-        return gather(table, table.columns, table.slots(links)[:, None], self._device)
-
-    def keep_newest(self, rows: int) -> None:
-        self.sampler.notice(self.table.keep_newest(rows))
-
-    def repay(self, spec: BehaviorSpec) -> None:
-        """See `Table.repay`."""
-        self.sampler.notice(self.table.repay(spec))
+        return gather(self.table, self.table.slots(links)[:, None], self._device)
 
     def rewind(self) -> Iterator[Experience]:
         """All that it holds, for a new learner to `learn` from as if it had just been played."""
@@ -154,7 +139,7 @@ class ReplayBuffer:
     def take_over(self, old: ReplayBuffer) -> None:
         """Goes on from the rows of another learner, which loses them. See `Table.take_over`."""
         self.table.take_over(old.table)
-        self._go_on()
+        self.loaded = self.transitions
 
     def save(self, folder: Path) -> None:
         if self.hyper.save_replay_buffer:
@@ -168,35 +153,24 @@ class ReplayBuffer:
             self._findings.warn("no-replay", f"{name}: there is no {path}, so replay starts empty.")
             return
         load_replay(self.table, path)
-        self._go_on()
-        logger.info("%s: replay goes on from %s saved steps.", name, f"{self.table.size:,}")
-
-    def _go_on(self) -> None:
         self.loaded = self.transitions
-        for slots in self.table.pieces():
-            self.sampler.notice(slots)
-
-    def _noticed(self, links: Array) -> Array:
-        if self.sampler.priorities:
-            self.sampler.notice(self.table.slots(links))
-        return links
+        logger.info("%s: replay goes on from %s saved steps.", name, f"{self.table.size:,}")
 
     def _fit_batches(self, row_bytes: int) -> None:
         """Shrinks samples, and if need be batches, for rows that take this much in flight."""
-        if row_bytes <= self._row_bytes:
-            return
-        self._row_bytes, length, size = row_bytes, self.sampler.length, self.hyper.batch_size
-        sequence_bytes = row_bytes * (self.sampler.burn_in + length)
+        sequence_bytes = max(row_bytes * self._length, 1)
         if (fits := max(1, self._batch_bytes // sequence_bytes)) < self._per_batch:
-            self._per_batch = fits
-            needed = format_bytes(size * sequence_bytes // length)
-            self._findings.warn(
-                "batch-cut",
-                f"{self.spec.name}: a batch_size of {size} takes {needed} in an update, and the "
-                f"memory budget leaves {format_bytes(self._batch_bytes)} for that. It is cut to "
-                f"{fits * length}.",
-                "Raise --memory-budget to keep it.",
-                about=str(fits),
+            self._per_batch, size = fits, self.hyper.batch_size
+            what = (
+                f"{self.spec.name}: a batch_size of {size} takes {format_bytes(size * row_bytes)} "
+                f"in an update, and the memory budget leaves {format_bytes(self._batch_bytes)} "
+                f"for that. It is cut to {fits * self._length}."
             )
-        room = min(self._batch_bytes, ROUND_BYTES)
-        self.most_batches = min(max(1, room // (self._per_batch * sequence_bytes)), ROUND_UPDATES)
+            self._findings.warn("batch-cut", what, "Raise --memory-budget.", about=str(fits))
+        room = min(self._batch_bytes, ROUND_BYTES) // (self._per_batch * sequence_bytes)
+        self.most_batches = min(max(1, room), self.most_batches)
+
+
+def _dealt(batches: int, *parts: Array) -> Array:
+    """Joins draws so that every batch gets an equal share of each."""
+    return np.concatenate([part.reshape(batches, -1) for part in parts], axis=1).ravel()

@@ -12,7 +12,7 @@ import numpy as np
 from bridge.errors import InputError
 from bridge.files import atomic_write
 from bridge.specs import RewardPart
-from trainers.buffers.replay.table import PIECE_BYTES, Table, describe, differences, row_bytes
+from trainers.buffers.replay.table import Table, row_bytes
 
 FILE_NAME = "replay.zip"
 VERSION = 2  # it adds `reward_weights`, and a column for each part of the reward
@@ -27,7 +27,7 @@ def save_replay(table: Table, path: Path) -> None:
         "rows": table.size,
         "written": table.written,
         "transitions": table.transitions,
-        "columns": describe(table.layout),
+        "columns": _layouts(table),
         "reward_weights": table.spec.reward_weights,
     }
     with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
@@ -71,32 +71,29 @@ def _check(header: dict[str, Any], table: Table, path: Path) -> None:
     counts = [header[key] for key in ("rows", "written", "transitions")]
     if not all(isinstance(each, int) and 0 <= each < 2**40 for each in counts):
         raise ValueError("its counts are out of range")
-    ours = {name: each for name, each in table.layout.items() if name not in table.declared}
-    saved = {
-        name: (dtype, tuple(shape))
-        for name, (dtype, *shape) in dict(header["columns"]).items()
-        if name in ours or name.startswith("obs_")
-    }
-    if changed := differences(saved, ours):
-        raise InputError(f"{path} was saved with other sensors or settings ({changed}). {_CURE}")
+    saved, ours = header["columns"], _layouts(table)
+    for name in ours | saved:
+        is_needed = name.startswith("obs_") or (name in ours and name not in table.declared)
+        if is_needed and saved.get(name) != ours.get(name):
+            change = f"{name}: {saved.get(name)} vs {ours.get(name)}"
+            raise InputError(f"{path} was saved with other sensors or settings ({change}). {_CURE}")
 
 
 def _read_rows(archive: zipfile.ZipFile, header: dict[str, Any], table: Table) -> None:
+    """All rows are read, which keeps the checksum in force. Newer ones overwrite the older."""
     table.written, table.transitions = header["written"], header["transitions"]
-    table.size = min(header["rows"], table.capacity)
-    ours = describe(table.layout)
+    table.size, ours = header["rows"], _layouts(table)
     for name, (column, width) in _members(table).items():
-        if header["columns"].get(name) != ours.get(name):
-            continue
-        shape = table.layout[name][1] if name in table.layout else ()
-        with archive.open(name) as member:
-            # Reading what is dropped, instead of seeking past it, keeps the checksum in force.
-            dropped = (header["rows"] - table.size) * width
-            while dropped and (piece := member.read(min(dropped, PIECE_BYTES))):
-                dropped -= len(piece)
-            for slots in table.pieces(width):
-                rows = np.frombuffer(member.read(len(slots) * width), column.dtype)
-                column[slots] = rows.reshape(len(slots), *shape)
+        if header["columns"].get(name) == ours.get(name):
+            with archive.open(name) as member:
+                for slots in table.pieces(width):
+                    rows = np.frombuffer(member.read(len(slots) * width), column.dtype)
+                    column[slots] = rows.reshape(len(slots), *column.shape[1:])
+    table.size = min(table.size, table.capacity)
+
+
+def _layouts(table: Table) -> dict[str, list[Any]]:
+    return {name: [np.dtype(dtype).str, *shape] for name, (dtype, shape) in table.layout.items()}
 
 
 def _members(table: Table) -> dict[str, tuple[Any, int]]:

@@ -13,14 +13,15 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from bridge import Array, BehaviorSpec, Ending, Experience, PlaybridgeError, SensorSpec
+from bridge import Array, BehaviorSpec, Ending, Experience, PlaybridgeError
 from bridge.experience.table import chain
 from bridge.specs import OTHER, PART_PREFIX
+from bridge.steps import as_dtype
 
 Layout: TypeAlias = Mapping[str, tuple[Any, tuple[int, ...]]]  # each column's dtype and row shape
 
 NO_LINK = 0
-BOOKKEEPING_BYTES = 3 * 8 + 2 * 4  # a row's link, `previous`, serial, and part of the index
+_BOOKKEEPING_BYTES = 3 * 8 + 2 * 4  # a row's link, `previous`, serial, and part of the index
 PIECE_BYTES = 4_000_000  # of a column, copied at a time
 _LOW_BITS = 40  # of a link or a serial: they count rows, and the rest say whose
 _COUNT = (1 << _LOW_BITS) - 1
@@ -36,7 +37,7 @@ class DiskColumn:
     """
 
     def __init__(self, dtype: DTypeLike, shape: tuple[int, ...], folder: Path | None) -> None:
-        self.dtype, self._shape = np.dtype(dtype), shape
+        self.dtype, self.shape = np.dtype(dtype), (-1, *shape)
         self._row_bytes = self.dtype.itemsize * math.prod(shape)
         self._folder = folder or Path(tempfile.gettempdir())
         self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
@@ -47,7 +48,7 @@ class DiskColumn:
         for slot, row in zip(slots.tolist(), rows, strict=True):
             self._file.seek(slot * self._row_bytes)
             self._file.readinto(row.data)
-        return rows.view(self.dtype).reshape(len(slots), *self._shape)
+        return rows.view(self.dtype).reshape(len(slots), *self.shape[1:])
 
     def __setitem__(self, slots: Array, rows: Array) -> None:
         try:
@@ -65,10 +66,9 @@ class DiskColumn:
 
 def core_layout(spec: BehaviorSpec) -> Layout:
     """What every table holds: an observation, the action taken on it, and what came of that."""
-    arriving = Experience.layout(spec)
-    copied = [*_sensor_columns(spec), "action_mask", "continuous", "discrete", "step"]
+    copied = "obs_", "action_mask", "continuous", "discrete", "step"
     return {
-        **{name: arriving[name] for name in copied},
+        **{name: it for name, it in Experience.layout(spec).items() if name.startswith(copied)},
         "terminal": (np.bool_, ()),  # this observation is the end of its episode
         "next": (np.int64, ()),  # a link, once the outcome is known
         "reward": (np.float32, ()),  # for this row's action: the agent's own plus its group's
@@ -78,6 +78,11 @@ def core_layout(spec: BehaviorSpec) -> Layout:
 
 def row_bytes(layout: Layout) -> int:
     return sum(np.dtype(dtype).itemsize * math.prod(shape) for dtype, shape in layout.values())
+
+
+def step_bytes(spec: BehaviorSpec, declared: Layout) -> int:
+    """All that a table takes for each row."""
+    return row_bytes(core_layout(spec)) + row_bytes(declared) + _BOOKKEEPING_BYTES
 
 
 class Table:
@@ -106,7 +111,7 @@ class Table:
         self.layout: Layout = {**core, **self.declared}
         self.columns: dict[str, Array | DiskColumn] = {}
         for name, (dtype, shape) in self.layout.items():
-            if on_disk and name in _sensor_columns(spec):
+            if on_disk and name.startswith("obs_"):
                 self.columns[name] = DiskColumn(dtype, shape, folder)
             else:
                 self.columns[name] = np.zeros((capacity, *shape), dtype)
@@ -129,7 +134,7 @@ class Table:
 
     def pieces(self, width: int = 8) -> Iterator[Array]:
         """The slots in use, oldest first, a few megabytes at a time at `width` bytes a row."""
-        rows = max(1, PIECE_BYTES // max(width, 8))
+        rows = max(1, min(PIECE_BYTES // max(width, 8), self.capacity))
         for start in range(self.written - self.size, self.written, rows):
             yield np.arange(start, min(start + rows, self.written)) % self.capacity
 
@@ -195,21 +200,20 @@ class Table:
         held = self.holds(later)
         self.previous[self.slots(later[held])] = self.links[slots[held]]
 
-    def keep_newest(self, rows: int) -> Array:
-        """Forgets all older rows, and that it has seen them. Returns the slots that they had."""
+    def keep_newest(self, rows: int) -> None:
+        """Forgets all older rows, and that it has seen them."""
         rows = min(rows, self.size)
         slots = np.arange(self.written - self.size, self.written - rows) % self.capacity
         self.links[slots] = self._serials[slots] = -1
         self.columns["next"][slots] = np.full(1, NO_LINK)
         self.size, self.transitions = rows, min(self.transitions, rows)
-        return slots
 
-    def repay(self, spec: BehaviorSpec) -> Array:
+    def repay(self, spec: BehaviorSpec) -> None:
         """Pays every row anew, by the reward parts and weights of `spec`. Rows that don't tell of a
-        part whose weight has changed are forgotten. Returns the slots that they had."""
+        part whose weight has changed are forgotten."""
         old, new = self.spec.reward_weights, spec.reward_weights
         if old == new:
-            return np.zeros(0, np.int64)
+            return
         self.spec, self.layout = spec, {**core_layout(spec), **self.declared}
         reward = np.asarray(self.columns["reward"])
         for name in old | new:
@@ -223,7 +227,8 @@ class Table:
         oldest_first = np.arange(self.written - self.size, self.written) % self.capacity
         unknown = np.flatnonzero(np.isnan(reward[oldest_first]))
         reward[np.isnan(reward) | (np.asarray(self.columns["next"]) == NO_LINK)] = 0
-        return self.keep_newest(self.size - 1 - int(unknown[-1])) if len(unknown) else unknown
+        if len(unknown):
+            self.keep_newest(self.size - 1 - int(unknown[-1]))
 
     def replayed(self, most: int) -> Iterator[Experience]:
         """Its transitions as the queues would give them, oldest first and `most` at a time. `add`
@@ -249,8 +254,6 @@ class Table:
         Their links and serials stay valid. `old` gives up each column as soon as it is copied, so
         the two together never take much more memory than the larger. It is useless afterwards.
         """
-        if changed := differences(core_layout(old.spec), core_layout(self.spec)):
-            raise ValueError(f"The two replays are of other sensors or actions ({changed}).")
         self._tag, self.written, self.transitions = old._tag, old.written, old.transitions
         self.size = min(old.size, self.capacity)
         counts = np.arange(self.written - self.size, self.written)
@@ -259,7 +262,7 @@ class Table:
         self._serials[here] = old._serials[there]
         for name, layout in old.layout.items():
             column = old.columns.pop(name)
-            if name in self.layout and not differences({name: layout}, {name: self.layout[name]}):
+            if self.layout.get(name) == layout:
                 for slots in self.pieces(row_bytes({name: layout})):
                     self.columns[name][slots] = column[old.slots(self.links[slots])]
         known = np.flatnonzero(self._serials >= 0)
@@ -268,8 +271,8 @@ class Table:
     def _arriving(self, rows: Experience) -> dict[str, Array]:
         """The columns that come with these rows, as they are stored."""
         columns = rows.columns()
-        for name, sensor in zip(_sensor_columns(self.spec), self.spec.sensors, strict=True):
-            columns[name] = _as_stored(columns[name], sensor)
+        for index, sensor in enumerate(self.spec.sensors):  # a resume may bring other compression
+            columns[f"obs_{index}"] = as_dtype(rows.observations[index], sensor.dtype)
         columns["terminal"] = rows.ending == Ending.TERMINAL
         del columns["reward"], columns["memory"]  # this reward is that of the action before
         if "memory" in self.layout:
@@ -289,27 +292,3 @@ class Table:
         start = ((serials >> _LOW_BITS) * _GOLDEN_RATIO % 1 * size).astype(np.int64)
         cells: Array = (start + (serials & _COUNT)) % size
         return cells
-
-
-def describe(layout: Layout) -> dict[str, list[Any]]:
-    """A layout as plain data."""
-    return {name: [np.dtype(dtype).str, *shape] for name, (dtype, shape) in layout.items()}
-
-
-def differences(one: Layout, other: Layout) -> str:
-    """In words, or nothing if the two are alike."""
-    a, b = describe(one), describe(other)
-    changed = [name for name in a | b if a.get(name) != b.get(name)]
-    return "; ".join(f"{name}: {a.get(name)} vs {b.get(name)}" for name in changed)
-
-
-def _sensor_columns(spec: BehaviorSpec) -> list[str]:
-    return [f"obs_{index}" for index in range(len(spec.sensors))]
-
-
-def _as_stored(rows: Array, sensor: SensorSpec) -> Array:
-    """A camera's compression may be switched on or off between a run and its resumption."""
-    if rows.dtype == sensor.dtype:
-        return rows
-    scaled: Array = rows / 255 if rows.dtype == np.uint8 else np.rint(255 * rows.clip(0, 1))
-    return scaled.astype(sensor.dtype)
