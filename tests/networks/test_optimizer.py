@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from trainers.accel.kernels import best_adam_step, fused_adam_step
+from trainers.accel.kernels import fused_adam_step
 from trainers.optim import Adam, adam_step, step_function
 
 
@@ -16,10 +16,10 @@ def either_kernel(request):
 
 
 def test_a_torch_without_the_fused_kernel_gets_the_plain_step(monkeypatch):
-    choose, cpu = best_adam_step.__wrapped__, torch.device("cpu")
-    assert choose(cpu) is fused_adam_step
     monkeypatch.delattr(torch, "_fused_adam_")
-    assert choose(cpu) is adam_step
+    weight, gradient, first, second = ([torch.full([1], each)] for each in (5.0, 3.0, 0.0, 0.0))
+    fused_adam_step(weight, gradient, first, second, torch.ones(()), torch.tensor(2.0))
+    assert weight[0].item() == pytest.approx(3)
 
 
 @pytest.mark.usefixtures("either_kernel")

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from tests.networks.samples import KINDS, NETWORKS, make_actor, make_steps
-from trainers.accel.acting import SessionActor
+from trainers.accel.acting import ActorSession
 from trainers.config import NetworkSettings
 from trainers.networks import Actor, Body
 from trainers.networks.actor import torch_heads
@@ -43,9 +43,8 @@ def test_n_decisions_get_n_actions_with_independent_noise(network, kind):
     ],
 )
 def test_onnxruntime_agrees_with_torch_as_the_weights_change(network, rows, kind, monkeypatch):
-    monkeypatch.setattr("trainers.accel.acting.PATIENCE", 2)  # so that both graphs serve
-    served, heads_of = [], SessionActor.heads
-    monkeypatch.setattr(SessionActor, "heads", lambda *given: served.append(1) or heads_of(*given))
+    served, heads_of = [], ActorSession.heads
+    monkeypatch.setattr(ActorSession, "heads", lambda *given: served.append(1) or heads_of(*given))
     actor = make_actor(network, kind)
     policy, steps = ActorPolicy(actor), make_steps(actor.spec, rows)
     steps.observations[0][0] *= 100
@@ -70,8 +69,7 @@ def test_onnxruntime_agrees_with_torch_as_the_weights_change(network, rows, kind
 
 @pytest.mark.parametrize("with_critic", [False, True])
 @pytest.mark.parametrize("network", ["memory", "everything"])
-def test_memory_is_advanced_outside_torch_as_the_weights_change(network, with_critic, monkeypatch):
-    monkeypatch.setattr("trainers.accel.acting.PATIENCE", 2)
+def test_memory_is_advanced_outside_torch_as_the_weights_change(network, with_critic):
     actor = make_actor(network)
     critic = Body(actor.spec.sensors, actor.settings) if with_critic else None
     policy = ActorPolicy(actor, critic=critic)

@@ -165,12 +165,18 @@ def test_a_tape_that_loses_a_kernel_is_refused_and_leaves_no_trace(lost, monkeyp
     assert compare() == (6, "its tape gives other numbers than its code")
 
 
-@pytest.mark.parametrize("name", ["Graph", "TensorType", "_create_function_from_graph"])
+@pytest.mark.parametrize("name", ["TensorType", "_create_function_from_graph"])
 def test_a_torch_without_the_interpreter_still_learns(name, monkeypatch):
     monkeypatch.delattr(torch._C, name)
     calls, refusal = compare()
     assert calls == 6
     assert name in refusal
+
+
+def test_a_torch_without_torchscript_tapes_nothing(monkeypatch, findings):
+    monkeypatch.delattr(torch._C, "Graph")
+    with accelerated(make_actor(), findings):
+        assert compare() == (6, None)
 
 
 def test_a_constant_that_is_then_changed_in_place_starts_afresh():
@@ -225,6 +231,14 @@ def test_a_python_value_that_changes_counts_at_once(name, read, findings, monkey
     assert [step(one).item() for _ in range(4)] == [2] * 4
     (finding,) = findings
     assert finding.kind == "untaped-step" and f"`{name}`" in finding.message
+
+
+def test_a_list_that_is_emptied_counts_at_once():
+    terms = [1, 1]
+    step = Taped(lambda x: x * sum(terms))
+    assert [step(torch.ones(())).item() for _ in range(3)] == [2] * 3
+    terms.clear()
+    assert step(torch.ones(())).item() == 0
 
 
 def test_a_tensor_that_changes_in_place_keeps_the_tape(monkeypatch):

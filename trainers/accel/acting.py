@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from bridge.findings import Findings
-from bridge.steps import Array, Steps, scaled
+from bridge.steps import Steps, scaled
 from trainers.export.graph import Graph, port
 from trainers.export.sessions import open_session
 from trainers.export.tracing import Trace
@@ -25,54 +25,64 @@ logger = logging.getLogger(__name__)
 
 CHECK_PERIOD = 1000  # calls between comparisons with torch
 _TOLERANCE = 1e-3  # of the largest output
-# Calls on the same weights. Building them in takes about 25 ms, which convolutions soon win back.
-PATIENCE, PATIENCE_WITH_IMAGES = 300, 32
-MANY_WEIGHTS = 2**18  # with fewer and no images, building them in gains next to nothing
-_SAMPLE = 16  # numbers from each tensor; any gradient step or load changes some of them
 
 
-class SessionActor:
-    """For any built-in network on the CPU.
+class ActorSession:
+    """A graph that reads the weights where torch keeps them, and so follows them."""
 
-    One graph reads the weights where torch keeps them, and so follows them. For a large network,
-    another has them built in, which is up to twice as fast, and serves once they have stood still
-    for a while. That one doesn't notice a change to a few of them through `.data` or numpy.
-    """
-
-    def __init__(self, actor: Actor, critic: Body | None = None) -> None:
-        self._fixed_log_std = actor.log_std.detach().numpy()
-        self._actor, self._critic = actor, critic
+    def __init__(self, actor: Actor, critic: Body | None) -> None:
         networks = nn.ModuleList([actor, critic] if critic else [actor])
-        self._buffers = dict(networks.named_buffers())
-        self._following = _Pass(actor, critic, self._buffers | dict(networks.named_parameters()))
-        self._built_in: _Pass | None = None
-        flat = [(each, each.detach().numpy().ravel()) for each in networks.parameters()]
-        self._samples = [(each, view[:: view.size // _SAMPLE + 1]) for each, view in flat]
-        self._seen: object = None
-        self._age = 0
-        images = any(each.is_image for each in actor.spec.sensors)
-        self._is_large = images or sum(view.size for _, view in flat) >= MANY_WEIGHTS
-        self._patience = min(PATIENCE, PATIENCE_WITH_IMAGES) if images else PATIENCE
+        weights = dict(networks.named_buffers()) | dict(networks.named_parameters())
+        self._fixed_log_std = actor.log_std.detach().numpy()
+        self._shapes = {f"obs_{i}": sensor.shape for i, sensor in enumerate(actor.spec.sensors)}
+        if size := actor.memory_size + (critic.memory_size if critic else 0):
+            self._shapes["memory"] = (size,)
+        graph, twin = (self._trace(actor, critic, weights, batch) for batch in (2, 3))
+        graph.free_batch_axis(twin)
+        used = {name for node in graph.nodes for name in node.inputs}
+        views = {name: each.detach().numpy() for name, each in weights.items() if name in used}
+        # An initializer that is also an input is never folded or repacked, so it stays a view.
+        graph.constants |= views
+        self._shared = {name: OrtValue.ortvalue_from_numpy(view) for name, view in views.items()}
+        inputs = [port(name, view.shape) for name, view in views.items()]
+        inputs += [port(name, ["batch", *shape]) for name, shape in self._shapes.items()]
+        outputs = [port(name, ["batch", f"{name}_size"]) for name in self._heads]
+        model = graph.to_bytes(inputs, outputs)
+        self._session = open_session(model, torch.get_num_threads(), shared=self._shared)
 
     def heads(self, steps: Steps) -> Heads:
-        if self._is_large:
-            self._watch_weights()
-        found = (self._built_in or self._following).run(steps)
+        given = *map(scaled, steps.observations), steps.memory
+        results = self._session.run(self._heads, dict(zip(self._shapes, given, strict=False)))
+        found = dict(zip(self._heads, results, strict=True))
         nothing = np.empty((len(steps), 0), np.float32)
         mean, logits = found.get("mean", nothing), found.get("logits", nothing)
         return Heads(mean, found.get("log_std", self._fixed_log_std), logits, found.get("state"))
 
-    def _watch_weights(self) -> None:
-        seen = [(each._version, sample.tobytes()) for each, sample in self._samples]
-        if seen != self._seen:
-            self._seen, self._age, self._built_in = seen, 0, None
-        self._age += 1
-        if self._age == self._patience:  # the normalizers move all the time, so they stay shared
-            self._built_in = _Pass(self._actor, self._critic, self._buffers)
+    def _trace(
+        self, actor: Actor, critic: Body | None, weights: dict[str, Tensor], batch: int
+    ) -> Graph:
+        graph = Graph()
+        trace = Trace(graph)
+        with torch.inference_mode(False), torch.no_grad():
+            for name, weight in weights.items():
+                trace.bind(weight, name)
+            given = [
+                trace.bind(torch.zeros(batch, *shape, device="cpu"), name)
+                for name, shape in self._shapes.items()
+            ]
+            memory = given.pop() if "memory" in self._shapes else None
+            with trace, _SpelledOutLSTM():
+                found = forward_heads(actor, critic, given, memory)
+        self._heads = []
+        for name, head in zip(("mean", "log_std", "logits", "state"), found, strict=True):
+            if head is not None and head.ndim == 2 and head.shape[1]:
+                graph.output(name, trace.name(head))
+                self._heads.append(name)
+        return graph
 
 
 class FastActor:
-    """Runs an actor, and its recurrent critic, in onnxruntime, on their live weights.
+    """Runs a built-in actor on the CPU, and its recurrent critic, on their live weights.
 
     A learner may have put any layer into its actor. So the session has to agree with torch, on its
     first call and from time to time.
@@ -80,7 +90,7 @@ class FastActor:
 
     def __init__(self, actor: Actor, critic: Body | None = None) -> None:
         self.actor, self.critic = actor, critic
-        self._session: SessionActor | None = None
+        self._session: ActorSession | None = None
         self._addresses: list[tuple[Any, int]] = []  # of the weights, when the session was built
         self._calls = 0
 
@@ -108,15 +118,15 @@ class FastActor:
     def __reduce__(self) -> tuple[Any, ...]:
         return FastActor, (self.actor, self.critic)  # a copied view would no longer follow
 
-    def _build(self, steps: Steps) -> SessionActor | None:
+    def _build(self, steps: Steps) -> ActorSession | None:
         try:
-            session = SessionActor(self.actor, self.critic)
-            if not self._agrees(session.heads(steps), steps):
-                raise ValueError("it gives other numbers")
+            session = ActorSession(self.actor, self.critic)
+            if self._agrees(session.heads(steps), steps):
+                return session
+            raise ValueError("it gives other numbers")
         except Exception as error:  # a layer that has no translation can fail in any way
             logger.debug("%r acts in torch: %s", self.actor.spec.name, error)
             return None
-        return session
 
     def _agrees(self, heads: Heads, steps: Steps) -> bool:
         pairs = zip(heads, torch_heads(self.actor, self.critic, steps), strict=True)
@@ -126,55 +136,6 @@ class FastActor:
             for ours, theirs in pairs
             if ours is not None and theirs is not None
         )
-
-
-class _Pass:
-    """The actor as a session that reads `weights` anew at each run, and has copies of the rest."""
-
-    def __init__(self, actor: Actor, critic: Body | None, weights: dict[str, Tensor]) -> None:
-        self._shapes = {f"obs_{i}": sensor.shape for i, sensor in enumerate(actor.spec.sensors)}
-        if size := actor.memory_size + (critic.memory_size if critic else 0):
-            self._shapes["memory"] = (size,)
-        graph, twin = (self._trace(actor, critic, weights, batch) for batch in (2, 3))
-        graph.free_batch_axis(twin)
-        used = {name for node in graph.nodes for name in node.inputs}
-        views = {name: each.detach().numpy() for name, each in weights.items() if name in used}
-        # An initializer that is also an input is never folded or repacked, so it stays a view.
-        graph.constants |= views
-        self._shared = {name: OrtValue.ortvalue_from_numpy(view) for name, view in views.items()}
-        inputs = [port(name, view.shape) for name, view in views.items()]
-        inputs += [port(name, ["batch", *shape]) for name, shape in self._shapes.items()]
-        outputs = [port(name, ["batch", f"{name}_size"]) for name in self._heads]
-        model = graph.to_bytes(inputs, outputs)
-        self._session = open_session(model, torch.get_num_threads(), shared=self._shared)
-
-    def run(self, steps: Steps) -> dict[str, Array]:
-        feed = dict(
-            zip(self._shapes, [*map(scaled, steps.observations), steps.memory], strict=False)
-        )
-        return dict(zip(self._heads, self._session.run(self._heads, feed), strict=True))
-
-    def _trace(
-        self, actor: Actor, critic: Body | None, weights: dict[str, Tensor], batch: int
-    ) -> Graph:
-        graph = Graph()
-        trace = Trace(graph)
-        with torch.inference_mode(False), torch.no_grad():
-            for name, weight in weights.items():
-                trace.bind(weight, name)
-            given = [
-                trace.bind(torch.zeros(batch, *shape, device="cpu"), name)
-                for name, shape in self._shapes.items()
-            ]
-            memory = given.pop() if "memory" in self._shapes else None
-            with trace, _SpelledOutLSTM():
-                found = forward_heads(actor, critic, given, memory)
-        self._heads = []
-        for name, head in zip(("mean", "log_std", "logits", "state"), found, strict=True):
-            if head is not None and head.ndim == 2 and head.shape[1]:
-                graph.output(name, trace.name(head))
-                self._heads.append(name)
-        return graph
 
 
 class _SpelledOutLSTM(TorchFunctionMode):

@@ -1,9 +1,8 @@
 """Faster ways to take Adam's step, large products, convolutions, attention and a hypernetwork."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
 from typing import Any
 
 import torch
@@ -15,7 +14,7 @@ from bridge.system import is_amd_processor
 from trainers.networks.encoders.group import attend
 from trainers.networks.encoders.image import Convolution
 from trainers.networks.layers import HyperLayer, generated_product
-from trainers.optim import BETA1, BETA2, EPSILON, TensorList, adam_step
+from trainers.optim import BETA1, BETA2, EPSILON, adam_step
 
 MKL_IS_SLOW = (
     torch.backends.mkl.is_available()  # type: ignore[no-untyped-call]
@@ -28,38 +27,23 @@ _MOST_ROWS = 48  # of members times heads. Past this, the wasted products cost m
 _WORTH_SORTING = 2**22  # multiplications. A step that sorts can't be taped
 
 
-def fused_adam_step(
-    weights: TensorList,
-    gradients: TensorList,
-    first: TensorList,
-    second: TensorList,
-    step: Tensor,
-    rate: Tensor,
-) -> None:
+def fused_adam_step(*arguments: Any) -> None:
     """The kernel behind `torch.optim.Adam(fused=True)`. That class takes over a second to import,
     and on a small network its Python costs more than the step."""
-    torch._fused_adam_(
-        *(weights, gradients, first, second, [], [step] * len(weights)),
-        lr=rate,
-        beta1=BETA1,
-        beta2=BETA2,
-        weight_decay=0.0,
-        eps=EPSILON,
-        amsgrad=False,
-        maximize=False,
-    )
-
-
-@cache
-def best_adam_step(device: torch.device) -> Callable[..., None]:
-    """The kernel is private, and some devices lack it, so it is tried before it is trusted."""
-    weight, gradient, first, second = ([torch.ones(1, device=device)] for _ in range(4))
-    step, rate = torch.ones((), device=device), torch.ones((), dtype=torch.float64, device="cpu")
+    weights, gradients, first, second, step, rate = arguments
     try:
-        fused_adam_step(weight, gradient, first, second, step, rate)
-    except (AttributeError, RuntimeError, TypeError):
-        return adam_step
-    return fused_adam_step
+        torch._fused_adam_(
+            *(weights, gradients, first, second, [], [step] * len(weights)),
+            lr=rate,
+            beta1=BETA1,
+            beta2=BETA2,
+            weight_decay=0.0,
+            eps=EPSILON,
+            amsgrad=False,
+            maximize=False,
+        )
+    except (AttributeError, RuntimeError, TypeError):  # it is private, and some devices lack it
+        adam_step(*arguments)
 
 
 @contextmanager

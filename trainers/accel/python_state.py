@@ -8,7 +8,6 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from operator import is_
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -37,7 +36,6 @@ class PythonState:
         self.effect: str | None = None  # something that it does, which no value shows
         self._calls: list[tuple[CodeType, dict[str, Any], dict[str, Any]]] = []
         self._places: dict[tuple[int, object], tuple[str, Callable[[], object]]] = {}
-        self._reads: list[Callable[[], object]] = []
         self._values: list[object] = []
 
     @contextmanager
@@ -69,15 +67,12 @@ class PythonState:
                     self.effect = name
                 self._visit(name, value, names, seen)
         self._calls.clear()
-        self._reads = [read for _, read in self._places.values()]
-        self._values = [read() for read in self._reads]
+        self._values = [read() for _, read in self._places.values()]
 
     def changed(self) -> str | None:
         """The name of a value that is no longer what it was."""
-        values = [read() for read in self._reads]
-        if all(map(is_, values, self._values)):
-            return None
-        for (name, _), now, then in zip(self._places.values(), values, self._values, strict=True):
+        for (name, read), then in zip(self._places.values(), self._values, strict=True):
+            now = read()
             if now is not then and not (type(now) is type(then) in _SCALARS and now == then):
                 return name
         return None
@@ -105,11 +100,11 @@ class PythonState:
                 self._visit_attributes(table, names, seen)
 
     def _visit_items(self, name: str, items: Any, names: set[str], seen: set[int]) -> None:
-        self._places[id(items), len] = name, partial(len, items)
+        self._places[id(items), len] = name, partial(len, items)  # so it is read before any item
         if isinstance(items, set):
             return
         keys = list(items) if isinstance(items, dict) else range(-len(items), 0)
-        read = items.get if isinstance(items, dict) else partial(_item, items)
+        read = items.get if isinstance(items, dict) else items.__getitem__
         for key in keys[-_MOST_ITEMS:]:
             self._places[id(items), key] = name, partial(read, key)
             self._visit(name, items[key], names, seen)
@@ -140,7 +135,3 @@ def _contents(cell: Any) -> object:
         return cell.cell_contents
     except ValueError:  # it hasn't been assigned
         return None
-
-
-def _item(items: Any, index: int) -> object:
-    return items[index] if -index <= len(items) else None

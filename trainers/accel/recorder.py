@@ -19,18 +19,7 @@ aten = torch.ops.aten
 _MEMORY_FORMATS = torch.contiguous_format, torch.preserve_format, torch.channels_last  # by number
 
 
-class PassThrough(TorchDispatchMode):  # type: ignore[no-untyped-call]
-    """Records nothing. Under any such mode, some of torch's formulas round in another way."""
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or the first kernel imports torch's compiler, which takes seconds
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return op(*args, **(kwargs or {}))
-
-
-class Recorder(PassThrough):
+class Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """Sees each kernel that its thread calls below autograd, such as `aten.mul.Tensor`.
 
     Tensors from outside the step, such as weights, go into the program themselves. Those that the
@@ -39,7 +28,7 @@ class Recorder(PassThrough):
 
     def __init__(self, inputs: list[Tensor]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.refusal: str | None = None  # why the kernels can't be played again
+        self._stopped: str | None = None  # why it records no more
         self.draws = False  # random numbers
         self._written: dict[object, Tensor] = {}  # outside the step, by place
         self._graph = core.Graph()
@@ -50,20 +39,27 @@ class Recorder(PassThrough):
             copy = self._copy(self._graph.addInput())
             self._temporaries[each.untyped_storage()] = _geometry(each), copy
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or the first kernel imports torch's compiler, which takes seconds
+
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = op(*args, **(kwargs := kwargs or {}))
         # A view shows in the geometry of what a later kernel is given.
-        if not (self.refusal or op.is_view or Tag.inplace_view in op.tags):
+        if not (self._stopped or op.is_view or Tag.inplace_view in op.tags):
             defaults, _, _ = _parameters(op)
             try:
                 self._add(op, defaults | dict(zip(defaults, args, strict=False)) | kwargs, result)
             except Exception as error:  # the step itself must go on
-                self.refusal = str(error) or repr(error)
+                self._stopped = str(error) or repr(error)
         return result
 
     def program(self, outputs: list[Tensor]) -> Program:
         """From the inputs to copies of these. It frees each temporary after its last use, so the
         next finds that memory in the cache. Meanwhile, other threads have the interpreter lock."""
+        if self._stopped:
+            raise ValueError(self._stopped)
+        self._stopped = "it has given its program"
         copies = self._node("prim::ListConstruct", [self._copy(self._value(it)) for it in outputs])
         self._graph.registerOutput(copies.output().setType(core.ListType.ofTensors()))
         for node in reversed(self._without_effects):

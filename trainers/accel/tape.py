@@ -18,9 +18,9 @@ from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
 from bridge.findings import Findings
-from trainers.accel.kernels import FAST_PATHS, LinearInBfloat16, best_adam_step
+from trainers.accel.kernels import FAST_PATHS, LinearInBfloat16, fused_adam_step
 from trainers.accel.python_state import PythonState
-from trainers.accel.recorder import PassThrough, Program, Recorder
+from trainers.accel.recorder import Program, Recorder, core
 from trainers.accel.threads import current_share
 from trainers.networks import Actor
 from trainers.networks.layers import fast_paths
@@ -41,9 +41,10 @@ taping: ContextVar[Findings | None] = ContextVar("taping", default=None)
 @contextmanager
 def accelerated(actor: Actor, findings: Findings, bfloat16: bool = False) -> Iterator[None]:
     """Turns on tapes and special kernels, in this thread, for the learner whose actor this is."""
+    can_tape = actor.is_traceable and hasattr(core, "Graph")
     with ExitStack() as stack:
-        stack.callback(step_function.reset, step_function.set(best_adam_step(actor.device)))
-        stack.callback(taping.reset, taping.set(findings if actor.is_traceable else None))
+        stack.callback(step_function.reset, step_function.set(fused_adam_step))
+        stack.callback(taping.reset, taping.set(findings if can_tape else None))
         stack.callback(fast_paths.reset, fast_paths.set(FAST_PATHS))
         if bfloat16:
             stack.enter_context(LinearInBfloat16())
@@ -107,22 +108,18 @@ class Taped:
 
     def _record(self, arguments: Any, layout: object, findings: Findings) -> Any:
         self._tape, self._playings, self._recordings = None, 0, self._recordings + 1
-        try:
-            recorder, python = Recorder(optree.tree_leaves(arguments)), PythonState()
-        except Exception as error:  # a private API can change in any way
-            self._refuse(repr(error))
+        if self._recordings > _MOST_RECORDINGS:
+            self._refuse("the shapes of its arguments keep changing")
             return self._step(*arguments)
+        recorder, python = Recorder(optree.tree_leaves(arguments)), PythonState()
         with recorder, python.noting_calls():
             result = self._step(*arguments)
-        if recorder.refusal or self._recordings > _MOST_RECORDINGS:
-            self._refuse(recorder.refusal or "the shapes of its arguments keep changing")
-            return result
         try:
             outputs, nesting = optree.tree_flatten(result)
             program, result = recorder.program(outputs), _cloned(result)
             python.watch(self._step)
-        except Exception as error:
-            self._refuse(repr(error))
+        except Exception as error:  # a private API can change in any way
+            self._refuse(str(error) or repr(error))
             return result
         self._tape = _Tape(layout, program, nesting, recorder, python)
         if python.effect:
@@ -136,12 +133,12 @@ class Taped:
         try:
             played = tape.program(*optree.tree_leaves(arguments)) + _cloned(changes)
         except Exception as error:
-            self._refuse(repr(error))
+            self._refuse(str(error) or repr(error))
         for tensor, value in zip(changes, before, strict=True):
             tensor.copy_(value)
         if tape.recorder.draws:
             torch.set_rng_state(random)
-        with PassThrough():  # type: ignore[no-untyped-call]
+        with tape.recorder:  # it has stopped, but some formulas round otherwise under any such mode
             result = self._step(*arguments)
         if self.refusal:
             return result
