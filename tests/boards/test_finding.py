@@ -72,7 +72,7 @@ def test_a_board_and_its_moves_are_found(game, board):
     choices = choices_for(game)
     assert choices.chosen["trainer_type"] == "soft_q"
     assert board.items() <= choices.chosen["network_settings"]["board"].items()
-    assert f"moves are its {board['moves']}" in " ".join(choices.reasons)
+    assert f"Its moves: {board['moves']}." in " ".join(choices.reasons)
 
 
 RAYS = BehaviorSpec("A", (SensorSpec("rays", (105,)),), 0, (7,))
@@ -99,7 +99,7 @@ def test_what_a_config_states_of_a_board_holds_and_the_rest_is_found():
     stated = {"network_settings": {"board": {"rows": 4, "columns": 9}}}
     board = choices_for(Lines(), **stated).draft("Lines").network_settings.board
     assert (board.rows, board.columns, board.moves) == (4, 9, "cells")
-    with pytest.raises(InputError, match="doesn't hold a `board` of 1 x 7 x 9"):
+    with pytest.raises(InputError, match="don't hold a `board` of 7 rows, 9 columns"):
         choices_for(Lines(), network_settings={"board": {"rows": 7, "columns": 9}})
     with pytest.raises(InputError, match="doesn't work with ppo"):
         written(trainer_type="ppo", **stated)

@@ -8,7 +8,7 @@ from typing import Any, get_args
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from bridge import Array, BehaviorSpec, SensorSpec
+from bridge import Array
 from trainers.auto.scene import SceneStatistics, sees_grids_around_it
 from trainers.config.network import BoardSettings, Moves
 from trainers.networks.board import MOST_OTHER_MOVES, move_places
@@ -16,34 +16,27 @@ from trainers.networks.board import MOST_OTHER_MOVES, move_places
 SIDES, MOST_PLANES = range(3, 20), 24
 MOST_LEVELS = 16  # that a cell's value has; a distance or a speed has more
 MOST_EXTRAS = 12  # values beside a flat board that look like cells, such as whose turn it is
-LEAST_EFFECT = 0.4  # see `_with_moves`
-LEAST_FIT = 0.2  # see `_fit`
+LEAST_EFFECT, LEAST_FIT = 0.4, 0.2  # see `_with_moves` and `_fit`
 LEAST_ROWS, MOST_ROWS, FIT_ROWS = 100, 2000, 500
 MANY_CHOICES = 16
 
 
 def find_board(scene: SceneStatistics, written: Mapping[str, Any]) -> BoardSettings | None:
     """The likeliest board that agrees with what the user has `written` of it, if any."""
-    spec, table = scene.spec, scene.experience
-    if table is None or len(table.transitions) < LEAST_ROWS:
-        return None
+    spec, table, found = scene.spec, scene.experience, []
     images = {each.shape[1:] for each in spec.sensors if each.is_image}
-    if len(images) > 1 or any(each.variable_length for each in spec.sensors):
+    sees_more = len(images) > 1 or any(each.variable_length for each in spec.sensors)
+    if not table or scene.steps < LEAST_ROWS or sees_more or sees_grids_around_it(scene):
         return None
-    if images and sees_grids_around_it(scene):
-        return None
-    rows, found = table.transitions[-MOST_ROWS:], []
-    took = table.discrete[rows] == np.arange(spec.mask_size)
-    for index, (sensor, seen) in enumerate(zip(spec.sensors, table.observations, strict=True)):
-        if images and not sensor.is_image:
-            continue
-        values = seen[rows].reshape(len(rows), -1)
-        layouts = list(_layouts(sensor, values, index, written))
-        if not layouts or written.get("sensor", index) != index:
-            continue
-        changed = seen[rows + 1].reshape(values.shape) != values
-        effects = took.T.astype(np.float32) @ (changed - changed.mean(axis=0)) / len(rows)
-        found += [(*_with_moves(each, effects, written), values) for each in layouts]
+    rows = table.transitions[-MOST_ROWS:]
+    took = (table.discrete[rows] == np.arange(spec.mask_size)).astype(np.float32)
+    for index, seen in enumerate(table.observations):
+        layouts = list(_layouts(index, values := seen[rows]))
+        if layouts and spec.sensors[index].is_image == bool(images):
+            changed = (seen[rows + 1] != values).reshape(len(rows), -1)
+            effects = took.T @ (changed - changed.mean(axis=0)) / len(rows)
+            found += [(*_with_moves(each, effects), values) for each in layouts]
+    found = [each for each in found if written.items() <= dict(each[0]).items()]
     if not found:
         return None
 
@@ -55,63 +48,39 @@ def find_board(scene: SceneStatistics, written: Mapping[str, Any]) -> BoardSetti
         return board
     # A grid world, or a game whose one-hot values happen to fill a rectangle, is no board game.
     has_rules = not table.action_mask.all() and (scene.has_rivals or spec.mask_size >= MANY_CHOICES)
-    is_board = images or fit >= LEAST_FIT
-    return board if is_board and (board.moves != "other" or has_rules) else None
+    return board if (images or fit >= LEAST_FIT) and (board.moves != "other" or has_rules) else None
 
 
-def board_account(board: BoardSettings, spec: BehaviorSpec) -> str:
-    where, moves = f"Sensor {board.sensor}", board.moves.replace("_", " ")
-    if len(spec.sensors[board.sensor].shape) == 1:
-        order = "cell by cell" if board.planes_last else "plane by plane"
-        where += f", from value {board.start} and {order},"
-    tied = "aren't tied to cells" if board.moves == "other" else f"are its {moves}"
-    return f"{where} is a board of {board}. The moves {tied}."
+def board_account(board, spec):
+    return f"Its board has {board}"
 
 
-def _layouts(
-    sensor: SensorSpec, values: Array, index: int, written: Mapping[str, Any]
-) -> Iterator[BoardSettings]:
-    """Each way to read a sensor as a board."""
-    if sensor.is_image:
-        planes, rows, columns = sensor.shape
-        if planes and (written or max(rows, columns) <= SIDES[-1]):
-            yield BoardSettings(sensor=index, planes=planes, rows=rows, columns=columns)
+def _layouts(sensor: int, values: Array) -> Iterator[BoardSettings]:
+    """Each way to read a sensor's rows as a board. In a vector, that is the longest run of values
+    that have few levels."""
+    if values.ndim == 4 and values.size and max(values.shape[2:]) <= SIDES[-1]:
+        _, planes, rows, columns = values.shape
+        yield BoardSettings(sensor=sensor, planes=planes, rows=rows, columns=columns)
+    if values.ndim != 2:
         return
-
-    def options(key: str, usual: Any) -> Any:
-        return [written[key]] if key in written else usual
-
-    begin, end = _longest_run_of_levels(values)
-    if written and end - begin < written["rows"] * written["columns"]:
-        begin, end = 0, values.shape[1]
-    for rows, columns in product(options("rows", SIDES), options("columns", SIDES)):
-        planes, extras = divmod(end - begin, rows * columns)
-        if not written and (planes > MOST_PLANES or extras > MOST_EXTRAS):
-            continue
-        planes = written.get("planes", planes)
-        size, shape = planes * rows * columns, {"planes": planes, "rows": rows, "columns": columns}
-        orders = options("planes_last", [False, True] if planes > 1 else [False])
-        for start, planes_last in product(options("start", sorted({begin, end - size})), orders):
-            if size and 0 <= start <= values.shape[1] - size:
-                yield BoardSettings(sensor=index, **shape, start=start, planes_last=planes_last)
-
-
-def _longest_run_of_levels(values: Array) -> tuple[int, int]:
     levels = 1 + np.count_nonzero(np.diff(np.sort(values, axis=0), axis=0), axis=0)
     breaks = np.flatnonzero(np.concatenate([[True], levels > MOST_LEVELS, [True]]))
-    longest = np.diff(breaks).argmax()
-    return int(breaks[longest]), int(breaks[longest + 1]) - 1
+    begin, length = int(breaks[np.diff(breaks).argmax()]), int(np.diff(breaks).max()) - 1
+    for rows, columns in product(SIDES, SIDES):
+        planes, extras = divmod(length, rows * columns)
+        if 0 < planes <= MOST_PLANES and extras <= MOST_EXTRAS:
+            board = BoardSettings(sensor=sensor, planes=planes, rows=rows, columns=columns)
+            for start, last in product(sorted({begin, begin + extras}), {False, planes > 1}):
+                yield board.model_copy(update={"start": start, "planes_last": last})
 
 
-def _with_moves(
-    board: BoardSettings, effects: Array, written: Mapping[str, Any]
-) -> tuple[BoardSettings, float]:
+def _with_moves(board: BoardSettings, effects: Array) -> tuple[BoardSettings, float]:
     """The board with the moves that fit it best, and their effect: how many more of its own cells'
     values a move changes than other moves do. `effects` has that as [choices, values]."""
     by_cell, best = board.planes_of(effects).sum(axis=1), (board, 0.0)
     row, column = np.indices(by_cell.shape[1:])
     for moves, first in product(get_args(Moves), range(MOST_OTHER_MOVES + 1)):
-        tried = board.model_copy(update={"moves": moves, "first_move": first, **written})
+        tried = board.model_copy(update={"moves": moves, "first_move": first})
         if (places := move_places(tried, len(effects))) is not None:
             effect = float(by_cell[places, row, column][places >= 0].sum())
             if effect > max(best[1], LEAST_EFFECT):

@@ -60,7 +60,7 @@ class SceneStatistics:
 
 def sees_grids_around_it(scene: SceneStatistics) -> bool:
     """Whether each image is a grid around the agent, and no camera or map of the level."""
-    if (table := scene.experience) is None:
+    if (table := scene.experience) is None or not any(it.is_image for it in scene.spec.sensors):
         return False
     sensors = zip(scene.spec.sensors, table.observations, strict=True)
     rows = table.transitions[:: len(table.transitions) // _MOST_ROWS + 1]

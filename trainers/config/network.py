@@ -1,14 +1,11 @@
 """The shape of a network."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from trainers.config.base import Count, Natural, Settings
 from trainers.config.imports import ImportPath
-
-if TYPE_CHECKING:  # it imports numpy
-    from bridge.steps import Array
 
 ImageEncoder = Literal[
     "simple", "nature_cnn", "resnet", "match3", "fully_connected", "grid", "board"
@@ -29,20 +26,24 @@ class BoardSettings(Settings):
     first_move: Natural = 0  # choices that come before those on the board
 
     def __str__(self) -> str:
-        return f"{self.planes} x {self.rows} x {self.columns} (planes, rows and columns)"
+        order = "cell by cell" if self.planes_last else "plane by plane"
+        return (
+            f"{self.rows} rows, {self.columns} columns and {self.planes} planes, in sensor "
+            f"{self.sensor} from value {self.start}, {order}. Its moves: {self.moves}."
+        )
 
     @property
     def size(self) -> int:
         return self.planes * self.rows * self.columns
 
-    def planes_of(self, values: "Array") -> "Array":
-        """Its sensor's [N, ...] as [N, planes, rows, columns]."""
+    def planes_of(self, values: Any) -> Any:
+        """Its sensor's array or tensor [N, ...] as [N, planes, rows, columns]."""
         if values.ndim == 4:
             return values
-        cells, sides = values[:, self.start : self.start + self.size], (self.rows, self.columns)
-        if self.planes_last:
-            return cells.reshape(-1, *sides, self.planes).transpose(0, 3, 1, 2)
-        return cells.reshape(-1, self.planes, *sides)
+        cells = values[:, self.start : self.start + self.size]
+        if self.planes_last:  # Barracuda transposes rightly at rank 3
+            cells = cells.reshape(-1, self.rows * self.columns, self.planes).swapaxes(1, 2)
+        return cells.reshape(-1, self.planes, self.rows, self.columns)
 
 
 class MemorySettings(Settings):

@@ -146,7 +146,7 @@ def _permute(g: Graph, out: Value, x: Value, *order: Any, dims: Any = None) -> s
     return g.add("Transpose", x, perm=[x.axis(dim) for dim in dims])
 
 
-@rule("transpose")
+@rule("transpose", "swapaxes")
 def _transpose(g: Graph, out: Value, x: Value, dim0: int, dim1: int) -> str:
     order = list(range(len(x.shape)))
     order[dim0], order[dim1] = order[dim1], order[dim0]

@@ -1,7 +1,6 @@
 """A policy for a board: the same small filters at every cell, and moves that are read off the cells
 which they concern."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -60,7 +59,7 @@ class BoardBody(nn.Module):
     def __init__(self, spec: BehaviorSpec, settings: NetworkSettings, norms: bool = False) -> None:
         super().__init__()
         assert settings.board
-        self.board, self.sensors = settings.board, spec.sensors
+        self.board = settings.board
         _refuse_misfit(spec, self.board)
         self.output_size = width = max(settings.hidden_units // 4, 1)
         planes, rest = self.split([torch.zeros(1, *sensor.shape) for sensor in spec.sensors])
@@ -78,18 +77,13 @@ class BoardBody(nn.Module):
 
     def split(self, observations: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
         """The planes [B, planes, rows, columns], and all else as vectors."""
-        board, sides = self.board, (self.board.rows, self.board.columns)
-        planes, rest = [], []
+        board, planes, rest = self.board, [], []
         for index, x in enumerate(as_floats(observations)):
-            if x.shape[2:] == sides:
+            if x.shape[2:] == (board.rows, board.columns):
                 planes.append(x)
             elif index == board.sensor:
-                end = board.start + board.size
-                cells = x[:, board.start : end]
-                if board.planes_last:  # Barracuda transposes rightly at rank 3
-                    cells = cells.reshape(len(x), math.prod(sides), board.planes).transpose(1, 2)
-                planes.append(cells.reshape(len(x), board.planes, *sides))
-                rest += [x[:, : board.start], x[:, end:]]
+                planes.append(board.planes_of(x))
+                rest += [x[:, : board.start], x[:, board.start + board.size :]]
             else:
                 rest.append(x.flatten(1))
         return join(planes), [each for each in rest if each.shape[1]]
@@ -131,17 +125,12 @@ class MoveHead(nn.Module):
 
 
 def _refuse_misfit(spec: BehaviorSpec, board: BoardSettings) -> None:
-    if spec.continuous_size or len(spec.discrete_branches) != 1:
-        raise InputError("A `board` needs one discrete branch, and no other actions.")
     shape = spec.sensors[board.sensor].shape if board.sensor < len(spec.sensors) else ()
     is_within = len(shape) == 1 and board.start + board.size <= shape[0]
+    if spec.continuous_size or len(spec.discrete_branches) != 1:
+        raise InputError("A `board` needs one discrete branch, and no other actions.")
     if not (is_within or shape[1:] == (board.rows, board.columns)):
-        raise InputError(
-            f"Its sensor {board.sensor} doesn't hold a `board` of {board}. It has "
-            f"{', '.join(map(str, spec.sensors))}."
-        )
+        sensors = ", ".join(map(str, spec.sensors))
+        raise InputError(f"The sensors {sensors} don't hold a `board` of {board}")
     if board.moves != "other" and move_places(board, spec.mask_size) is None:
-        raise InputError(
-            f"Its {spec.mask_size} choices can't be the {board.moves} of a `board` of {board}. "
-            "Set `moves: other` to have them learnt."
-        )
+        raise InputError(f"{spec.mask_size} choices aren't the `moves` of a `board` of {board}")
