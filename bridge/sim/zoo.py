@@ -122,9 +122,8 @@ class _ZooCopy(Copy):
             for entry in entries:
                 if not entry.done and (each := agents.get(entry.agent)):
                     mask = each.mask(entry.observation, entry.info)
-                    choices = best_choices(
-                        mask + rng.random((1, len(mask))), branch_slices(each.spec)
-                    )
+                    scores = mask + rng.random((1, len(mask)))
+                    choices = best_choices(scores, branch_slices(each.spec))
                     continuous = rng.uniform(-1, 1, each.spec.continuous_size)
                     actions[entry.agent] = each.action(continuous, choices[0])
             entries = self.step(actions) if actions else self.reset(None)

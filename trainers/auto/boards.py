@@ -51,10 +51,6 @@ def find_board(scene: SceneStatistics, written: Mapping[str, Any]) -> BoardSetti
     return board if (images or fit >= LEAST_FIT) and (board.moves != "other" or has_rules) else None
 
 
-def board_account(board, spec):
-    return f"Its board has {board}"
-
-
 def _layouts(sensor: int, values: Array) -> Iterator[BoardSettings]:
     """Each way to read a sensor's rows as a board. In a vector, that is the longest run of values
     that have few levels."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from bridge.text import printable
 from trainers.algorithms.xqc import XQC
-from trainers.auto.boards import board_account, find_board
+from trainers.auto.boards import find_board
 from trainers.auto.pace import SHORT_RUN, USUAL_SPEED, update_seconds, updates_per_step
 from trainers.auto.scene import LEAST_STEPS, SceneStatistics, sees_grids_around_it
 from trainers.buffers import replay_need, rollout_need
@@ -35,6 +35,8 @@ BATCH, SMALL_BATCH, SLOW_UPDATE = 128, 64, 0.02  # the small one where updates t
 LEAST_BATCH, LEAST_BUFFER = 8, 100  # however little memory there is
 MOST_MATES = 16
 MOST_REPLAY_BYTES = 800_000_000
+_WAYS_TO_ACT = {"deterministic", "export_noise", "export_greedy"}
+_NOT_INHERITED = {"memory", "board", "custom_network", *_WAYS_TO_ACT}
 _IMAGE_ENCODERS = (20, "simple"), (3, "board"), (0, "fully_connected")  # by their least side
 
 
@@ -52,7 +54,8 @@ class Choices:
         self.chosen: dict[str, Any] = {}
         self.steps = 0  # of the run that they are planned for
         self.reasons: list[str] = []
-        self._settings, self._written = settings, _written(settings)
+        self.settings, self._written = settings, _written(settings)
+        self.written_batch: int = self._written.get("hyperparameters", {}).get("batch_size", 0)
 
     def pick(self, key: str, value: Value) -> Value:
         """Chooses for a dotted key, unless that has been done. Returns the value that counts."""
@@ -65,16 +68,13 @@ class Choices:
 
     def draft(self, name: str) -> BehaviorSettings:
         """The settings as they stand."""
-        return with_choices(name, self._settings, self.chosen)
+        return with_choices(name, self.settings, self.chosen)
 
     def account(self, scene: SceneStatistics) -> str:
         """What was chosen and why, for the console."""
         first, *rest = self.reasons
         seen = f"After {scene.steps:,} steps, " if scene.steps else ""
         return "\n  ".join([f"{seen}{printable(scene.spec.name)} gets {first}", *rest])
-
-    def is_written(self, section: str, key: str) -> bool:
-        return key in self._written.get(section, {})
 
 
 def with_choices(
@@ -106,13 +106,11 @@ def choose(
     choices.reasons.append(f"{choices.pick('trainer_type', trainer)}, {why}.")
     if board:
         choices.pick("network_settings.board", board.model_dump())
-        choices.reasons.append(board_account(board, scene.spec))
-    if earlier:
-        _earlier_network(earlier, settings, choices, trainer)
+        choices.reasons.append(f"Its board has {board}")
 
     kind = trainer_type(trainer, trust_code=True)
     steps = choices.steps = _length(scene, settings, choices, kind.traits)
-    _network(scene, settings, choices)
+    _network(scene, choices, earlier, kind.traits)
     learner = import_object(kind.learner)
     if hasattr(learner, "auto_defaults"):
         for key, value in learner.auto_defaults(scene.spec).items():
@@ -120,13 +118,13 @@ def choose(
     if issubclass(kind.settings, ReplaySettings):
         _replay(scene, choices, learner, speed, min(MOST_REPLAY_BYTES, memory_budget / 2))
     if issubclass(kind.settings, XQCSettings | SoftQSettings):
-        _gamma_and_rivals(scene, settings, choices)
-    if issubclass(kind.settings, XQCSettings):
-        _xqc(scene, settings, choices, taught=bool(earlier or settings.teachers))
+        gamma = _gamma_and_rivals(scene, choices)
+        if issubclass(kind.settings, XQCSettings):
+            _xqc(scene, choices, gamma, taught=bool(earlier or settings.teachers))
     if not kind.traits.scales_rewards:
         _rewards(scene, settings, choices)
     if issubclass(kind.settings, PPOSettings):
-        _ppo(scene, settings, choices, memory_budget)
+        _ppo(scene, choices, memory_budget)
     if settings.self_play:
         period = int(np.clip(_round(steps / 20), 2000, 100_000))
         period = choices.pick("self_play.save_steps", period)
@@ -223,33 +221,6 @@ def _earlier_memory(earlier: Earlier | None, settings: BehaviorSettings) -> dict
     return earlier.network.get("memory") if earlier and not turned_off else None
 
 
-def _earlier_network(
-    earlier: Earlier, settings: BehaviorSettings, choices: Choices, trainer: str
-) -> None:
-    """Keeps the network that the weights are for, but not its code."""
-    for key, value in earlier.network.items():
-        if key not in (
-            "memory",
-            "board",
-            "deterministic",
-            "export_noise",
-            "export_greedy",
-            "custom_network",
-        ):
-            choices.pick(f"network_settings.{key}", value)
-    memory = _earlier_memory(earlier, settings)
-    if memory and trainer_type(trainer, trust_code=True).traits.memory:
-        length = _within_batch(memory["sequence_length"], settings, choices)
-        choices.pick("network_settings.memory.sequence_length", length)
-        choices.pick("network_settings.memory.memory_size", memory["memory_size"])
-
-
-def _within_batch(length: int, settings: BehaviorSettings, choices: Choices) -> int:
-    if choices.is_written("hyperparameters", "batch_size"):
-        length = min(length, dict(settings.hyperparameters)["batch_size"])
-    return length
-
-
 def _usual_network(scene: SceneStatistics) -> dict[str, Any]:
     spec = scene.spec
     network: dict[str, Any] = {
@@ -267,12 +238,20 @@ def _usual_network(scene: SceneStatistics) -> dict[str, Any]:
     return network
 
 
-def _network(scene: SceneStatistics, settings: BehaviorSettings, choices: Choices) -> None:
-    network = _usual_network(scene)
-    if settings.network_settings.memory:
+def _network(
+    scene: SceneStatistics, choices: Choices, earlier: Earlier | None, traits: Traits
+) -> None:
+    """A run that starts from weights keeps the network that they are for, but not its code."""
+    settings, network = choices.settings, _usual_network(scene)
+    if earlier:
+        network |= {key: it for key, it in earlier.network.items() if key not in _NOT_INHERITED}
+    memory = _earlier_memory(earlier, settings) if traits.memory else None
+    if settings.network_settings.memory and not memory:
         length = 2 ** math.ceil(math.log2(np.clip(1.25 * scene.episode_length, 8, 64)))
-        length = _within_batch(length, settings, choices)
-        network |= {"memory.sequence_length": length, "memory.memory_size": 128}
+        memory = {"sequence_length": length, "memory_size": 128}
+    if memory:
+        length = min(memory["sequence_length"], choices.written_batch or memory["sequence_length"])
+        network |= {"memory.sequence_length": length, "memory.memory_size": memory["memory_size"]}
     for key, value in network.items():
         choices.pick(f"network_settings.{key}", value)
 
@@ -311,31 +290,29 @@ def _replay(
     pick("threaded", True)
 
 
-def _xqc(
-    scene: SceneStatistics, settings: BehaviorSettings, choices: Choices, taught: bool
-) -> None:
+def _xqc(scene: SceneStatistics, choices: Choices, gamma: float, taught: bool) -> None:
     pick = choices.pick
     at_random = int(min(_round(100 * scene.episode_length), choices.steps // 12, 10_000))
     pick("hyperparameters.random_steps", 0 if taught else at_random)
     if scene.grouped:
         pick("hyperparameters.max_mates", MOST_MATES)
         choices.reasons.append("Its agents are in groups, so the critics see their mates.")
-    extrinsic = settings.reward_signals.get("extrinsic")
-    adapts = pick("hyperparameters.adaptive_gamma", True)
-    longest_gamma = extrinsic.gamma if extrinsic and not adapts else 1.0
-    pick("hyperparameters.n_step", n_step_for(longest_gamma, scene.spec.continuous_size > 0))
+    pick("hyperparameters.n_step", n_step_for(gamma, scene.spec.continuous_size > 0))
 
 
-def _gamma_and_rivals(scene: SceneStatistics, settings: BehaviorSettings, choices: Choices) -> None:
+def _gamma_and_rivals(scene: SceneStatistics, choices: Choices) -> float:
+    """Gives the most that gamma can be."""
+    settings = choices.settings
     extrinsic = settings.reward_signals.get("extrinsic")
     given = extrinsic is None or "gamma" in extrinsic.model_fields_set
-    if choices.pick("hyperparameters.adaptive_gamma", not given):
+    if adapts := choices.pick("hyperparameters.adaptive_gamma", not given):
         most = f" up to {extrinsic.gamma:g}" if extrinsic else ""
         choices.reasons.append(f"Gamma follows the episodes, and rises with experience{most}.")
     if scene.has_rivals:
         choices.pick("hyperparameters.stays_mixed", True)
         advice = "It would learn faster without `self_play`, from both sides' play."
         choices.reasons.append(advice if settings.self_play else "Both sides learn as they play.")
+    return extrinsic.gamma if extrinsic and not adapts else 1.0
 
 
 def _rewards(scene: SceneStatistics, settings: BehaviorSettings, choices: Choices) -> None:
@@ -357,21 +334,15 @@ def _rewards(scene: SceneStatistics, settings: BehaviorSettings, choices: Choice
             choices.reasons.append(f"Rewards reach about {size:.2g}, and count {strength:g} times.")
 
 
-def _ppo(
-    scene: SceneStatistics, settings: BehaviorSettings, choices: Choices, memory_budget: float
-) -> None:
+def _ppo(scene: SceneStatistics, choices: Choices, memory_budget: float) -> None:
     spec, pick = scene.spec, choices.pick
     # Each agent adds a stretch long enough for GAE, and many actions need more to tell them apart.
-    wanted = max(1024, 32 * scene.agents, 256 * spec.continuous_size)
-    if choices.is_written("hyperparameters", "batch_size"):
-        wanted = max(wanted, 4 * dict(settings.hyperparameters)["batch_size"])
+    wanted = max(1024, 32 * scene.agents, 256 * spec.continuous_size, 4 * choices.written_batch)
     buffer = 2 ** round(math.log2(min(wanted, 2**16)))
     while buffer > LEAST_BUFFER and rollout_need(spec, buffer, buffer // 8) > memory_budget:
         buffer //= 2
     buffer = pick("hyperparameters.buffer_size", buffer)
-    has_memory = settings.network_settings.memory or choices.chosen["network_settings"].get(
-        "memory"
-    )
+    has_memory = "memory" in choices.chosen["network_settings"]
     sequence = pick("network_settings.memory.sequence_length", 1) if has_memory else 1
     batch = min(max(min(buffer // 8, 2048), 4 * sequence), max(buffer, sequence))
     batch = pick("hyperparameters.batch_size", batch)

@@ -18,27 +18,24 @@ class Speedometer:
     """Times one behavior's exchanges, without the policy, learning or saving between them."""
 
     def __init__(self) -> None:
-        self._seconds_each: list[float] = []  # of the harvests that brought it decisions
-        self._decisions_each: list[int] = []
+        self._harvests: list[tuple[float, int]] = []  # the seconds that brought so many decisions
         self._seconds = 0.0  # since the last of those
 
     def add(self, harvest: Harvest, behavior: str) -> None:
         self._seconds += harvest.seconds.get("game", 0) + harvest.seconds.get("bridge", 0)
         tally = harvest.tallies.get(behavior)
-        if tally and tally.decisions and len(self._decisions_each) < _MOST_HARVESTS:
-            self._seconds_each.append(self._seconds)
-            self._decisions_each.append(tally.decisions)
+        if tally and tally.decisions and len(self._harvests) < _MOST_HARVESTS:
+            self._harvests.append((self._seconds, tally.decisions))
             self._seconds = 0.0
 
     def read(self) -> float | None:
         """Decisions a second, as 1, 2 or 5 times a power of ten. It is the median of a few
         stretches of play, so a slow start or a pause doesn't count."""
         # The first decisions had been waiting, or came at the end of the game's start-up.
-        seconds, decisions = np.array(self._seconds_each[1:]), np.array(self._decisions_each[1:])
-        if not len(seconds):
+        if not (harvests := self._harvests[1:]):
             return None
-        stretches = np.array_split(np.arange(len(seconds)), min(_STRETCHES, len(seconds)))
-        each_takes = np.median([seconds[each].sum() / decisions[each].sum() for each in stretches])
+        stretches = np.array_split(np.array(harvests), min(_STRETCHES, len(harvests)))
+        each_takes = np.median([np.divide(*each.sum(axis=0)) for each in stretches])
         if each_takes <= 0:  # too fast for the clock
             return None
         speed = 1 / each_takes
