@@ -6,7 +6,7 @@ import pytest
 from bridge.sim.scene import agent_list, with_restarts
 from bridge.specs import BehaviorSpec, SensorSpec
 from tests.run.helpers import Hooks, Paid, latest
-from tests.scenes import Identity
+from tests.scenes import Identity, SpecScene
 from tests.training import small
 from trainers.cli import main
 from trainers.export.runtime import OnnxPolicy
@@ -86,6 +86,27 @@ def test_it_stops_when_it_has_learnt_and_a_resume_goes_on(run):
 def test_one_agent_sits_exams_too(run):
     entry = run(examined(max_steps=900), Identity(0, (2,), agents=1)).behaviors["Identity"]
     assert entry["score"]["episodes"] >= 16 and entry["training_steps"] == 900
+
+
+class Tightrope(SpecScene):
+    """Each step pays 1 until a time limit of 40, but the agents fall during the given steps."""
+
+    def __init__(self, *falls):
+        super().__init__(Identity(1).spec, agents=10, episode_length=40)
+        self.falls = falls
+
+    def step(self, actions, engine):
+        falls = any(self.decisions in each for each in self.falls)
+        self.age, self.interrupted = 39 if falls else self.age, not falls
+        return super().step(actions, engine)
+
+
+@pytest.mark.parametrize("in_exam", [(), [1300]])
+def test_flawless_play_ends_learning_unless_its_exam_shows_a_flaw(run, in_exam, caplog):
+    config = examined(max_steps=100_000, planned_steps=1000, time_horizon=1)
+    entry = run(config, Tightrope(range(600), in_exam)).behaviors["Identity"]
+    assert (entry["finished"], entry["score"]["mean"]) == ("flawless", pytest.approx(40))
+    assert caplog.text.count("fails in its exam, and learns on") == len(in_exam)
 
 
 def test_a_run_that_finds_nothing_says_so_and_goes_on_to_its_limit(run, caplog):

@@ -171,7 +171,10 @@ def _ship(run: Run, behavior: Behavior, exam: Exam) -> None:
     for other, candidate in zip(others, exam.candidates[1:], strict=True):
         if other and other.is_measured and other.beats(score):
             score, winner = other, candidate
-    standing.best = Point(winner.checkpoint.step, score)
-    standing.record, standing.fell, standing.ships_best = score, False, True
-    run.save_best(behavior, winner)
     logger.info("%s scores %s in its last exam.", behavior.name, score)
+    record = None if others else standing.record  # of a best model that had no seat in this exam
+    standing.fell = record is not None and record.beats(score, by=record.below)
+    if not standing.fell:
+        standing.best, standing.record = Point(winner.checkpoint.step, score), score
+        standing.ships_best = True
+        run.save_best(behavior, winner)
