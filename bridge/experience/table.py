@@ -118,12 +118,6 @@ class Experience:
         done: Array = (self.ending == Ending.TERMINAL) | (self.ending == Ending.INTERRUPTED)
         return done
 
-    @property
-    def unweighted_reward(self) -> Array:
-        """`reward` as the game paid it."""
-        parts = [self.extras[part.key] for part in self.spec.reward_parts]
-        return np.sum(parts, axis=0) if parts else self.reward
-
     def segment_bounds(self) -> Array:
         """Segment `k` is rows `bounds[k]` up to `bounds[k + 1]`."""
         return np.concatenate([[0], np.flatnonzero(self.next < 0) + 1])

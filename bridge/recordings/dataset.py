@@ -227,13 +227,10 @@ class Dataset:
 def _paid_as(spec: BehaviorSpec, table: Experience) -> Experience:
     """With the behavior's reward parts and weights, whichever the file has. A recording keeps its
     parts as columns, and a demo as sensors."""
-    reward, sensors, own = (
-        table.unweighted_reward,
-        table.observations,
-        table.spec.with_parts_split(),
-    )
-    paid = {part.name: table.extras[part.key] for part in table.spec.reward_parts}
-    if own is not table.spec:
+    reward, sensors, own = table.reward, table.observations, table.spec.with_parts_split()
+    if paid := {part.name: table.extras[part.key] for part in table.spec.reward_parts}:
+        reward = np.sum(list(paid.values()), axis=0)  # the game's own, whatever weights it had
+    elif own.reward_parts:
         paid = {part.name: sensors[part.index][:, 0] for part in own.reward_parts[:-1]}
         sensors = without_parts(own, sensors)
     extras = {}

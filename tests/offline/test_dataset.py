@@ -52,10 +52,10 @@ def test_format_1_still_opens():
 
 
 def test_a_newer_format_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(recording, "VERSION", 2)
+    monkeypatch.setattr(recording, "VERSION", 3)
     record(tmp_path, SpecScene(VECTOR), 10)
     monkeypatch.undo()
-    with pytest.raises(InputError, match=r"format 2.*Upgrade"):
+    with pytest.raises(InputError, match=r"format 3.*Upgrade"):
         open_dataset(tmp_path)
 
 

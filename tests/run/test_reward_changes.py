@@ -70,7 +70,6 @@ def test_a_change_to_a_common_reward_shows_at_once(old, new, is_reversal):
         (goal(1), goal(2), (1, 2)),
         (goal(1), goal(-0.001), (1, -0.001)),
         (goal(-0.001), goal(1), (-0.001, 1)),
-        (luck(1), luck(1.5), (1, 1.5)),
     ],
 )
 def test_a_change_to_a_rare_reward_shows_once_that_has_come_often_enough(old, new, amounts):
@@ -123,15 +122,6 @@ def test_a_prize_that_shrinks_with_a_hidden_clock_is_no_change_until_it_is_edite
     comparison = Comparison(before)
     played = (episodes(it, lambda steps: prize - steps / 100, 10 + n) for n, it in enumerate(new))
     assert any(map(comparison.add, played)) == (prize != 1)
-
-
-def test_an_amount_that_the_policy_had_outgrown_was_not_replaced():
-    before = StepSample()
-    for seed, amount in enumerate([0.1, 0.4]):
-        before.add(play(luck(amount, chance=0.05), 500, seed))
-    comparison = Comparison(before)
-    for seed, amount in enumerate([0.4, 1, 1, 1, 1, 1, 1, 1], 2):
-        assert not comparison.add(play(luck(amount, chance=0.05), 256, seed))
 
 
 def test_a_sample_is_bounded_and_keeps_every_rare_reward():

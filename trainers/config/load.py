@@ -10,7 +10,13 @@ from pydantic import BaseModel, ValidationError
 
 from bridge.errors import InputError
 from bridge.findings import Finding
-from trainers.config.assignments import behavior_homes, set_keys, set_parameters, set_teachers
+from trainers.config.assignments import (
+    behavior_homes,
+    read_pairs,
+    set_keys,
+    set_parameters,
+    set_teachers,
+)
 from trainers.config.base import Hyperparameters, gathering, is_true, nearest, remark
 from trainers.config.document import Keys, Remark, read_document
 from trainers.config.hyperparameters import PPOSettings
@@ -33,6 +39,7 @@ _RENAMED = {
 }
 _IN_EVERY_BEHAVIOR: dict[str, Keys] = {
     "auto": ("auto",),
+    "reward": ("reward_weights",),
     "game_speed": ("game_speed",),
     "max_steps": ("max_steps",),
     "success": ("success",),
@@ -151,6 +158,8 @@ def _override(data: dict[str, Any], flags: dict[str, Any], origins: Origins) -> 
         flags["resume"] = False
     assignments, parameters = flags.pop("set", ()), flags.pop("parameter", ())
     teachers = flags.pop("teacher", None)
+    if "reward" in flags:
+        flags["reward"] = read_pairs(flags["reward"], "--reward")
     # Sections come first, so that flags also reach the behaviors that they add.
     for flag in sorted(flags, key=lambda flag: flag not in RunConfig.model_fields):
         for keys in _targets(flag, data):

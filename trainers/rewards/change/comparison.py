@@ -40,7 +40,6 @@ class Comparison:
     def __init__(self, before: StepSample) -> None:
         self.before = before
         self.since = StepSample(recency=-1)  # the earliest were played most like the old ones
-        self.has_same_aims = True  # not after new weights: it then seeks other rewards on purpose
         self._checked_at = 0
         self._frequent = 0  # kinds of reward, at that check
 
@@ -51,7 +50,7 @@ class Comparison:
         if seen < max(FIRST_CHECK, growth * self._checked_at):
             return None
         self._checked_at, self._frequent = seen, int(frequent)
-        return find_change(self.before, self.since, self.has_same_aims)
+        return find_change(self.before, self.since)
 
 
 class _Judged(NamedTuple):
@@ -70,14 +69,10 @@ class _Contradiction(NamedTuple):
     paid: float
 
 
-def find_change(before: StepSample, after: StepSample, has_same_aims: bool) -> Change | None:
+def find_change(before: StepSample, after: StepSample) -> Change | None:
     old, new, rng = before.steps, after.steps, np.random.default_rng(0)
     if old is None or new is None or old.features.shape[1] != new.features.shape[1]:
         return None
-    if not has_same_aims:  # one sample may hold only wins and the other only losses
-        old, new = old.take(old.ending == 0), new.take(new.ending == 0)
-        if not (len(old.reward) and len(new.reward)):
-            return None
     old_by_old, new_by_old = _judge(old, new, rng)
     new_by_new, old_by_new = _judge(new, old, rng)
     if taken_away := list(_contradictions(old_by_old, new_by_old, old_by_new)):
@@ -85,7 +80,7 @@ def find_change(before: StepSample, after: StepSample, has_same_aims: bool) -> C
         return Change(plainest.expected, plainest.paid, _is_reversal(before, taken_away))
     for added in _contradictions(new_by_new, old_by_new, new_by_old):
         return Change(added.paid, added.expected)
-    return _replacement(old, before.seen, new_by_old, after.seen) if has_same_aims else None
+    return None
 
 
 def _contradictions(held_out: _Judged, theirs: _Judged, ours: _Judged) -> Iterator[_Contradiction]:
@@ -123,28 +118,6 @@ def _is_reversal(before: StepSample, contradictions: Sequence[_Contradiction]) -
     return bool(weight @ pays_now < -0.1 * (weight @ steps.reward))
 
 
-def _replacement(old: PaidSteps, old_seen: int, new: _Judged, new_seen: int) -> Change | None:
-    """For rewards that no forest can foresee, such as for a pickup that is hard to see: one amount
-    has stopped, and in familiar states another of its sign has begun, at about its pace."""
-    for kind in np.unique(old.kind):
-        amount = _median(old.reward[old.kind == kind])
-        ending = old.ending[old.kind == kind][0]
-        paid = _pays(old, amount, ending)
-        if not _is_enough(old, paid) or _pays(new.steps, amount, ending).any():
-            continue
-        span = old_seen - np.sort(old.number[paid])[-_EVIDENCE]  # in which it last came so often
-        had_stopped = old_seen - old.number[paid].max() > span / 2
-        if had_stopped or new_seen < 1.5 * span:
-            continue
-        alike = (new.steps.ending == ending) & (np.sign(new.steps.reward) == np.sign(amount))
-        for successor in np.unique(new.steps.kind[alike]):
-            other = _median(new.steps.reward[new.steps.kind == successor])
-            soon = _pays(new.steps, other, ending) & new.familiar & (new.steps.number < 4 * span)
-            if _is_enough(new.steps, soon) and not _pays(old, other, ending).any():
-                return Change(amount, other)
-    return None
-
-
 def _judge(known: PaidSteps, other: PaidSteps, rng: np.random.Generator) -> tuple[_Judged, _Judged]:
     """Fits a forest to the known steps. Each stretch is in half of its trees, and is judged by the
     other half, so the known steps are held out just as the others are."""
@@ -169,11 +142,6 @@ def _judge(known: PaidSteps, other: PaidSteps, rng: np.random.Generator) -> tupl
         _Judged(known, *(column[:count] for column in columns)),
         _Judged(other, *(column[count:] for column in columns)),
     )
-
-
-def _pays(steps: PaidSteps, amount: float, ending: int) -> Array:
-    pays: Array = (steps.ending == ending) & (np.abs(steps.reward - amount) <= _CLOSE * abs(amount))
-    return pays
 
 
 def _is_enough(steps: PaidSteps, which: Array) -> bool:

@@ -23,7 +23,7 @@ _KINDS = 3 * _SIZES
 
 class PaidSteps(NamedTuple):
     features: Array  # float16 [N, F]: the episode's age, the action, the next state, its change
-    reward: Array  # float32 [N]: the agent's own, whatever the weights, plus its group's
+    reward: Array  # float32 [N]: the agent's own plus its group's
     kind: Array  # int64 [N]: the step's ending, and its reward within a factor of 2
     stretch: Array  # int64 [N]: equal for steps that lie close together in one episode
     number: Array  # int64 [N]: counts all steps that its sample has seen
@@ -56,7 +56,7 @@ class StepSample:
     def add(self, table: Experience, rows: Array | None = None) -> None:
         """All of its transitions, or those in `rows`."""
         rows = table.transitions if rows is None else rows
-        reward = table.unweighted_reward[rows + 1] + table.group_reward[rows + 1]
+        reward = table.reward[rows + 1] + table.group_reward[rows + 1]
         kind = _kinds(reward, table.ending[rows + 1])
         self.counts += np.bincount(kind, minlength=_KINDS)
         number: Array = self.seen + 1 + np.arange(len(rows))

@@ -65,8 +65,7 @@ class RewardChanges(Callback):
     """Keeps a sample of each behavior's steps, in its checkpoints too. After a resume, a warm
     start, a new lesson, or Stop and Play in the editor, it holds the new steps against those.
 
-    The samples are of what the game pays. A change of `reward_weights` needs no telling: replay
-    has been paid anew as the behavior joined, and is learnt from again.
+    After a change of `reward_weights`, replay has been paid anew, and is learnt from again.
 
     It comes after `Curriculum`, to see a new lesson before any of its steps.
     """
@@ -100,22 +99,19 @@ class RewardChanges(Callback):
                 self._samples[name].add(harvest.experience[name])
             if question := self._questions.get(name):
                 question.add(harvest, name)
-                if question.change and behavior.learning:
-                    self._start_afresh(run, behavior, question, harvest)
+                if question.change and behavior.learning and not harvest.early:
+                    self._follow_game(run, behavior, question.change, harvest)
             if new_lesson:
                 self._ask(run, behavior, "the new lesson began", last_old_serials={})
             elif any(each.cause == "stop" for each in harvest.breaks):
                 self._ask(run, behavior, "Play was pressed again", after_break=harvest.early)
 
     def state(self, behavior: Behavior) -> Any:
-        if not (sample := self._samples.get(behavior.name)) or not (steps := sample.steps):
+        if (sample := self._samples.get(behavior.name)) is None:
             return None
-        columns = {name: torch.from_numpy(column) for name, column in steps._asdict().items()}
-        return {
-            "seen": sample.seen,
-            "steps": columns,
-            "weights": self._learnt_weights.get(behavior.name, {}),
-        }
+        steps, weights = sample.steps, self._learnt_weights.get(behavior.name, {})
+        columns = steps and {name: torch.from_numpy(it) for name, it in steps._asdict().items()}
+        return {"seen": sample.seen, "steps": columns, "weights": weights}
 
     def restore(self, behavior: Behavior, state: Any) -> None:
         self._samples[behavior.name] = _sample_from(state)
@@ -138,58 +134,70 @@ class RewardChanges(Callback):
     def _ask(self, run: Run, behavior: Behavior, moment: str, **how: Any) -> None:
         if (sample := self._samples.get(behavior.name)) and sample.seen and not run.inference:
             comparison = Comparison(StepSample(steps=sample.steps, seen=sample.seen))
-            old_best = {path: path.read_bytes() for path in run.folder.best_files(behavior.name)}
-            self._questions[behavior.name] = _Question(comparison, moment, old_best, **how)
+            self._questions[behavior.name] = _Question(
+                comparison, moment, _best_of(run, behavior), **how
+            )
 
     def _follow_weights(self, run: Run, behavior: Behavior) -> None:
         name, new = behavior.name, behavior.spec.reward_weights
         old = self._learnt_weights.get(name, {})
-        changes = [
-            f"{part} from {old.get(part, 1):g} to {new.get(part, 1):g}"
-            for part in old | new
-            if old.get(part, 1) != new.get(part, 1)
-        ]
+        pairs = {part: (old.get(part, 1), new.get(part, 1)) for part in old | new}
+        changes = [f"{part} from {a:g} to {b:g}" for part, (a, b) in pairs.items() if a != b]
         if not changes:
             return
-        best = {path: path.read_bytes() for path in run.folder.best_files(name)}
-        kept = _set_best_aside(run, behavior, best)
-        if question := self._questions.get(name):
-            question.old_best, question.comparison.has_same_aims = {}, False
-        what = (
-            f"The reward weights of {name!r} change: {', '.join(changes)}. From step "
-            f"{behavior.step:,} its critics, its score and its best model start afresh."
+        # Play for other aims is so unlike the old that comparing the two raises false alarms.
+        self._questions.pop(name, None)
+        self._samples[name] = StepSample()
+        earned = {part: paid for part, paid in behavior.metrics.reward_parts.items() if paid > 0}
+        is_reversal = (
+            sum(it * new.get(part, 1) / (old.get(part) or 1) for part, it in earned.items()) < 0
         )
-        cure = f"The best model under the old weights is now {kept[0]}." if kept else ""
-        behavior.findings.add(Finding("note", "new-weights", what, cure))
-        run.forget_rewards(behavior, keep_rows=None, keep_policy=True)
+        what = f"The reward weights of {name!r} change: {', '.join(changes)}."
+        _start_afresh(run, behavior, "new-weights", what, _best_of(run, behavior), is_reversal)
         if _relearn(run, behavior):  # or else the next resume begins it again
             self._learnt_weights[name] = new
 
-    def _start_afresh(
-        self, run: Run, behavior: Behavior, question: _Question, harvest: Harvest
-    ) -> None:
-        name, since = behavior.name, question.comparison.since
-        change, policy = self._questions.pop(name).change, "keeps its policy"
-        assert change
-        if change.is_reversal:
-            run.save([behavior])  # after Stop and Play, the old policy may be in no other file
-            policy = "starts a new policy, since what the old one did is now punished"
+    def _follow_game(self, run: Run, behavior: Behavior, change: Change, harvest: Harvest) -> None:
+        name, question = behavior.name, self._questions.pop(behavior.name)
+        since = question.comparison.since
         self._samples[name] = StepSample(steps=since.steps, seen=since.seen)
-        kept = _set_best_aside(run, behavior, question.old_best)
         what = (
             f"The rewards of {name!r} have changed since {question.moment}: a step that paid "
-            f"{change.before:.3g} now pays {change.after:.3g}. From step {behavior.step:,} it "
-            f"forgets the old rewards, and {policy}. Its score and its best model start afresh."
+            f"{change.before:.3g} now pays {change.after:.3g}."
         )
-        cure = f"The best model under the old rewards is now {kept[0]}." if kept else ""
-        finding = Finding("note", "rewards-changed", what, cure)
-        behavior.findings.add(finding, about=str(behavior.step))
-
         # Replay has yet to get this harvest. Episodes that ran on lie among its newest rows.
         arriving = len(harvest.experience[name]) if name in harvest.experience else 0
-        is_clean = question.last_old_serials is None
-        keep_rows = max(since.seen - arriving, 0) if is_clean else 0
-        run.forget_rewards(behavior, keep_rows, keep_policy=not change.is_reversal)
+        keep = max(since.seen - arriving, 0) if question.last_old_serials is None else 0
+        _start_afresh(
+            run, behavior, "rewards-changed", what, question.old_best, change.is_reversal, keep
+        )
+
+
+def _start_afresh(
+    run: Run,
+    behavior: Behavior,
+    kind: str,
+    cause: str,
+    old_best: dict[Path, bytes],
+    is_reversal: bool,
+    keep_rows: int | None = None,
+) -> None:
+    policy = "keeps its policy"
+    if is_reversal:
+        run.save([behavior])  # after Stop and Play, the old policy may be in no other file
+        policy = "starts a new policy, since what the old one did is now punished"
+    kept = _set_best_aside(run, behavior, old_best)
+    what = (
+        f"{cause} From step {behavior.step:,} it forgets the old rewards, and {policy}. Its score "
+        "and its best model start afresh."
+    )
+    cure = f"The best model under the old rewards is now {kept[0]}." if kept else ""
+    behavior.findings.add(Finding("note", kind, what, cure), about=str(behavior.step))
+    run.forget_rewards(behavior, keep_rows, keep_policy=not is_reversal)
+
+
+def _best_of(run: Run, behavior: Behavior) -> dict[Path, bytes]:
+    return {path: path.read_bytes() for path in run.folder.best_files(behavior.name)}
 
 
 def _relearn(run: Run, behavior: Behavior) -> bool:
@@ -209,7 +217,9 @@ def _relearn(run: Run, behavior: Behavior) -> bool:
 
 
 def _sample_from(state: Any) -> StepSample:
-    steps = PaidSteps(**{name: column.numpy() for name, column in state["steps"].items()})
+    steps = state["steps"] and PaidSteps(
+        **{name: it.numpy() for name, it in state["steps"].items()}
+    )
     return StepSample(steps=steps, seen=state["seen"])
 
 
