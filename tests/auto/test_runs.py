@@ -1,5 +1,6 @@
 """Whole runs with `--auto`."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import onnx
@@ -19,6 +20,7 @@ from trainers.algorithms.sac import SAC
 from trainers.config import Traits
 from trainers.results.checkpoints import Checkpoint
 from trainers.results.folder import LATEST
+from trainers.run.saving import Saver
 
 SPEC = BehaviorSpec("A", (SensorSpec("x", (3,)),), 1, (2,))
 QUICK = {"network_settings": {"hidden_units": 16}, "game_speed": 9000, "max_steps": 1200}
@@ -289,3 +291,16 @@ def test_the_model_uses_only_operators_that_unity_is_known_to_run(tmp_path):
     result = auto(SpecScene(BehaviorSpec("A", sensors, 2, (2, 3))), tmp_path, {"max_steps": 40})
     used = {node.op_type for node in onnx.load(result.models["A"]).graph.node}
     assert {"Conv", "Softmax"} <= used <= set(SAFE.split())
+
+
+def test_behaviors_whose_probes_end_together_are_saved_once(tmp_path, monkeypatch):
+    built = []
+
+    def save(saver, behaviors, numbered):
+        built.append(sum(each.learner is not None for each in behaviors))
+
+    monkeypatch.setattr(Saver, "save", save)
+    settings = QUICK | {"trainer_type": "ppo", "max_steps": 200}
+    players = LocalPlayers([SpecScene(replace(SPEC, name=name)) for name in "ABC"], 1)
+    train({"default_settings": settings}, auto=True, players=players, results_dir=tmp_path)
+    assert built == [0, 3, 3]

@@ -248,11 +248,14 @@ class Run:
             behavior.teams += new_teams
             self._introduce(behavior, new_teams)
         self._count(harvest)
+        waiting = [each for each in self.behaviors.values() if not each.has_begun]
+        for behavior in waiting:
+            if self._stages.advance(behavior, harvest):
+                self._introduce(behavior, behavior.teams)
+        if any(each.has_begun for each in waiting):
+            self.save()
         numbered = []
         for behavior in self.behaviors.values():
-            if not behavior.has_begun and self._stages.advance(behavior, harvest):
-                self._introduce(behavior, behavior.teams)
-                self.save()
             # The clock ended an early harvest, and nothing that is learnt may depend on the clock.
             if behavior.has_begun and not harvest.early:
                 self._train(behavior, harvest)
