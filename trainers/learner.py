@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+import operator
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias, TypeVar, cast, runtime_checkable
@@ -18,17 +19,6 @@ from trainers.policy import ActorPolicy
 
 Job: TypeAlias = Callable[[], Mapping[str, float]]  # gives metrics by TensorBoard tag
 Shared = TypeVar("Shared")
-
-
-def run_now(job: Job) -> Mapping[str, float]:
-    return job()
-
-
-@dataclass
-class DiskBudget:
-    """The run's one account of the disk, so that two behaviors don't count on the same space."""
-
-    promised: dict[str, int] = field(default_factory=dict)  # bytes, by behavior
 
 
 @dataclass(frozen=True)
@@ -98,9 +88,8 @@ class Context:
     memory_budget: int = 2_000_000_000  # this behavior's share, in bytes
     folder: Path | None = None  # this behavior's own, for what doesn't fit in memory
     lags: bool = False  # whether an older policy plays while it learns: `threaded`, or a cluster
-    defer: Callable[[Job], Mapping[str, float]] = run_now
+    defer: Callable[[Job], Mapping[str, float]] = operator.call
     findings: Findings = field(default_factory=Findings)
-    disk: DiskBudget = field(default_factory=DiskBudget)
     instances: dict[type, Any] = field(default_factory=dict)  # behind `shared`
     clip_outliers: bool = True  # for the data that it reads itself, such as demonstrations
 
@@ -116,14 +105,22 @@ class Learner(torch.nn.Module):
     """A torch module that takes experience, and gives weights, through its policy, and metrics.
 
     Any module with these members will do. It is built as `Learner(spec, settings, context)`. Its
-    `state_dict` is what gets saved, with the actor's part under `actor.`. The protocols below are
-    its optional members, and its class may declare these:
+    `state_dict` is what gets saved, with the actor's part under `actor.`. Its class may declare:
 
     - `Settings`, the class of its hyperparameters, and `traits`;
     - `memory_need(spec, settings)`, the bytes of `memory_budget` in which it cuts nothing;
     - `auto_defaults(spec)`, the hyperparameters that `auto` gives it;
     - `update_cost(spec, network)`, its multiplications for each row of a batch from replay;
     - `warm_start_defaults`, settings for when it begins with earlier weights.
+
+    These members are optional too:
+
+    - `replay`, a `ReplayBuffer`, which is saved, and passes to the learner that replaces it;
+    - `save_files(folder)` and `load_files(folder)`, for what else is too large for a checkpoint;
+    - `grow_to_fit(state)`, to build the networks that a saved state has, before that is loaded;
+    - `teach(demos, begin_as_clone)`, to take each teacher's `Demonstrations` before it learns;
+    - `anchor_to(weights)` and `anchor_weights()`, for a clone that it stays near for a while;
+    - `episode_values(rows)`, its critic's [T, signals] for one episode, or None, for a report.
     """
 
     policy: ActorPolicy  # acts on the live weights; `policy.actor` is what gets exported
@@ -151,48 +148,3 @@ class Replays(Protocol):
     """A learner with a `ReplayBuffer`, which passes to the learner that replaces it."""
 
     replay: Any
-
-
-@runtime_checkable
-class KeepsFiles(Protocol):
-    """A learner with state that is too large for a checkpoint, such as replay."""
-
-    def save_files(self, folder: Path) -> None: ...
-
-    def load_files(self, folder: Path) -> None: ...
-
-
-@runtime_checkable
-class Grows(Protocol):
-    """A learner that adds networks as it runs."""
-
-    def grow_to_fit(self, state: Mapping[str, Any]) -> None:
-        """Builds those that a saved state has, before that is loaded."""
-
-
-@runtime_checkable
-class Values(Protocol):
-    """A learner whose critic a report can show."""
-
-    signals: Any  # its `RewardSignals`
-
-    def episode_values(self, rows: Any) -> torch.Tensor | None:
-        """[T, signals] for the `Rows` of one agent's episode, or None if they aren't enough."""
-
-
-@runtime_checkable
-class Taught(Protocol):
-    """A learner that takes `teachers`."""
-
-    def teach(self, demos: Sequence[Any], begin_as_clone: bool) -> None:
-        """Gets a `Demonstrations` for each, once, before its first `learn`."""
-
-
-@runtime_checkable
-class Anchored(Protocol):
-    """A learner that stays near a clone for a while: a teacher's, or an offline run's."""
-
-    def anchor_to(self, weights: Mapping[str, Any]) -> None: ...
-
-    def anchor_weights(self) -> Mapping[str, Any]:
-        """That actor's, for a checkpoint; nothing once they are no longer needed."""

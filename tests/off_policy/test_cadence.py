@@ -45,18 +45,18 @@ def test_a_resumed_learner_owes_no_updates(tmp_path, saved, updates):
     settings = settings_for("td3", save_replay_buffer=saved)
     learner = build(SPEC, settings)
     feed(learner, 200, 200)
-    learner.save_files(tmp_path)
+    learner.replay.save(tmp_path)
     assert (tmp_path / "replay.zip").exists() == saved
 
     resumed = build(SPEC, settings)
     resumed.load_state_dict(learner.state_dict())
-    resumed.load_files(tmp_path)
+    resumed.replay.load(tmp_path)
     feed(resumed, 120, 120, step=400_000)
     assert resumed.updates == updates
 
 
 def test_a_missing_buffer_is_only_a_warning(tmp_path, caplog):
-    build(SPEC, settings_for("sac", save_replay_buffer=True)).load_files(tmp_path)
+    build(SPEC, settings_for("sac", save_replay_buffer=True)).replay.load(tmp_path)
     assert "starts empty" in caplog.text
 
 

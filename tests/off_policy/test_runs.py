@@ -13,6 +13,7 @@ from tests.off_policy.harness import Run, settings_for
 from tests.scenes import Identity, SpecScene
 from trainers import load_config, train
 from trainers.algorithms.maddpg import MADDPG
+from trainers.buffers import ReplayBuffer
 from trainers.export.loader_checks import check_model
 
 CONFIGS = sorted((Path(__file__).parents[2] / "configs").glob("*.yaml"))
@@ -83,7 +84,7 @@ def test_no_replay_is_saved_while_a_threaded_mate_may_write_to_it(monkeypatch, t
         return metrics
 
     monkeypatch.setattr(MADDPG, "learn", slowly)
-    monkeypatch.setattr(MADDPG, "save_files", lambda *_: overlaps.append(len(learning)))
+    monkeypatch.setattr(ReplayBuffer, "save", lambda *_: overlaps.append(len(learning)))
     behavior = {"threaded": True, "checkpoint_interval": 32}
     settings = settings_for("maddpg", behavior=behavior, batch_size=1, buffer_init_steps=0)
     run(Relay(), settings, tmp_path, 64)

@@ -7,7 +7,7 @@ import pytest
 from bridge.errors import PlaybridgeError
 from tests.run.helpers import Paid, latest
 from tests.training import small
-from trainers.algorithms.sac import SAC
+from trainers.buffers import ReplayBuffer
 from trainers.run import saving
 
 REPLAY = {"batch_size": 16, "steps_per_update": 50, "save_replay_buffer": True}
@@ -17,11 +17,11 @@ CONFIG = small(trainer_type="sac", hyperparameters=REPLAY, max_steps=200)
 def test_a_replay_that_does_not_fit_costs_a_warning_and_no_checkpoint(run, monkeypatch, tmp_path):
     steps_saved = []
 
-    def too_large(learner, folder):
+    def too_large(replay, folder):
         steps_saved.append([latest(folder.parent, name).step for name in "AB"])
         raise OSError(errno.EFBIG, "File too large")
 
-    monkeypatch.setattr(SAC, "save_files", too_large)
+    monkeypatch.setattr(ReplayBuffer, "save", too_large)
     result = run(CONFIG, Paid([1], names="AB"))
     assert result.status == "finished" and steps_saved[-2:] == [[200, 200]] * 2
     for name in "AB":

@@ -156,15 +156,14 @@ def test_changes_that_are_wrong_leave_the_learner_as_it_was(run, tmp_path):
     assert (saved.network["hidden_units"], saved.chosen) == (32, None) and saved.updates > 0
 
 
-def test_a_replaced_learner_returns_its_share_of_memory_and_disk():
+def test_a_replaced_learner_returns_its_share_of_memory():
     behaviors = {"A": {"trainer_type": "sac"}, "B": {"trainer_type": "sac"}}
     config = load_config({"behaviors": behaviors}, {"memory_budget": "4GB"})
     a, b = (BehaviorSpec(name, (SensorSpec("eye", (3, 256, 256), "uint8"),), 2) for name in "AB")
     budget = Budget(config)
     assert [budget.take(a, config.behaviors["A"]) for _ in range(3)] == [2 * 10**9] * 3
-    budget.disk.promised["A"] = 1
     budget.take(a, load_config(small()).default_settings)
-    assert budget.take(b, config.behaviors["B"]) == 4 * 10**9 and not budget.disk.promised
+    assert budget.take(b, config.behaviors["B"]) == 4 * 10**9
 
 
 def test_a_behavior_probes_learns_and_then_plays(run):

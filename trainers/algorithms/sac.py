@@ -7,7 +7,6 @@ For every `steps_per_update` steps, on a batch from replay:
 """
 
 import math
-from pathlib import Path
 from typing import cast
 
 import torch
@@ -176,9 +175,3 @@ class SAC(nn.Module):
         if alphas:
             metrics["Policy/Discrete Entropy Coeff"] = sum(alphas) / len(alphas)
         return metrics
-
-    def save_files(self, folder: Path) -> None:
-        self.replay.save(folder)
-
-    def load_files(self, folder: Path) -> None:
-        self.replay.load(folder)

@@ -9,7 +9,6 @@ Discrete actions reach the critic as one-hots, through a straight-through Gumbel
 (Jang et al. 2017).
 """
 
-from pathlib import Path
 from typing import cast
 
 import torch
@@ -160,12 +159,6 @@ class TD3(nn.Module):
         self.target_actor.blend(self.hyper.tau)
         self.target_critics.blend(self.hyper.tau)
         return {"Losses/Policy Loss": policy_loss}
-
-    def save_files(self, folder: Path) -> None:
-        self.replay.save(folder)
-
-    def load_files(self, folder: Path) -> None:
-        self.replay.load(folder)
 
 
 class DDPG(TD3):

@@ -23,7 +23,6 @@ With a teacher, the actions that it would take get a bonus on Q, which fades.
 import math
 from collections.abc import Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any, ClassVar, cast
 
 import numpy as np
@@ -422,12 +421,6 @@ class XQC(nn.Module):
 
     def anchor_weights(self) -> Mapping[str, Any]:
         return self.teacher.clone.state_dict() if self.teacher.clone else {}
-
-    def save_files(self, folder: Path) -> None:
-        self.replay.save(folder)
-
-    def load_files(self, folder: Path) -> None:
-        self.replay.load(folder)
 
 
 def own_columns(hyper: XQCSettings, memory_size: int) -> Layout:

@@ -2,6 +2,7 @@
 
 from trainers.buffers.replay.budget import replay_need as replay_need
 from trainers.buffers.replay.buffer import ReplayBuffer as ReplayBuffer
+from trainers.buffers.replay.buffer import replay_of as replay_of
 from trainers.buffers.replay.sample import Batch as Batch
 from trainers.buffers.replay.sample import Rows as Rows
 from trainers.buffers.replay.sample import Sample as Sample

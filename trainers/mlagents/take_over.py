@@ -7,8 +7,9 @@ from torch import Tensor
 
 from bridge import BehaviorSpec, Findings, InputError
 from bridge.findings import Finding
+from trainers.buffers import replay_of
 from trainers.config import BehaviorSettings, RunConfig
-from trainers.learner import KeepsFiles, Learner
+from trainers.learner import Learner
 from trainers.mlagents.checkpoint import StockCheckpoint
 from trainers.mlagents.runs import back_up
 from trainers.optim import Adam
@@ -63,7 +64,7 @@ class TakeOver:
         saved, name = self.checkpoint, self.checkpoint.spec.name
         learner.updates = saved.updates
         lost = self._load_weights(learner) + self._load_moments(learner)
-        if isinstance(learner, KeepsFiles):
+        if replay_of(learner):
             lost.append("its replay")
         if self._settings.self_play:
             lost.append("the earlier opponents, which ML-Agents doesn't save")

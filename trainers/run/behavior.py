@@ -181,7 +181,7 @@ class Behavior:
             "finished": self.finished,
             "step_accounts": self.accounts.report(self.metrics.steps),
             "clipped_outliers": self.accounts.clipped,
-            "rollbacks": self.trainer.rollbacks if self.trainer else 0,
+            "rollbacks": self.trainer.guard.rollbacks if self.trainer else 0,
             **self.notes,
         }
 

@@ -1,4 +1,4 @@
-"""Sharing a run's memory and disk among its behaviors."""
+"""Sharing a run's memory among its behaviors."""
 
 import math
 
@@ -6,7 +6,7 @@ from bridge.specs import BehaviorSpec
 from bridge.system import memory_limit
 from trainers.config import BehaviorSettings, RunConfig
 from trainers.config.trainer_types import AUTO
-from trainers.learner import DiskBudget, learner_class
+from trainers.learner import learner_class
 
 _SPARE = 1 / 8  # of the free memory: the least that stays for unlisted behaviors yet to come
 
@@ -20,7 +20,6 @@ class Budget:
     """
 
     def __init__(self, config: RunConfig) -> None:
-        self.disk = DiskBudget()
         self._config = config
         self._total = self._free = config.memory_budget or memory_limit() // 2
         self._needs: dict[str, float] = {}  # of all that have appeared; 0 once they have a share
@@ -56,7 +55,6 @@ class Budget:
         name = spec.name
         self.expect(spec)
         self._free += self._taken.get(name, 0)
-        self.disk.promised.pop(name, None)
         self._needs[name] = need = _need(settings, spec)
         share = self.share_for(spec)
         self._needs[name], self._taken[name] = 0, int(min(need, share))

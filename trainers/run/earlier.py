@@ -2,17 +2,18 @@
 
 import json
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, Self, cast
+from typing import Any, Protocol, Self
 
 from torch.nn import Module
 
 from bridge import Array, BehaviorSpec, Findings, InputError
 from bridge.findings import Finding
+from trainers.buffers import replay_of
 from trainers.config import BehaviorSettings
-from trainers.learner import Anchored, Grows, KeepsFiles, Learner, Replays
+from trainers.learner import Learner
 from trainers.mlagents.checkpoint import open_checkpoint
 from trainers.mlagents.sensors import UnknownSensors
 from trainers.networks import Actor
@@ -51,10 +52,11 @@ class Resumed:
         )
         load_named_moments(learner, saved.moments)
         learner.updates = saved.updates
-        if isinstance(learner, Anchored) and saved.anchor:
-            learner.anchor_to(saved.anchor)
-        if isinstance(learner, KeepsFiles):
-            learner.load_files(self.path.parent)
+        _anchor(learner, saved.anchor)
+        if load_files := getattr(learner, "load_files", None):
+            load_files(self.path.parent)
+        elif replay := replay_of(learner):
+            replay.load(self.path.parent)
         learner.policy.rng.bit_generator.state = json.loads(saved.random["policy"])
         set_random_state(learner.policy.actor.device, saved.random)
 
@@ -120,14 +122,15 @@ class Start:
             left = {name: why for name, why in left.items() if name in saved.learner}
             lost = [name for name in lost if name != "actor.log_std"]
         if left:
-            findings.warn("fresh-weights", f"Some weights of its {_owners(left)} start afresh.")
+            owners = " and ".join(dict.fromkeys(it.split(".")[0].replace("_", " ") for it in left))
+            findings.warn("fresh-weights", f"Some weights of its {owners} start afresh.")
             logger.debug("%s", listing(left, len(left)))
         if lost:
             what = "This actor has no place for some of that one's weights, so it won't play alike."
             cure = "To keep all of it, use that run's `network_settings`."
             findings.warn("unused-weights", what, cure)
-        if isinstance(learner, Anchored) and saved.learnt_offline:
-            learner.anchor_to(saved.actor_weights())
+        if saved.learnt_offline:
+            _anchor(learner, saved.actor_weights())
 
 
 @dataclass
@@ -154,20 +157,25 @@ class Replaced:
         if any(name in state and name.startswith("actor.") for name in left):
             what = "The new learner's policy has another shape, so part of it must be learnt again."
             Findings().warn("fresh-weights", what)
-        if isinstance(old, Replays) and isinstance(learner, Replays):
+        if (old_replay := replay_of(old)) and (replay := replay_of(learner)):
             if self.most_rows is not None:
-                cast(Replays, old).replay.table.keep_newest(self.most_rows)
-            cast(Replays, learner).replay.take_over(old.replay)
-        if self.keeps_policy and isinstance(old, Anchored) and isinstance(learner, Anchored):
-            learner.anchor_to(old.anchor_weights())
+                old_replay.table.keep_newest(self.most_rows)
+            replay.take_over(old_replay)
+        if self.keeps_policy:
+            _anchor(learner, anchor_of(old))
         learner.updates = old.updates
         learner.policy.version = old.policy.version + 1
         learner.policy.rng = old.policy.rng
 
 
-def _owners(weights: Iterable[str]) -> str:
-    """The networks that have these weights, such as `actor and critic`."""
-    return " and ".join(dict.fromkeys(name.split(".")[0].replace("_", " ") for name in weights))
+def anchor_of(learner: Learner) -> dict[str, Any]:
+    """The weights of the clone that it still stays near, if any."""
+    return dict(getattr(learner, "anchor_weights", dict)())
+
+
+def _anchor(learner: Learner, weights: Mapping[str, Any]) -> None:
+    if weights and (anchor_to := getattr(learner, "anchor_to", None)):
+        anchor_to(weights)
 
 
 def _load_what_fits(learner: Learner, saved: Mapping[str, Any]) -> tuple[list[str], dict[str, str]]:
@@ -182,6 +190,6 @@ def _load_what_fits(learner: Learner, saved: Mapping[str, Any]) -> tuple[list[st
 
 
 def _fresh_state(learner: Learner, saved: Mapping[str, Any]) -> dict[str, Any]:
-    if isinstance(learner, Grows):
-        learner.grow_to_fit(saved)
+    if grow_to_fit := getattr(learner, "grow_to_fit", None):
+        grow_to_fit(saved)
     return dict(learner.state_dict())

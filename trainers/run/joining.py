@@ -3,12 +3,12 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 from bridge import BehaviorSpec, Findings, InputError
 from trainers.auto.resume import resumed_settings
+from trainers.buffers import replay_of
 from trainers.config import RunConfig
-from trainers.learner import Replays
 from trainers.mlagents.checkpoint import StockCheckpoint
 from trainers.mlagents.take_over import inherit, lessons_of
 from trainers.results.checkpoints import Checkpoint
@@ -88,8 +88,8 @@ class Joining:
         if behavior.learner:  # its model needs an input for each part that the game sends now
             actor = behavior.learner.policy.actor
             actor.spec = replace(actor.spec, reward_parts=spec.reward_parts)
-        if isinstance(behavior.learner, Replays):
-            cast(Replays, behavior.learner).replay.table.repay(spec)
+        if replay := replay_of(behavior.learner):
+            replay.table.repay(spec)
         return behavior
 
     def _add(self, behavior: Behavior, resumed: bool) -> Behavior:

@@ -61,7 +61,6 @@ class Learners:
             lags=settings.threaded or bool(config.ray_settings.address),
             defer=defer,
             findings=behavior.findings,
-            disk=self.budget.disk,
             instances=self._shared,
             clip_outliers=settings.clip_outliers,
         )

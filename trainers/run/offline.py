@@ -1,30 +1,20 @@
 """`train --data`: recordings in place of a game."""
 
-from __future__ import annotations
-
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import Any
 
 import numpy as np
 
+from bridge import BehaviorSpec, Experience, Findings, InputError, Intake, Sampler, open_dataset
 from bridge.collector import Arrival, Harvest
-from bridge.errors import InputError
 from bridge.experience.episodes import Tally
-from bridge.experience.intake import Intake
 from bridge.experience.outliers import OutlierGuard
-from bridge.experience.table import Experience
-from bridge.findings import Finding, Findings, forwarding
-from bridge.players import Sampler
-from bridge.recordings.dataset import Dataset, open_dataset
-from bridge.specs import BehaviorSpec
-from bridge.steps import Policy
+from bridge.findings import Finding, forwarding
+from bridge.recordings.dataset import Dataset
 from trainers.config import RunConfig
-
-if TYPE_CHECKING:
-    from trainers.policy.actor_policy import ActorPolicy
 
 
 class OfflineSource:
@@ -66,10 +56,10 @@ class OfflineSource:
             Findings().warn("env-ignored", "--data replaces the game, so --env is ignored.")
         self._arrivals = [Arrival(specs[name], 0) for name in listed]
 
-    def assign(self, spec: BehaviorSpec, team: int, policy: Policy, intake: Intake | None) -> None:
+    def assign(self, spec: BehaviorSpec, team: int, policy: Any, intake: Intake | None) -> None:
         if spec.name not in self._feeds:
             # A policy's generator is in its checkpoints, so a resumed run reads in a new order.
-            rng = np.random.default_rng(cast("ActorPolicy", policy).rng.integers(1 << 63))
+            rng = np.random.default_rng(policy.rng.integers(1 << 63))
             guard = None
             if intake and intake.clip_outliers:
                 guard = OutlierGuard(spec, Findings(spec.name), earlier=intake.ranges)
@@ -137,5 +127,5 @@ def _under_the_configs_name(dataset: Dataset, config: RunConfig) -> Dataset:
     return dataset.fitting(replace(spec, name=name))
 
 
-def _quoted(names: Mapping[str, object] | list[str]) -> str:
+def _quoted(names: Iterable[str]) -> str:
     return ", ".join(map(repr, names))

@@ -8,7 +8,7 @@ from bridge import BehaviorSpec, Experience, InputError, Policy, open_dataset
 from trainers.auto.pace import Speedometer
 from trainers.auto.scene import LEAST_STEPS, MOST_BYTES, SceneStatistics
 from trainers.config import BehaviorSettings
-from trainers.learner import Context, Learner, Taught
+from trainers.learner import Context, Learner
 from trainers.networks import Normalizer
 from trainers.play.policies import load_policy, sort_teachers
 from trainers.rewards import Demonstrations
@@ -45,7 +45,7 @@ class Teachers:
         sources: list[str | Experience] = [*self.recordings, *([played] if played else [])]
         if not sources:
             return
-        if not isinstance(learner, Taught):
+        if not (teach := getattr(learner, "teach", None)):
             raise InputError(f"{type(learner).__name__} takes no teacher. Use xqc, ppo or poca.")
         actor = learner.policy.actor
         length = actor.settings.lstm.sequence_length if actor.settings.lstm else 1
@@ -53,7 +53,7 @@ class Teachers:
         demos = [Demonstrations(each, self._spec, context, length) for each in sources]
         steps = sum(len(each.table.transitions) for each in demos)
         logger.info("%s learns from %s steps of its teacher.", self._spec.name, f"{steps:,}")
-        learner.teach(demos, begin_as_clone)
+        teach(demos, begin_as_clone)
 
 
 class Probe:
@@ -102,7 +102,7 @@ class Probe:
                 each.start_from(seen[each.sensor])
         # A clone for another kind of actor teaches like any model: its weights mean something else.
         is_on_policy = learner.policy.actor.kind == "clipped"
-        is_clone = self.start_is_a_clone and isinstance(learner, Taught) and not is_on_policy
+        is_clone = self.start_is_a_clone and hasattr(learner, "teach") and not is_on_policy
         played = table if self.scene.steps and (self._teachers.player or is_clone) else None
         self._teachers.teach(learner, played, begin_as_clone=is_clone or not self.start)
 

@@ -12,14 +12,15 @@ from typing import Any, NamedTuple
 from bridge.errors import FileInUseError, PlaybridgeError
 from bridge.files import write_file
 from bridge.specs import BehaviorSpec
+from trainers.buffers import replay_of
 from trainers.export.onnx import export_onnx
-from trainers.learner import Anchored, KeepsFiles
 from trainers.optim import split_state
 from trainers.results.checkpoints import Checkpoint
 from trainers.results.folder import LATEST, RunFolder
 from trainers.run.behavior import Behavior
 from trainers.run.callbacks import Callback
 from trainers.run.devices import random_state
+from trainers.run.earlier import anchor_of
 
 
 class Candidate(NamedTuple):
@@ -102,10 +103,11 @@ class Saver:
                     _numbered(home, old_step, suffix).unlink()
 
     def save_files(self, behavior: Behavior) -> None:
-        if not isinstance(behavior.learner, KeepsFiles):
-            return
         try:
-            behavior.learner.save_files(self._folder.of(behavior.name))
+            if save_files := getattr(behavior.learner, "save_files", None):
+                save_files(self._folder.of(behavior.name))
+            elif replay := replay_of(behavior.learner):
+                replay.save(self._folder.of(behavior.name))
         except (PlaybridgeError, OSError) as error:
             what = f"The replay of {behavior.name!r} can't be saved: {error}"
             cure = (
@@ -117,7 +119,7 @@ class Saver:
     def _checkpoint(self, behavior: Behavior) -> Checkpoint:
         """Of a behavior whose learner is at rest."""
         if behavior.trainer:
-            behavior.trainer.verify()
+            behavior.trainer.guard.verify()
         states = {each.state_key: each.state(behavior) for each in self._callbacks}
         settling = behavior.progress.settling
         checkpoint = Checkpoint(
@@ -145,8 +147,7 @@ class Saver:
                 "policy": json.dumps(generator.state),
                 **random_state(actor.device),
             }
-            if isinstance(learner, Anchored):
-                checkpoint.anchor = dict(learner.anchor_weights())
+            checkpoint.anchor = anchor_of(learner)
         return checkpoint
 
 

@@ -62,11 +62,7 @@ class Trainer:
 
     def __post_init__(self) -> None:
         self.policy = self.learner.policy
-        self._guard: Guard | None = None
-
-    @property
-    def rollbacks(self) -> int:
-        return self._guard.rollbacks if self._guard else 0
+        self.guard = Guard(self.learner, self.findings)
 
     def demand(self) -> int:
         return self.learner.demand()
@@ -87,14 +83,8 @@ class Trainer:
         if self._running:
             self._running.exception()
 
-    def verify(self) -> None:
-        """Before a save, and after `wait`: rolls back a state that isn't finite."""
-        if self._guard:
-            self._guard.verify()
-
     def _update(self, experience: Experience, step: int) -> Mapping[str, float]:
         learner, threads = self.learner, self.threads
-        self._guard = self._guard or Guard(learner, self.findings)
         before, began = learner.updates, time.perf_counter()
         with share_of(threads, threads.learning) as share, self.accel():
             token = _start_job.set(partial(self._start_job, share) if threads.job else None)
@@ -107,7 +97,7 @@ class Trainer:
         if threads.job:
             for results in self._take_results():
                 metrics |= results
-        if learner.updates == before or self._guard.accept(metrics, time.perf_counter() - began):
+        if learner.updates == before or self.guard.accept(metrics, time.perf_counter() - began):
             return metrics
         return {}
 

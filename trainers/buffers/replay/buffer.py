@@ -174,3 +174,9 @@ class ReplayBuffer:
 def _dealt(batches: int, *parts: Array) -> Array:
     """Joins draws so that every batch gets an equal share of each."""
     return np.concatenate([part.reshape(batches, -1) for part in parts], axis=1).ravel()
+
+
+def replay_of(learner: object) -> ReplayBuffer | None:
+    """A user's learner may keep something else under that name."""
+    replay = getattr(learner, "replay", None)
+    return replay if isinstance(replay, ReplayBuffer) else None

@@ -1,11 +1,9 @@
 """Giving memory to a behavior of `--auto`, once its play shows that it needs some."""
 
-from typing import cast
-
 from bridge.collector import Harvest
 from bridge.findings import Finding
 from trainers.auto.memory_check import memory_changes, past_matters
-from trainers.learner import Replays
+from trainers.buffers import replay_of
 from trainers.run.behavior import Behavior, Stage
 from trainers.run.callbacks import Callback
 from trainers.run.loop import Run
@@ -43,8 +41,8 @@ def _add_if_it_helps(run: Run, behavior: Behavior) -> None:
         if each.trainer:
             each.trainer.wait()
     name, learner = behavior.name, behavior.learner
-    assert learner
-    if not past_matters(cast(Replays, learner).replay.table, learner.policy.actor):
+    replay = replay_of(learner)
+    if not (learner and replay and past_matters(replay.table, learner.policy.actor)):
         return
     written = run.config.for_behavior(name)
     run.replace_learner(behavior, memory_changes(behavior.spec, behavior.settings, written))

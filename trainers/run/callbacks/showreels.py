@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +11,6 @@ import torch
 from bridge import Array, Harvest
 from trainers.buffers import Rows
 from trainers.buffers.transitions import observations_in
-from trainers.learner import Learner, Values
 from trainers.networks import as_tensor, one_hot
 from trainers.results.folder import EPISODES
 from trainers.results.showreel import Columns, Showreel, showreels_json
@@ -46,9 +46,9 @@ class Showreels(Callback):
 
 
 @torch.no_grad()
-def critic_values(learner: Learner | None, episode: Columns) -> Array | None:
+def critic_values(learner: Any, episode: Columns) -> Array | None:
     """What the critic expects of the game's own reward, at each decision."""
-    if not isinstance(learner, Values):
+    if not hasattr(learner, "episode_values"):
         return None
     actor, every = learner.policy.actor, np.arange(len(episode["reward"]))
     mask, continuous, discrete = (
@@ -60,4 +60,4 @@ def critic_values(learner: Learner | None, episode: Columns) -> Array | None:
     values = learner.episode_values(Rows(observations, mask, continuous, choices, memory, None, {}))
     if values is None or "extrinsic" not in learner.signals.names:
         return None
-    return values[:, learner.signals.names.index("extrinsic")].numpy(force=True)
+    return np.asarray(values[:, learner.signals.names.index("extrinsic")].cpu())
