@@ -167,7 +167,9 @@ class _Loop:
     ) -> None:
         study, parameters = self.study, self.plan.config.environment_parameters.values()
         has_lessons = any(len(each.curriculum) > 1 for each in parameters)
-        may_be_pruned = attempt is trial.first and not has_lessons  # lessons can't be compared
+        # Training's rewards can't be compared between lessons, nor between weights.
+        is_comparable = not (has_lessons or any("reward_weights" in key for key in study.spaces))
+        may_be_pruned = attempt is trial.first and is_comparable
         bar = study.leaders[0].first.curve if may_be_pruned and study.leaders else []
         attempt.state = "running"
         study.save()
