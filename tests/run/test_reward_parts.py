@@ -1,5 +1,7 @@
 """A reward in named parts: hidden from policies, shown, weighed, and paid anew on a resume."""
 
+from pathlib import Path
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -9,6 +11,8 @@ from bridge import BehaviorSpec, Collector, InputError, SensorSpec, open_dataset
 from bridge.sim import LocalPlayers, agent_list, with_restarts
 from bridge.steps import ZeroPolicy
 from tests.training import small, train_on
+from trainers.buffers.replay.file import load_replay
+from trainers.buffers.replay.table import Table
 from trainers.export.loader_checks import check_model
 from trainers.play.policies import load_policy
 
@@ -182,3 +186,15 @@ def test_a_callback_can_be_named_by_its_file(tmp_path):
     assert train(tmp_path, 160, callback=f"{file}:Stop").status == "stopped"
     with pytest.raises(InputError, match=r"must be a trainers\.Callback"):
         train(tmp_path, 160, callback=[f"{file}:other"])
+
+
+def test_replay_and_recordings_of_version_2_keep_their_parts():
+    """Both were written under the weight `time: 5`."""
+    stored = Path(__file__).parents[1] / "fixtures" / "parts-v2"
+    spec = Aim().spec.with_parts_split().weighted({"time": 0})
+    load_replay(table := Table(spec, 100), stored / "replay.zip")
+    [replayed] = table.replayed(100)
+    for steps in replayed, *open_dataset(stored / "A").fitting(spec).read("A"):
+        rows = steps.transitions
+        assert steps.reward[rows + 1] - steps.continuous[rows, 0] == pytest.approx(0.5, abs=1e-5)
+    assert len(replayed.transitions) == 24
