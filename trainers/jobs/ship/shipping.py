@@ -25,7 +25,7 @@ from trainers.run.interrupts import catch_interrupts
 
 logger = logging.getLogger(__name__)
 
-TOLERANCE, NEAR = 0.1, 0.03  # from the skill asked for; no other share would do better than NEAR
+TOLERANCE = 0.1  # of the skill
 MOST_TRIES = 10
 KEPT, PRECISION, MOST_COURSES = 0.95, 0.04, 3  # a student is taught until it has kept that skill
 
@@ -108,8 +108,8 @@ def _weaken(
         skill = arena.skill(model, lambda it: is_within(it) or abs(it.mean - target) > it.above)
         logger.info("Slipping %.1f%% of the time: skill %s.", 100 * share, skill)
         tried.append((model, skill))
-        if is_within(skill) or abs(skill.mean - target) < NEAR or share in (0, 1):
-            break
+        if is_within(skill) or abs(skill.mean - target) < skill.above / 2 or share in (0, 1):
+            break  # no other share could be shown to be better
         if skill.mean > target:
             few, strong = share, skill.mean
         else:

@@ -53,7 +53,8 @@ class Student(Policy):
         chosen = self._own.choose(steps, heads if self.version else right)
         log_std = np.broadcast_to(right.log_std, right.mean.shape)
         extras = {"mean": right.mean, "log_std": log_std, "logits": right.logits}
-        memory = np.hstack([heads.memory, right.memory]) if self.memory_size else None
+        memories = [each.memory for each in (heads, right) if each.memory is not None]
+        memory = np.hstack(memories) if memories else None
         return Actions(chosen.continuous, chosen.discrete, memory, extras)
 
     def take_course(self, arena: Arena) -> Actor:

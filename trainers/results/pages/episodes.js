@@ -229,7 +229,7 @@
     const place = add(controls, "span", { className: "dim" });
     const slider = add(controls, "input", { type: "range", max: episode.shown - 1, value: 0, ariaLabel: "Decision" });
     const leftOut = episode.decisions - episode.shown;
-    const ending = { terminal: "The game ended it.", interrupted: "It ran out of time." }[episode.ending] ?? "";
+    const ending = { terminal: "The game ends it.", interrupted: "A time limit ends it." }[episode.ending] ?? "";
     const cut = leftOut ? ` Only the last ${episode.shown} fit the page.` : "";
 
     let [views, timer] = [[], null];
