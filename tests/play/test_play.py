@@ -27,7 +27,7 @@ def test_the_scores_are_the_games(command):
     endings = {"terminal": 0, "interrupted": 12, "zero_step": 0, "switched": 0, "abandoned": 0}
     assert score["episodes"] == endings
     assert (score["length"]["mean"], scene.forbidden) == (5, 0)
-    assert "12 interrupted, 4 still running" in done.err
+    assert "4 live; ended: 12 interrupted" in done.err
 
 
 @pytest.mark.parametrize(("asked", "played"), [(1, 4), (4, 4), (5, 8), (1000, 1000)])

@@ -40,7 +40,7 @@ def test_seeds_become_a_band_beside_the_settings_that_differ(command):
         "a, b": [[1000, 2000, 3000], [2, 4, 4.5], [1, 2, 3], [3, 6, 6]],
         "c": [[1000, 2000], [0, 1]],
     }
-    assert "A.hyperparameters.beta0.0050.25" in page.text and "epsilon" not in page.text
+    assert "beta0.005a, bA.hyperparameters.beta0.25c" in page.text and "epsilon" not in page.text
     assert Page(trainers.report("results")).charts == page.charts
 
 
@@ -99,7 +99,7 @@ def test_a_behaviors_settings_are_compared_among_the_runs_that_have_it(command):
     Path("results/rates").mkdir(), Path("results/rates/sweep.json").touch()
     assert "rates is a sweep, and is left out" in command("report results").err
     text = Page(Path("report.html")).text
-    assert "A.hyperparameters.beta0.0050.25-" in text and "epsilon" not in text
+    assert "beta0.005aA.hyperparameters.beta0.25b" in text and "epsilon" not in text
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 
 import pytest
-import torch
 
 from bridge.players import Aggregation
 from bridge.specs import BehaviorSpec, SensorSpec
@@ -100,22 +99,6 @@ def test_running_episodes_stand_in_until_one_ends(run, caplog):
     assert levels(result) == {"too-short": "note"}
     assert re.search(r"running episodes have [\d.]+ after 10\d decisions", caplog.text)
     assert "Max Step" not in caplog.text
-
-
-def test_a_policy_that_is_sure_and_stuck_is_named_when_nothing_is_learnt(run):
-    def spoil(run, behavior, team):
-        actor = behavior.learner.policy.actor
-        with torch.no_grad():
-            actor.log_std.fill_(-4)
-            actor.mean_head.bias[1] = 9
-        behavior.learner.policy.version += 1
-
-    config = quick(3000, hyperparameters={"learning_rate": 1e-9})
-    result = run(config, Paid([1], actions=2), callbacks=[Hooks(on_team=spoil)])
-    assert levels(result) == dict.fromkeys(
-        ["not-learning", "entropy-gone", "stuck-actions"], "warning"
-    )
-    assert "or 1: 1." in result.behaviors["Paid"]["health"][-1]["message"]
 
 
 def test_self_play_is_judged_by_the_rating(run):

@@ -121,7 +121,7 @@ def test_a_terminal_gets_a_live_display_and_may_close(command, tmp_path, ending)
     master, slave = os.openpty()
     flags = "train", "small.yaml", "--env", "builtin:balance", "--max-steps", 10**7
     trainer = command(*flags, terminal=os.ttyname(slave), prepare=be_a_terminal)
-    screen, table = b"", rb"[1-9][\d,]*/10,000,000.*reward \d.*steps/s, [\d:]+ left"
+    screen, table = b"", rb"\x1b\[36mBalance: step [1-9][\d,]* \| reward \d"
     while not (re.search(table, screen) and b"Balance: step" in screen):
         if select.select([master], [], [], 0.1)[0]:
             screen += os.read(master, 65536)

@@ -128,18 +128,9 @@ def test_a_fall_does_no_harm_if_the_model_that_ships_is_from_before_it():
     assert fallen.verdict(examined=estimate(0.5 + SPREAD)) == {"collapsed": "warning"}
 
 
-def test_low_entropy_and_stuck_actions_are_warnings_only_if_the_reward_is_flat():
-    signs = {"entropy_gone_at": 1000, "stuck_actions": [0]}
-    for scores, level in (([0] + [1] * 9, "note"), ([0] * 10, "warning")):
-        found = Training(scores, **signs).verdict()
-        assert found["entropy-gone"] == found["stuck-actions"] == level
-    assert Training([0, 1, 1, 1], entropy_gone_at=3000).verdict() == SOUND
-
-
-@pytest.mark.parametrize("key", ["beta", "init_entcoef", "target_entropy_share"])
+@pytest.mark.parametrize("key", ["buffer_size", "buffer_init_steps"])
 def test_advice_names_a_setting_that_the_trainer_has(key):
-    found = Training([0] * 10, entropy_gone_at=1000).findings(keys=["batch_size", key])
-    assert found["entropy-gone"].cure.endswith(f"raise {key}.")
+    assert f"lower {key}" in Training([0]).findings(updates=0, keys=[key])["no-updates"].cure
 
 
 def test_no_update_is_an_error_only_at_the_end():

@@ -53,7 +53,7 @@ class Playthrough:
 
     @property
     def episodes(self) -> int:
-        return sum(score.episodes for score in self.scores.values())
+        return sum(score.ended for score in self.scores.values())
 
     def play(
         self,
@@ -91,7 +91,7 @@ class Playthrough:
 
     def _take(self, harvest: Harvest) -> None:
         for name, tally in harvest.tallies.items():
-            self.scores[name].add(tally)
+            self.scores[name].add_up(tally)
         if self._watch:
             self._watch(harvest)
         if self._keep:
@@ -107,5 +107,5 @@ class Playthrough:
             self._shown = self._seconds
             for name, score in self.scores.items():
                 reward = f", score {found}" if (found := score.estimate()) else ""
-                counts = f"{score.steps:,} decisions, {score.episodes:,} episodes"
+                counts = f"{score.steps:,} decisions, {score.ended:,} episodes"
                 logger.info("%r: %s%s.", name, counts, reward)

@@ -7,14 +7,15 @@ that isn't shown, it is `not-learning` when it has had its chance, and `too-shor
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from bridge.experience.episodes import NO_EPISODES, Episodes, with_returns
-from bridge.findings import Finding, Level
-from trainers.results.estimates import Estimate, score
+from bridge.findings import Finding
+from trainers.results.estimates import FEW_EPISODES, Estimate
 from trainers.results.history import MEASURES, History, clearly_above, mean_parts
 
 _LONG_EPISODE = 5000  # decisions
 _ELO_SPAN = 1200.0  # a tenth of it makes the odds two to one
-_EXPLORATION_KEYS = "beta", "init_entcoef", "target_entropy_share", "exploration_noise"
 
 
 class Facts(NamedTuple):
@@ -45,8 +46,11 @@ def judge(history: History, facts: Facts) -> list[Finding]:
         found += _wrong_rewards(history, facts)
     if not any(each.level != "note" for each in found):
         found += _learning(history, facts)
-    flat = any(each.kind == "not-learning" for each in found)
-    return [*found, *_policy(history, facts, "warning" if flat else "note")]
+    if stopped := history.stopped_updates:
+        what = f"{stopped:,} of its updates ended early, as they had moved the policy too far."
+        cure = "If that is many, lower learning_rate."
+        found.append(Finding("note", "updates-stopped", what, cure))
+    return found
 
 
 def _silence(history: History, facts: Facts) -> Iterator[Finding]:
@@ -91,7 +95,7 @@ def _is_flat(history: History, facts: Facts) -> bool:
         return False
     tried = sum(each.step > curve.chance.step for each in curve.points) >= 2
     is_level = curve.latest.score.is_measured and not curve.latest.score.beats(curve.chance.score)
-    return tried and is_level and not facts.relative
+    return tried and is_level and not (facts.relative or history.curve("reward").has_risen)
 
 
 def _why_unknown(history: History, facts: Facts) -> tuple[str, str]:
@@ -188,16 +192,18 @@ def _mismatch(history: History, facts: Facts, rose: str) -> Iterator[Finding]:
         return
     start, now = curve.start.score, curve.latest.score
     fails = (ended.success < ended.success.mean()) | (ended.success.max() <= 0)
-    failed, succeeded = score(ended[fails]), score(ended[~fails])
-    if not (failed and failed.is_measured):
-        return
-    if now.mean <= start.mean and bool(curve.chance) == bool(history.curve("reward").chance):
+    returns = ended.reward + ended.group_reward
+    usual = np.median(returns[~fails]) if not fails.all() else np.inf
+    paid = fails & (returns > usual)  # failures that earn more than the usual success
+    began_together = bool(curve.chance) == bool(history.curve("reward").chance)
+    if now.mean <= start.mean + start.above / 2 and began_together and fails.sum() >= FEW_EPISODES:
         what = f"but {facts.success} didn't: it was {start.mean:.3g}, and is {now.mean:.3g}"
-    elif succeeded and succeeded.is_measured and failed.mean >= succeeded.mean:
+    elif paid.sum() >= max(fails.sum() / 5, len(ended) / 20, 4):
         what = (
-            f"but {facts.success} is only {now.mean:.3g}, and an episode that fails earns "
-            f"{failed.mean:.4g} where one that succeeds earns {succeeded.mean:.4g}"
+            f"but {facts.success} is only {now.mean:.3g}, and {paid.sum()} of its last "
+            f"{fails.sum()} failures earned more than the {usual:.4g} of a usual success"
         )
+        fails = paid
     else:
         return
     cure = _blame(history, ended[fails]) or "See which reward a failing episode earns."
@@ -230,27 +236,9 @@ def _blame(history: History, failures: Episodes) -> str:
         return ""
     part = max(now, key=lambda name: now[name] - first.get(name, 0.0))
     return (
-        f"Look at the part {part!r}: it pays {now[part]:+.3g} in such an episode, and paid "
+        f"Look at the part {part!r}: it pays {now[part]:+.3g} in a failing episode, and paid "
         f"{first.get(part, 0.0):+.3g} at first."
     )
-
-
-def _policy(history: History, facts: Facts, level: Level) -> Iterator[Finding]:
-    """A good policy may well be sure of itself, or use its actions to the full."""
-    gone_at = history.entropy_gone_at
-    if gone_at is not None and (level != "note" or gone_at <= facts.step / 10):
-        what = f"Its entropy has been near its floor since step {gone_at:,}: it hardly explores."
-        key = next((each for each in _EXPLORATION_KEYS if each in facts.keys), None)
-        cure = f"If its score should be higher, raise {key}." if key else ""
-        yield Finding(level, "entropy-gone", what, cure)
-    if stuck := history.stuck_actions:
-        names = ", ".join(map(str, stuck))
-        what = f"These continuous actions are almost always at or near -1 or 1: {names}."
-        cure = "If that isn't intended, see that `normalize` is on, or else lower learning_rate."
-        yield Finding(level, "stuck-actions", what, cure)
-    if stopped := history.stopped_updates:
-        what = f"{stopped:,} of its updates ended early, as they had moved the policy too far."
-        yield Finding("note", "updates-stopped", what, "If that is many, lower learning_rate.")
 
 
 def _span(history: History, top: float) -> float:

@@ -75,11 +75,10 @@ class History:
     learnt_before: bool = False  # its score rose in an earlier lesson
     rewarded: bool = False
     success: str | None = None  # the stat behind that curve
+    lessons: dict[str, int] | None = None  # in which the curves were made
     began_at: int = 0  # the step
     curves: dict[str, Curve] = field(default_factory=dict)
     first_parts: dict[str, float] = field(default_factory=dict)  # what each paid in an episode
-    entropy_gone_at: int | None = None
-    stuck_actions: list[int] = field(default_factory=list)
     stopped_updates: int = 0
 
     @property

@@ -94,8 +94,17 @@ class Metrics:
         self._stats: dict[str, None] = {}  # this period's tags that are the game's own
         self._findings = findings
 
-    def count(self, tally: Tally, opponents: Collection[int] = ()) -> None:
-        """The rewards of the `opponents` teams stay out of the means."""
+    @property
+    def ended(self) -> int:
+        """How many episodes the game has ended."""
+        return self.episodes["terminal"] + self.episodes["interrupted"]
+
+    def describe_agents(self) -> str:
+        counts = {**self.episodes, "dropped": self.dropped_episodes}
+        endings = [f"{count:,} {name.replace('_', '-')}" for name, count in counts.items() if count]
+        return f"{self.live_agents:,} live; ended: {', '.join(endings) or 'none'}"
+
+    def add_up(self, tally: Tally) -> None:
         self.steps += tally.decisions
         self.reward_sum += tally.reward_sum
         self.dropped_episodes += tally.dropped
@@ -103,6 +112,10 @@ class Metrics:
         self.peak_live_agents = max(self.peak_live_agents, tally.peak_live_agents)
         for ending, count in tally.endings.items():
             self.episodes[ending.name.lower()] += count
+
+    def count(self, tally: Tally, opponents: Collection[int] = ()) -> None:
+        """The rewards of the `opponents` teams stay out of the means."""
+        self.add_up(tally)
         if not tally.ended:
             return
         episodes = tally.episodes

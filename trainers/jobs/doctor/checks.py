@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bridge import Array, Ending, InputError, open_dataset
+from bridge import Array, InputError, open_dataset
 from bridge.findings import LEVELS, Finding
 from trainers.config import BehaviorSettings, RunConfig
 from trainers.config.trainer_types import AUTO, CustomSettings
@@ -224,12 +224,12 @@ def _check_groups(notes: Notes, settings: BehaviorSettings) -> Iterator[Finding]
 
 def _check_endings(playtest: Playtest, name: str) -> Iterator[Finding]:
     score, lives = playtest.scores[name], playtest.notes[name].lives
-    if count := score.endings[Ending.ZERO_STEP]:
+    if count := score.episodes["zero_step"]:
         yield Finding(
             "warning",
             "zero-step",
             f"{counted(count, 'zero-step episode')} ended before any decision, beside "
-            f"{score.episodes:,} real ones. Their rewards teach nothing.",
+            f"{score.ended:,} real ones. Their rewards teach nothing.",
             "Look for agents that start on a goal or a hazard, and for EndEpisode called twice "
             "or from OnEpisodeBegin.",
         )
@@ -243,11 +243,11 @@ def _check_endings(playtest: Playtest, name: str) -> Iterator[Finding]:
             "Call EndEpisode before an agent stops asking for decisions, or changes its Behavior "
             "Type.",
         )
-    if count := score.endings[Ending.SWITCHED]:
+    if count := score.episodes["switched"]:
         what = f"Agents moved to another behavior without a done {counted(count, 'time')}."
         cure = "Call EndEpisode before changing BehaviorName, or the last reward is lost."
         yield Finding("warning", "switched", what, cure)
-    if lives and not score.episodes:
+    if lives and not score.ended:
         longest = max(life.length for life in lives)
         sure = longest >= _LONG_EPISODE
         yield Finding(

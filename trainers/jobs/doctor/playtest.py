@@ -157,5 +157,5 @@ class Playtest:
             return True
         if length != Length(length.seconds):
             return monitor.exchanges >= length.exchanges
-        enough = all(score.episodes >= ENOUGH_EPISODES for score in self.scores.values())
+        enough = all(score.ended >= ENOUGH_EPISODES for score in self.scores.values())
         return monitor.exchanges >= (LEAST_EXCHANGES if enough else MOST_EXCHANGES)

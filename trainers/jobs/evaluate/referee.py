@@ -40,7 +40,7 @@ class Return(NamedTuple):
 class _Seated:
     """A running episode's seat, and how much of the episode has been counted in cuts."""
 
-    seat: Seat[Return]
+    seat: Seat
     reward: float = 0.0
     group_reward: float = 0.0
     length: int = 0
@@ -161,7 +161,7 @@ class _MatchReferee:
         self.shares: Shares[float] = Shares(rules.episodes)
         self._longest = rules.longest
         self._games = Games()
-        self._seats: dict[Party, Seat[float]] = {}  # until their games are decided
+        self._seats: dict[Party, Seat] = {}  # until their games are decided
         self._played: dict[Party, int] = {}  # decisions, over the members of those that play
 
     def follow(self, events: Sequence[Event], exchange: int) -> None:

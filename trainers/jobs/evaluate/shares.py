@@ -5,53 +5,62 @@ first few, however long they take. Ids come and go, so shares belong to seats: a
 seat, and a new id takes one that another has left.
 """
 
-from bisect import bisect_left
+import math
+from bisect import insort
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 Result = TypeVar("Result")
 
 _MOST_LOST = 50  # episodes in a row, after which a seat isn't waited for
+_GOLDEN = 0.618034  # its multiples spread evenly, and so over the players and teams
 
 
 @dataclass(eq=False)
-class Seat(Generic[Result]):
+class Seat:
     """The place of one of the agents, or groups, that play at once."""
 
     number: int
     place: Hashable  # only an agent of the same place, such as a player's team, can take it over
+    retired: bool  # the rest of its share goes to the others
     holder: Hashable = None
-    results: list[Result] = field(default_factory=list)
+    played: int = 0
     left_at: int | None = None  # the exchange since which it has been vacant
     lost_in_a_row: int = 0
-    retired: bool = False  # the rest of its share goes to the others
+
+    @property
+    def turn(self) -> tuple[float, float]:
+        """Of its next result. Every seat's first comes before any seat's second."""
+        return self.played, self.number * _GOLDEN % 1
 
 
 class Shares(Generic[Result]):
-    """Shares `total` results out among seats, each of which keeps that many at most."""
+    """Keeps the `total` results whose turns come first."""
 
     def __init__(self, total: int) -> None:
         self.total = total
         self.lost = 0
-        self._seats: list[Seat[Result]] = []
-        self._sharing: list[Seat[Result]] = []  # those that came before `total` episodes had ended
-        self._by_holder: dict[tuple[Hashable, Hashable], Seat[Result]] = {}
-        self._vacant: defaultdict[Hashable, set[Seat[Result]]] = defaultdict(set)  # by place
-        self._ended = 0
+        self._results: list[tuple[tuple[float, float], Result]] = []  # by turn
+        self._seats: list[Seat] = []
+        self._by_holder: dict[tuple[Hashable, Hashable], Seat] = {}
+        self._vacant: defaultdict[Hashable, set[Seat]] = defaultdict(set)  # by place
 
-    def seat(self, place: Hashable, holders: Sequence[Hashable]) -> list[Seat[Result]]:
+    def seat(self, place: Hashable, holders: Sequence[Hashable]) -> list[Seat]:
         """The seats of those who begin an episode together."""
         vacant = self._vacant[place]
         strangers = [each for each in holders if (place, each) not in self._by_holder]
         vacant.difference_update(self._by_holder.get((place, each)) for each in holders)
-        neediest = sorted(vacant, key=lambda it: (len(it.results), it.number))[: len(strangers)]
+        neediest = sorted(vacant, key=lambda it: (it.played, it.number))[: len(strangers)]
         vacant.difference_update(neediest)
         # Agents come back in the order in which they left, so most get their own seat again.
         neediest.sort(key=lambda it: (it.left_at, it.number))
-        for holder in strangers:
-            seat = neediest.pop(0) if neediest else self._add_seat(place)
+        while len(neediest) < len(strangers):
+            is_late = len(self._results) == self.total
+            neediest.append(Seat(len(self._seats), place, retired=is_late))
+            self._seats.append(neediest[-1])
+        for holder, seat in zip(strangers, neediest, strict=True):
             self._by_holder.pop((place, seat.holder), None)
             seat.holder, self._by_holder[place, holder] = holder, seat
         seats = [self._by_holder[place, each] for each in holders]
@@ -59,53 +68,28 @@ class Shares(Generic[Result]):
             seat.left_at = None
         return seats
 
-    def leave(self, seat: Seat[Result], exchange: int) -> None:
+    def leave(self, seat: Seat, exchange: int) -> None:
         seat.left_at = exchange
         self._vacant[seat.place].add(seat)
 
-    def record(self, seat: Seat[Result], result: Result | None) -> None:
+    def record(self, seat: Seat, result: Result | None) -> None:
         """None is an episode without a result, in whose place a later one counts."""
         if result is None:
             self.lost += 1
             seat.lost_in_a_row += 1
             seat.retired |= seat.lost_in_a_row >= _MOST_LOST
-            return
-        self._ended += 1
-        seat.lost_in_a_row = 0
-        if not seat.retired and len(seat.results) < self.total:
-            seat.results.append(result)
+        elif not seat.retired:
+            insort(self._results, (seat.turn, result), key=lambda each: each[0])
+            del self._results[self.total :]
+            seat.played, seat.lost_in_a_row = seat.played + 1, 0
 
     def retire(self, vacant_since: int) -> None:
         for seat in self._seats:
             seat.retired |= seat.left_at is not None and seat.left_at < vacant_since
 
     def is_full(self) -> bool:
-        if self._ended < self.total and not all(seat.retired for seat in self._seats):
-            return False
-        return all(len(seat.results) >= share for seat, share in self._shares().items())
+        last = self._results[-1][0] if len(self._results) == self.total else (math.inf, 0)
+        return all(seat.retired or seat.turn > last for seat in self._seats)
 
     def counted(self) -> list[Result]:
-        return [each for seat, share in self._shares().items() for each in seat.results[:share]]
-
-    def _add_seat(self, place: Hashable) -> Seat[Result]:
-        seat: Seat[Result] = Seat(len(self._seats), place)
-        self._seats.append(seat)
-        if self._ended < self.total:
-            self._sharing.append(seat)
-        return seat
-
-    def _shares(self) -> dict[Seat[Result], int]:
-        """As even as can be. What doesn't divide is spread over the players and teams."""
-        total = self.total
-        room = {seat: len(seat.results) if seat.retired else total for seat in self._sharing}
-        if sum(room.values()) <= total:
-            return room
-        largest = bisect_left(
-            range(total), total, key=lambda share: sum(min(each, share) for each in room.values())
-        )
-        shares = {seat: min(most, largest - 1) for seat, most in room.items()}
-        able = [seat for seat, most in room.items() if most >= largest]
-        rest = total - sum(shares.values())
-        for n in range(rest):
-            shares[able[n * len(able) // rest]] += 1
-        return shares
+        return [result for _, result in self._results]

@@ -65,10 +65,12 @@ def finding(found: Finding, cure_heading: str) -> str:
 
 
 def table(head: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
-    def line(tag: str, cells: Sequence[object]) -> str:
-        return "<tr>" + "".join(f"<{tag}>{text(each)}</{tag}>" for each in cells) + "</tr>"
+    def line(cells: Sequence[object]) -> str:
+        pairs = zip(map(text, head), map(text, cells), strict=False)
+        return "".join(f'<td data-head="{name}">{cell}</td>' for name, cell in pairs)
 
-    lines = line("th", head) + "".join(line("td", row) for row in rows)
+    heads = "".join(f"<th>{text(each)}</th>" for each in head)
+    lines = "".join(f"<tr>{each}</tr>" for each in (heads, *map(line, rows)))
     return f'<div class="facts"><table>{lines}</table></div>'
 
 

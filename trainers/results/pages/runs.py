@@ -1,9 +1,9 @@
 """The page on one run, or on several overlaid: verdicts first, and then charts."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -219,11 +219,8 @@ def _comparison(groups: Sequence[Group], behaviors: Sequence[str]) -> Iterator[s
         yield table([behavior, "Steps", *names, "Health", "The model to ship"], rows)
     cards = (each for run in runs for each in _verdicts(run, named=True))
     yield folded("Each run's verdict, and what to try next", "".join(cards))
-    known = [group for group in groups if group[0].settings]
-    keys = dict.fromkeys(key for group in known for key in group[0].settings)
-    settings = ([key, *(group[0].settings.get(key, "-") for group in known)] for key in keys)
-    if differing := [row for row in settings if _differs(row, known, behaviors)]:
-        yield folded("The settings that differ", table(["", *map(_name, known)], differing), True)
+    if differing := list(_differences(groups, behaviors)):
+        yield folded("The settings that differ", table(["Setting", "Value", "In"], differing), True)
     if len(groups) < len(runs):
         yield (
             '<p class="dim">Runs that differ only by seed are drawn as their mean, in a band from '
@@ -231,12 +228,17 @@ def _comparison(groups: Sequence[Group], behaviors: Sequence[str]) -> Iterator[s
         )
 
 
-def _differs(row: Sequence[str], groups: Sequence[Group], behaviors: Sequence[str]) -> bool:
+def _differences(groups: Sequence[Group], behaviors: Sequence[str]) -> Iterator[list[str]]:
     """A behavior's setting is compared among the runs that have that behavior."""
-    key, *values = row
-    owners = {name for name in behaviors if key.startswith(f"{name}.")}
-    having = (not owners or owners & {*group[0].behaviors} for group in groups)
-    return len(set(compress(values, having))) > 1
+    runs = [run for group in groups for run in group if run.settings]
+    for key in dict.fromkeys(key for run in runs for key in run.settings):
+        owners = {name for name in behaviors if key.startswith(f"{name}.")}
+        having = defaultdict(list)
+        for run in runs:
+            if not owners or owners & {*run.behaviors}:
+                having[run.settings.get(key, "-")].append(run)
+        if len(having) > 1:
+            yield from ([key, value, _name(group)] for value, group in having.items())
 
 
 def _sections(

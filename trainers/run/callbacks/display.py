@@ -1,13 +1,15 @@
 """Progress on the screen: a line per summary, and on a terminal a live table below them."""
 
-from __future__ import annotations
-
 import logging
 import math
 import sys
 import time
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.text import Text
 
 from bridge.collector import Harvest
 from bridge.findings import Finding
@@ -17,14 +19,9 @@ from trainers.play.scores import counted
 from trainers.results.estimates import score, success_of
 from trainers.results.folder import REPORT
 from trainers.results.metrics import GROUP_REWARD, Summary
+from trainers.run.behavior import Behavior
 from trainers.run.callbacks import Callback
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
-    from rich.live import Live
-
-    from trainers.run.behavior import Behavior
-    from trainers.run.loop import Run
+from trainers.run.loop import Run
 
 logger = logging.getLogger(__name__)
 
@@ -53,9 +50,6 @@ class Display(Callback):
     def on_start(self, run: Run) -> None:
         logger.info("Results go to %s.", run.folder.path)
         if self._wants_live and sys.stderr.isatty():
-            from rich.console import Console
-            from rich.live import Live
-
             self._live = Live(console=Console(stderr=True), auto_refresh=False, transient=True)
             self._live.start()
 
@@ -83,15 +77,9 @@ class Display(Callback):
             self._live.update(self._table(run), refresh=True)
 
     def on_summary(self, run: Run, behavior: Behavior, summary: Summary) -> None:
-        plays = not run.config.data_settings.data
-        parts = [
-            f"step {summary.step:,}",
-            *(_scores(behavior, summary) if plays else ()),
-            *(f"{key} {summary.series[key].value:.4g}" for key in _shown_stats(behavior, summary)),
-            self._pace(run, behavior),
-            *([_agents(behavior)] if plays else ()),
-        ]
-        logger.info("%s", printable(f"{behavior.name}: {' | '.join(parts)}"))
+        stats = [key for key in summary.stats if key != behavior.scores.success][:_MOST_STATS]
+        shown = [f"{key} {summary.series[key].value:.4g}" for key in stats]
+        logger.info("%s", self._line(run, behavior, [*_scores(behavior, summary), *shown]))
         if paid := summary.reward_parts:
             first = paid | behavior.scores.first_parts
             words = (f"{part} {paid[part]:+.3g} (at first {first[part]:+.3g})" for part in paid)
@@ -125,26 +113,18 @@ class Display(Callback):
         minutes, seconds = divmod(int(left / rate), 60)
         return f"{rate:,.0f} steps/s, {minutes // 60}:{minutes % 60:02}:{seconds:02} left"
 
-    def _table(self, run: Run) -> RenderableType:
-        from rich.console import Group
-        from rich.progress_bar import ProgressBar
-        from rich.table import Table
-        from rich.text import Text
+    def _line(self, run: Run, behavior: Behavior, scores: Iterable[str]) -> str:
+        parts = [f"step {behavior.step:,}", *scores, behavior.finished or self._pace(run, behavior)]
+        if not run.config.data_settings.data:
+            parts.append(behavior.metrics.describe_agents())
+        return printable(f"{behavior.name}: {' | '.join(parts)}")
 
+    def _table(self, run: Run) -> Group:
         lines: list[RenderableType] = []
         for behavior in run.behaviors.values():
-            end = _end(behavior)
-            total = int(end) if math.isfinite(end) else None
-            row = Table.grid(padding=(0, 2))
-            row.add_row(
-                Text(printable(behavior.name), style="bold"),
-                ProgressBar(total, behavior.step, width=12),
-                Text(f"{behavior.step:,}" if total is None else f"{behavior.step:,}/{total:,}"),
-                Text(printable(next(_scores(behavior), "no reward yet")), style="cyan"),
-                Text(behavior.finished or self._pace(run, behavior)),
-            )
-            rating = "" if behavior.elo is None else f"; ELO {behavior.elo:.0f}"
-            lines += [row, Text(f"  {_agents(behavior)}{rating}", style="dim")]
+            total = end if math.isfinite(end := _end(behavior)) else None
+            lines += [Text(self._line(run, behavior, _scores(behavior)), style="cyan")]
+            lines += [ProgressBar(total, behavior.step, width=40), Text()]
         for name, lesson in run.lessons.items():
             lines.append(Text(printable(f"{name}: lesson {lesson.number}, {lesson.name}")))
         if self._waiting_for:
@@ -185,17 +165,6 @@ def _scores(behavior: Behavior, summary: Summary | None = None) -> Iterator[str]
         yield f"the group's part {group.value:.4g}"
     if behavior.elo is not None:
         yield f"ELO {behavior.elo:.0f}"
-
-
-def _shown_stats(behavior: Behavior, summary: Summary) -> list[str]:
-    return [key for key in summary.stats if key != behavior.scores.success][:_MOST_STATS]
-
-
-def _agents(behavior: Behavior) -> str:
-    metrics = behavior.metrics
-    counts = {**metrics.episodes, "dropped": metrics.dropped_episodes}
-    endings = [f"{count:,} {name.replace('_', '-')}" for name, count in counts.items() if count]
-    return f"{metrics.live_agents:,} live; ended: {', '.join(endings) or 'none'}"
 
 
 def _advice(run: Run) -> str:

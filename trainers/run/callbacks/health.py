@@ -1,14 +1,11 @@
 """Keeping each behavior's history, and telling the verdict on it."""
 
 import logging
-import math
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from pydantic import TypeAdapter
 
-from bridge import Array, Harvest
+from bridge import Harvest
 from bridge.findings import LEVELS, Finding, Level
 from bridge.text import printable
 from trainers.results.estimates import LEAST_RECENT
@@ -22,25 +19,13 @@ from trainers.run.success import SuccessStat
 
 logger = logging.getLogger(__name__)
 
-_NEAR_LIMIT = 0.8  # exploration noise keeps even a stuck action this far from 1
-
-
-@dataclass
-class _Notes:
-    """What is noted of one behavior, beside its `scores`."""
-
-    lessons: dict[str, int]
-    ended: int = 0  # episodes, as of the last point
-    actions: int = 0  # in this period
-    near_limit: Array | int = 0  # of those, by dimension
-
 
 class Health(Callback):
     """It comes first, so that the reports have its verdict and the console ends with it."""
 
     def __init__(self, console: bool) -> None:
         self._console = console  # whose start may have scrolled away. A log gets no repeats
-        self._notes: dict[str, _Notes] = {}
+        self._ended: dict[str, int] = {}  # each behavior's episodes, as of its last point
         self._verdicts: dict[str, list[Finding]] = {}
         self._said: set[tuple[str, str]] = set()
 
@@ -52,22 +37,19 @@ class Health(Callback):
 
     def on_harvest(self, run: Run, harvest: Harvest) -> None:
         for name, behavior in run.behaviors.items():
-            notes, history = self._follow(run, behavior), behavior.scores
-            if (table := harvest.experience.get(name)) is not None and behavior.learning:
-                history.rewarded |= bool(table.reward.any() or table.group_reward.any())
-                actions = table.continuous[table.next >= 0]
-                notes.actions += len(actions)
-                notes.near_limit += (np.abs(actions) > _NEAR_LIMIT).sum(axis=0)
-            history.rewarded |= bool(behavior.metrics.reward_sum)
+            history, episodes = self._follow(run, behavior), behavior.episodes
+            if not history.rewarded and (table := harvest.experience.get(name)) is not None:
+                history.rewarded = bool(table.reward.any() or table.group_reward.any())
             if behavior.stage is Stage.PROBING and behavior.settings.teachers:
-                behavior.episodes.restart()  # they may be its teacher's
+                episodes.restart()  # they may be its teacher's
             enough = max(LEAST_RECENT, behavior.metrics.live_agents)
-            if behavior.episodes.ended - notes.ended >= enough and history.is_due(behavior.step):
-                notes.ended = behavior.episodes.ended
+            if episodes.ended - self._ended[name] >= enough and history.is_due(behavior.step):
+                self._ended[name] = episodes.ended
                 _note_scores(behavior, keep=True)
 
     def on_summary(self, run: Run, behavior: Behavior, summary: Summary) -> None:
-        _note_policy(self._follow(run, behavior), behavior, summary)
+        if stopped := summary.series.get("Policy/Stopped Early"):
+            behavior.scores.stopped_updates += round(stopped.total)
         self.examine(run, behavior)
         for finding in self._verdicts.get(behavior.name, ()):
             new = (behavior.name, finding.kind) not in self._said
@@ -111,7 +93,7 @@ class Health(Callback):
             step=behavior.step,
             updates=behavior.updates,
             decisions=metrics.steps,
-            episodes=metrics.episodes["terminal"] + metrics.episodes["interrupted"],
+            episodes=metrics.ended,
             agents=metrics.peak_live_agents,
             ripe=bool(behavior.finished) or behavior.step >= ripe_at,
             ended=ended,
@@ -123,7 +105,7 @@ class Health(Callback):
             best_model=str(best[0]) if best and standing.fell else None,
             keys=dict(settings.hyperparameters).keys(),
             success=success.name if success and success.heard else None,
-            recent=behavior.episodes.latest(),
+            recent=behavior.episodes.latest(100 if success else LEAST_RECENT),
         )
         self._verdicts[behavior.name] = judge(behavior.scores, facts)
 
@@ -137,31 +119,26 @@ class Health(Callback):
     def _findings(self, behavior: Behavior) -> list[Finding]:
         return sorted([*self._verdicts.get(behavior.name, ()), *behavior.findings], key=_urgency)
 
-    def _follow(self, run: Run, behavior: Behavior) -> _Notes:
+    def _follow(self, run: Run, behavior: Behavior) -> History:
         """Begins its history, and begins it again with each lesson or another `--success`."""
-        if behavior.name not in self._notes:
-            settings = behavior.settings
+        history, settings = behavior.scores, behavior.settings
+        if behavior.name not in self._ended:
             given = run.config.checkpoint_settings.initialize_from or settings.init_path
-            behavior.scores.warm = bool(given or settings.teachers or behavior.updates)
-        notes = self._notes.setdefault(behavior.name, _Notes(run.lesson_numbers))
-        stat = behavior.success.name if behavior.success else None
-        if behavior.scores.success != stat:
-            behavior.scores.success = stat
-            behavior.scores.curves.pop("success", None)
-        if notes.lessons != run.lesson_numbers:
-            notes.lessons = run.lesson_numbers
-            behavior.scores.restart(behavior.step, same_rewards=True)
-        return notes
+            history.warm |= bool(given or settings.teachers or behavior.updates)
+            self._ended[behavior.name], stat = 0, behavior.success and behavior.success.name
+            if history.success != stat:
+                history.success = stat
+                history.curves.pop("success", None)
+        if history.lessons not in (None, run.lesson_numbers):
+            history.restart(behavior.step, same_rewards=True)
+        history.lessons = run.lesson_numbers
+        return history
 
     def state(self, behavior: Behavior) -> Any:
-        if not (notes := self._notes.get(behavior.name)):
-            return None
-        return behavior.scores.to_data() | {"lessons": notes.lessons}
+        return behavior.scores.to_data()
 
     def restore(self, behavior: Behavior, state: Any) -> None:
-        self._notes[behavior.name] = _Notes(state["lessons"])
         history = behavior.scores = TypeAdapter(History).validate_python(state)
-        history.warm |= bool(behavior.updates)
         if history.success and "success" not in behavior.settings.model_fields_set:
             behavior.success = SuccessStat(history.success, behavior.findings)
 
@@ -212,26 +189,6 @@ def _is_relative(behavior: Behavior) -> bool:
     """Only a rating against its own earlier selves is sure to rise as it learns."""
     is_rated = behavior.scores.measure in ("rating", "elo") and not behavior.in_circles
     return bool(behavior.rivals) and not (is_rated and behavior.rivals == (behavior.name,))
-
-
-def _note_policy(notes: _Notes, behavior: Behavior, summary: Summary) -> None:
-    history = behavior.scores
-    if stopped := summary.series.get("Policy/Stopped Early"):
-        history.stopped_updates += round(stopped.total)
-    if entropy := summary.series.get("Policy/Entropy"):
-        gone = entropy.value < _entropy_floor(behavior)
-        history.entropy_gone_at = (history.entropy_gone_at or summary.step) if gone else None
-    if notes.actions >= 100:
-        history.stuck_actions = np.flatnonzero(notes.near_limit > 0.9 * notes.actions).tolist()
-        notes.actions = notes.near_limit = 0
-
-
-def _entropy_floor(behavior: Behavior) -> float:
-    """A twentieth of the entropy of uniform choices, or a deviation of about a twentieth."""
-    if not (size := behavior.spec.continuous_size):
-        return sum(map(math.log, behavior.spec.discrete_branches)) / 20
-    averaged = behavior.learner and behavior.learner.policy.actor.kind == "clipped"
-    return -1.6 * (1 if averaged else size)
 
 
 def _urgency(finding: Finding) -> int:
