@@ -113,7 +113,7 @@ def test_new_weights_are_learnt_from_replay_before_more_is_played(trainer, tmp_p
     assert usual_action(first) > 0.3
     result = train(tmp_path, 808, trainer, Aim(group=1), resume=True, reward="aim=-1")
     assert usual_action(result) < -0.3 and kinds(result).count("new-weights") == 1
-    assert result.learners["A"].updates == pytest.approx(2 * updates, abs=5)
+    assert result.learners["A"].updates == pytest.approx(2 * updates + 2 * 8, abs=5)
     table = result.learners["A"].replay.table
     assert before.size <= table.size < before.size + 50
     rows = np.flatnonzero(table.holds(table.columns["next"]))

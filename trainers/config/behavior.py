@@ -44,6 +44,7 @@ from trainers.config.trainer_types import (
     trainer_type,
 )
 
+_Weight = Annotated[Number, Field(ge=-1e9, le=1e9)]  # so that a reward stays a float32
 _TAUGHT = AUTO, "xqc", "ppo", "poca"
 _DEMO_SECTIONS = ("behavioral_cloning",), ("reward_signals", "gail")
 
@@ -92,7 +93,7 @@ class BehaviorSettings(Settings):
     reward_signals: Annotated[
         dict[str, SerializeAsAny[RewardSignalSettings]], BeforeValidator(read_signals)
     ] = Field(default_factory=lambda: {"extrinsic": RewardSignalSettings()})
-    reward_weights: dict[str, Number] = Field(default_factory=dict)  # by part; the rest have 1
+    reward_weights: dict[str, _Weight] = Field(default_factory=dict)  # by part; the rest have 1
     max_steps: Natural = 500_000
     time_horizon: Count = 64
     summary_freq: Count = 50_000

@@ -160,6 +160,8 @@ def _override(data: dict[str, Any], flags: dict[str, Any], origins: Origins) -> 
     teachers = flags.pop("teacher", None)
     if "reward" in flags:
         flags["reward"] = read_pairs(flags["reward"], "--reward")
+        for keys in _targets("reward", data):
+            origins.flags |= {(*keys, part): "--reward" for part in flags["reward"]}
     # Sections come first, so that flags also reach the behaviors that they add.
     for flag in sorted(flags, key=lambda flag: flag not in RunConfig.model_fields):
         for keys in _targets(flag, data):

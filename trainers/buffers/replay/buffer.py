@@ -23,6 +23,7 @@ from trainers.learner import Context
 logger = logging.getLogger(__name__)
 
 _REWOUND_ROWS = 256  # at a time, so that Ctrl-C is soon heard
+_MOST_INTENSE_STEPS, _INTENSE_UPDATES = 2000, 2  # after `rewind`, and the updates for each
 
 
 class ReplayBuffer:
@@ -47,6 +48,7 @@ class ReplayBuffer:
         self._sampler = RowSampler(self.table, self._length, context.seed)
         self.rng, self.recency_bias = self._sampler.rng, hyper.recency_bias
         self.loaded = 0  # of its `transitions`, those that came from a file or another learner
+        self._intense_steps = 0  # that are still to come
         self.most_batches = ROUND_UPDATES  # in one sample
         self._per_batch = hyper.batch_size // self._length  # sequences
         self._fit_batches(flight_bytes(spec))
@@ -63,6 +65,13 @@ class ReplayBuffer:
 
     def add(self, experience: Experience) -> Array:
         """Stores the rows, and joins each to its outcome. Returns a link to each row."""
+        if self._intense_steps > 0:  # schedules go by `transitions`, so each counts several times
+            steps, times = (
+                len(experience.transitions),
+                _INTENSE_UPDATES * self.hyper.steps_per_update,
+            )
+            self._intense_steps -= steps
+            self.table.transitions += round(steps * max(times - 1, 0))
         return self.table.add(experience)
 
     def link_mates(
@@ -132,9 +141,14 @@ class ReplayBuffer:
         return gather(self.table, self.table.slots(links)[:, None], self._device)
 
     def rewind(self) -> Iterator[Experience]:
-        """All that it holds, for a new learner to `learn` from as if it had just been played."""
+        """All that it holds, for a new learner to `learn` from as if it had just been played.
+
+        That says little of the states which the new policy will reach. So the first steps after it,
+        which do, get more updates than usual.
+        """
         self.table.transitions = self.loaded = 0
-        return self.table.replayed(min(self.most_rows, _REWOUND_ROWS))
+        yield from self.table.replayed(min(self.most_rows, _REWOUND_ROWS))
+        self._intense_steps = min(self.table.size // 5, _MOST_INTENSE_STEPS)
 
     def take_over(self, old: ReplayBuffer) -> None:
         """Goes on from the rows of another learner, which loses them. See `Table.take_over`."""
