@@ -99,7 +99,9 @@ def test_what_a_config_states_of_a_board_holds_and_the_rest_is_found():
     stated = {"network_settings": {"board": {"rows": 4, "columns": 9}}}
     board = choices_for(Lines(), **stated).draft("Lines").network_settings.board
     assert (board.rows, board.columns, board.moves) == (4, 9, "cells")
-    with pytest.raises(InputError, match="don't hold a `board` of 7 rows, 9 columns"):
+    with pytest.raises(InputError, match="don't hold a `board` of 7 rows and 9 columns"):
         choices_for(Lines(), network_settings={"board": {"rows": 7, "columns": 9}})
+    with pytest.raises(InputError, match="has no known board"):
+        choices_for(Hands(), trainer_type="soft_q")
     with pytest.raises(InputError, match="doesn't work with ppo"):
         written(trainer_type="ppo", **stated)

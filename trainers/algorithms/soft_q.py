@@ -73,15 +73,12 @@ class SoftQ(nn.Module):
         super().__init__()
         self.hyper = hyper = cast(SoftQSettings, settings.hyperparameters)
         self.progress, network = context.progress, settings.network_settings
-        if not network.board or settings.reward_signals.keys() != {"extrinsic"}:
-            raise InputError(
-                f"soft_q needs a `board` in the `network_settings` of {spec.name!r}, and no reward "
-                "signal but `extrinsic`. State the board, or use xqc."
-            )
+        if settings.reward_signals.keys() != {"extrinsic"}:
+            raise InputError("soft_q takes no reward signal but `extrinsic`. For others, use xqc.")
+        body = BoardBody(spec, network, norms=True)
         self.actor = Actor(spec, network, "squashed")
         head = cast(MoveHead, self.actor.logits_head)
         self.average = QNetwork(cast(BoardBody, self.actor.body), head).requires_grad_(False)
-        body = BoardBody(spec, network, norms=True)
         self.critic = QNetwork(body, MoveHead(body.board, body.output_size, spec.mask_size))
         self.register_buffer("error", torch.ones(()))  # the mean square of Q's, of late
         self.register_buffer("answered", torch.zeros(()))  # the share of moves, of late
@@ -102,9 +99,8 @@ class SoftQ(nn.Module):
     @staticmethod
     def update_cost(spec: BehaviorSpec, network: NetworkSettings) -> int:
         """Multiplications for each row of a batch: two passes forward, and one back."""
-        weights = sum(each.numel() for each in BoardBody(spec, network).parameters())
-        assert network.board
-        return 4 * weights * network.board.rows * network.board.columns
+        body = BoardBody(spec, network)
+        return 4 * sum(map(Tensor.numel, body.parameters())) * body.board.rows * body.board.columns
 
     def demand(self) -> int:
         return self.schedule.demand()
@@ -161,7 +157,8 @@ class SoftQ(nn.Module):
         q, rules = self.average(rows.observations)
         # An episode that a time limit ended goes on in thought, but its last row has no mask.
         is_last = rows.columns["ending"][:, None] == Ending.INTERRUPTED
-        allowed = torch.where(is_last, rules >= rules.amax(1, True).clamp(max=0), rows.action_mask)
+        predicted = rules >= rules.amax(dim=1, keepdim=True).clamp(max=0)
+        allowed = torch.where(is_last, predicted, cast(Tensor, rows.action_mask))
         pi = torch.where(allowed, q / self.actor.temperature, MASKED).softmax(dim=1)
         value = float(returns.gammas()[0]) * (pi * q).sum(dim=1, keepdim=True)
 

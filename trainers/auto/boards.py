@@ -43,7 +43,7 @@ def find_board(scene: SceneStatistics, written: Mapping[str, Any]) -> BoardSetti
     # Moves tell layouts apart best, but a board and its halves have the same columns.
     most = max(effect for _, effect, _ in found)
     fits = [(it, _fit(it, values)) for it, effect, values in found if effect >= 0.8 * most]
-    board, fit = max(fits, key=lambda each: _rank(*each, spec.mask_size))
+    board, fit = max(fits, key=lambda each: _rank(each[0], each[1], spec.mask_size))
     if written or board.moves not in ("columns", "rows", "other"):
         return board
     # A grid world, or a game whose one-hot values happen to fill a rectangle, is no board game.

@@ -28,7 +28,7 @@ class BoardSettings(Settings):
     def __str__(self) -> str:
         order = "cell by cell" if self.planes_last else "plane by plane"
         return (
-            f"{self.rows} rows, {self.columns} columns and {self.planes} planes, in sensor "
+            f"{self.rows} rows and {self.columns} columns (planes: {self.planes}), in sensor "
             f"{self.sensor} from value {self.start}, {order}. Its moves: {self.moves}."
         )
 

@@ -58,7 +58,8 @@ class BoardBody(nn.Module):
 
     def __init__(self, spec: BehaviorSpec, settings: NetworkSettings, norms: bool = False) -> None:
         super().__init__()
-        assert settings.board
+        if settings.board is None:
+            raise InputError(f"{spec.name!r} has no known board. State its `board`, or use xqc.")
         self.board = settings.board
         _refuse_misfit(spec, self.board)
         self.output_size = width = max(settings.hidden_units // 4, 1)

@@ -35,7 +35,7 @@ class Rivals(Callback):
         teams = set().union(*self._teams.values())
         if len(teams) > 1 and len(self._means) < VERDICTS[-1]:
             ended = (each.episodes for each in harvest.tallies.values())
-            self._ended = join([self._ended[-MOST_WAITING:], *ended])
+            self._ended = join([self._ended, *ended])[-MOST_WAITING:].view(np.recarray)
             if not harvest.early:  # nothing that is learnt may depend on the clock
                 self._compare(min(teams))
         for name, behavior in run.behaviors.items():
