@@ -5,16 +5,19 @@ Experience keeps the parts as the game paid them, so that it can be paid anew by
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
 from bridge.specs import BehaviorSpec
 from bridge.steps import Array, Steps
 
+Values = TypeVar("Values")
+
 _ROUNDING = 1e-5  # of the parts' sizes: a smaller remainder comes from adding in float32
 
 
-def without_parts(spec: BehaviorSpec, observations: Sequence[Array]) -> list[Array]:
+def without_parts(spec: BehaviorSpec, observations: Sequence[Values]) -> list[Values]:
     """Of all that the game sent, the observations of `spec.sensors`."""
     places = {part.index for part in spec.reward_parts}
     return [values for index, values in enumerate(observations) if index not in places]
