@@ -8,7 +8,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias, TypeVar, cast, runtime_checkable
+from typing import Any, TypeAlias, TypeVar, cast
 
 import torch
 
@@ -141,10 +141,3 @@ class Learner(torch.nn.Module):
 
 def learner_class(settings: BehaviorSettings) -> Callable[..., Learner]:
     return cast(Callable[..., Learner], import_object(settings.trainer.learner))
-
-
-@runtime_checkable
-class Replays(Protocol):
-    """A learner with a `ReplayBuffer`, which passes to the learner that replaces it."""
-
-    replay: Any

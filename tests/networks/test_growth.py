@@ -85,14 +85,6 @@ CHANGES = {  # old sensors, new sensors, where each old one is in the new, and n
         {"entity_encode_type": "pooling"},
     ),
     "a feature": ([ENTITIES], [replace(ENTITIES, shape=(4, 5))], [(0, np.s_[..., :3])], {}),
-    "a first goal": ([VECTOR], [GOAL, VECTOR], [(1, ALL)], {}),
-    "a first goal, one layer": ([VECTOR], [GOAL, VECTOR], [(1, ALL)], {"num_layers": 1}),
-    "a goal's value": (
-        [GOAL, VECTOR],
-        [replace(GOAL, shape=(4,)), WIDER],
-        [(0, np.s_[:, :3]), (1, FIVE)],
-        {"num_layers": 1},
-    ),
 }
 
 
@@ -118,6 +110,13 @@ def test_new_actions_start_at_rest_and_new_choices_are_rare(kind):
     torch.testing.assert_close(actual.logits[1][:, :3], expected.logits[1])
     for added in actual.log_probs[1][:, 3:], actual.log_probs[2][:, 1:]:
         assert added.exp().sum(dim=1).mean() > 1e-4 and added.exp().sum(dim=1).max() <= NEW_CHOICES
+
+
+def test_a_goal_layer_whose_goals_have_changed_is_not_kept():
+    other = vector("other", 3, goal=True)
+    old, new = (fresh_actor(it, "clipped") for it in ([GOAL, other], [other, GOAL]))
+    weights = Growth(old.spec, new.spec).adapt(new, old.state_dict())
+    assert weights and not any("goal_layer" in name for name in weights)
 
 
 def test_a_first_action_of_the_other_kind_starts_at_rest_too():

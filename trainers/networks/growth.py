@@ -49,6 +49,9 @@ class Growth:
         self.is_needed = bool(new.differences(old)) or any(
             self.pairs.get(n) != n or it.goal != both[0][n].goal for n, it in enumerate(both[1])
         )
+        old_goals = [(n, it.shape) for n, it in enumerate(old.sensors) if it.goal]
+        new_goals = [(self.pairs.get(n), it.shape) for n, it in enumerate(new.sensors) if it.goal]
+        self._goals_differ = old_goals != new_goals
         self.sensors: dict[int, Remap] = {}
         self.guessed: list[int] = []  # the sensors whose layouts the data don't bear out
         for index, was in self.pairs.items():
@@ -76,13 +79,15 @@ class Growth:
         for prefix, module in modules:
             if isinstance(module, Encoder) and module.sensors == self.new.sensors:
                 encodings[module] = self._adapt_encoder(module, Part(weights, state, prefix))
-        starts = [encoded for encoded, _ in encodings.values()]
+        starts = list(encodings.values())
         for prefix, module in modules:
             if isinstance(module, Body) and module.encoder in encodings:
-                encoded, goals = encodings[module.encoder]
                 part = Part(weights, state, prefix)
-                starts.append(inputs := _with_traces(module, encoded, part))
-                self._adapt_body(module, inputs, goals, part)
+                starts.append(inputs := _with_traces(module, encodings[module.encoder], part))
+                part.lay_out("hidden.layers.0.weight", inputs, 1)
+                has_moved = inputs.places != [*range(inputs.size)]
+                if self._goals_differ or (has_moved and not module.hidden.layers):
+                    part.pop("goal_layer.")  # it reads what has changed, and starts afresh
             elif isinstance(module, Actor) and module.spec == self.new:
                 self._adapt_heads(Part(weights, state, prefix))
         for name, tensor in weights.items():
@@ -90,14 +95,14 @@ class Growth:
                 weights[name] = self._adapt_by_size(tensor, state[name], starts)
         return weights
 
-    def _adapt_encoder(self, encoder: Encoder, part: Part) -> tuple[Remap, Remap]:
-        """Returns the layouts of its output and of the goals in that."""
+    def _adapt_encoder(self, encoder: Encoder, part: Part) -> Remap:
+        """Returns the layout of its output."""
         old_stages = {was: part.pop(f"sensor_{was}.") for was in range(len(self.old.sensors))}
         for index, was in self.pairs.items():
             part.put(f"sensor_{index}.", old_stages[was])
             self._adapt_stage(encoder.stages.get(index), index, part.at(f"sensor_{index}."))
         if encoder.custom is not None:
-            return Remap.appended(encoder.output_size, encoder.output_size), Remap(0, [])
+            return Remap.appended(encoder.output_size, encoder.output_size)
 
         def width(stage: Mapping[str, Any], sensor: SensorSpec) -> int:
             """Of an image's encoding: by a grid's means, or by the last bias of its network."""
@@ -107,18 +112,16 @@ class Growth:
 
         olds, news = self._old_fixed, self._new_fixed
         sizes = {was: width(old_stages[was], sensor) for was, sensor in olds.items()}
-        parts = {}
+        parts = []
         for index, sensor in news.items():
             stage = encoder.stages[index].state_dict() if sensor.is_image else {}
             now, was = width(stage, sensor), self.pairs.get(index, -1)
             whole = Remap.appended(now if sizes.get(was) == now else 0, now)
             by_value = self._layout_of_values(index, encoder.stages.get(index))
-            parts[index] = was, by_value if by_value and by_value.size == sizes[was] else whole
-        fixed = Remap.joined(sizes, list(parts.values()))
-        goal_sizes = {was: size for was, size in sizes.items() if olds[was].goal}
-        goals = Remap.joined(goal_sizes, [it for index, it in parts.items() if news[index].goal])
+            parts.append((was, by_value if by_value and by_value.size == sizes[was] else whole))
+        fixed = Remap.joined(sizes, parts)
         pooled = self._adapt_entities(fixed, part.at("entities."))
-        return fixed.then(Remap.appended(pooled, encoder.output_size - len(fixed.places))), goals
+        return fixed.then(Remap.appended(pooled, encoder.output_size - len(fixed.places)))
 
     def _layout_of_values(self, index: int, stage: nn.Module | None) -> Remap | None:
         """Of a sensor whose values reach the hidden layers one by one: a vector or a grid."""
@@ -160,22 +163,6 @@ class Growth:
                 part.zero("own_layer.weight")
         return len(part.get("attention.output.bias", part.get("out.bias", ())))
 
-    def _adapt_body(self, body: Body, encoded: Remap, goals: Remap, part: Part) -> None:
-        part.lay_out("hidden.layers.0.weight", encoded, 1)
-        if body.goal_layer is None:
-            return
-        plain = len(body.hidden.layers)
-        if part.get("goal_layer.bias") is None and (last := part.pop(f"hidden.layers.{plain}.")):
-            # Whatever the behavior's first goal is, it begins by generating that old layer.
-            old_layer = last["weight"].T.flatten()
-            part.put("goal_layer.", {"generator.bias": old_layer, "bias": last["bias"]})
-            part.zero("goal_layer.generator.weight")
-        part.lay_out("goal_layer.hidden.layers.0.weight", goals, 1)
-        if not plain:
-            generated = encoded.each(body.goal_layer.shape[1])
-            part.lay_out("goal_layer.generator.weight", generated, 0)
-            part.lay_out("goal_layer.generator.bias", generated, 0)
-
     def _adapt_heads(self, part: Part) -> None:
         for name in "mean_head.weight", "mean_head.bias":
             part.lay_out(name, self.continuous, 0)
@@ -195,10 +182,8 @@ class Growth:
             # The mean of the old logits is never above their log-sum-exp, less log n. A new branch
             # counts as having had its first choice, which by custom does nothing.
             old = max(sum(place is not None for place in self.choices.places[branch]), 1)
-            kept, new = (
-                slice(branch.start, branch.start + old),
-                slice(branch.start + old, branch.stop),
-            )
+            first_new = branch.start + old
+            kept, new = slice(branch.start, first_new), slice(first_new, branch.stop)
             if added := new.stop - new.start:
                 weight[new] = weight[kept].mean(dim=0)
                 bias[new] = bias[kept].mean() + math.log(NEW_CHOICES * old / added)
@@ -221,9 +206,7 @@ class Growth:
         for index, sensor in enumerate(self.new.sensors):
             name = f"sensor {index}, {sensor},"
             if (was := self.pairs.get(index)) is None:
-                crowds = index in self._new_sets and self._old_sets
-                how = "its entities join the others at once" if crowds else "starts at zero weight"
-                yield f"{name} is new, and {how}"
+                yield f"{name} is new"
             elif (old := self.old.sensors[was]).shape == sensor.shape:
                 yield f"{name} keeps the weights of sensor {was}, {old.name!r}"
             elif old.is_image and old.shape[1:] != sensor.shape[1:]:

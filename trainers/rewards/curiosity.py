@@ -6,11 +6,10 @@ from torch.nn import functional as F
 
 from bridge.specs import BehaviorSpec
 from trainers.buffers import Transitions
-from trainers.config.reward_signals import CuriositySettings, RNDSettings
+from trainers.config.reward_signals import CuriositySettings, RewardSignalSettings, RNDSettings
 from trainers.learner import Context
-from trainers.networks.layers import linear, mlp
+from trainers.networks import Body, linear, mlp, one_hot
 from trainers.optim import Adam
-from trainers.rewards.inputs import flat_actions, signal_body
 
 _WIDTH = 256
 
@@ -40,9 +39,7 @@ class Curiosity(nn.Module):
         state, next_state = self.encode(batch)
         forward_loss = self.surprise(batch, state, next_state).mean()
         guess = self.inverse_model(torch.cat([state, next_state], dim=1))
-        mean, *logits = guess.split(
-            [self.spec.continuous_size, *self.spec.discrete_branches], dim=1
-        )
+        mean, *logits = guess.split([self.spec.continuous_size, *self.spec.discrete_branches], 1)
         inverse_loss = (mean - batch.continuous).square().sum(dim=1).mean()
         for branch, choices in zip(logits, batch.discrete.long().T, strict=True):
             inverse_loss = inverse_loss + F.cross_entropy(branch, choices)
@@ -80,3 +77,14 @@ class RND(nn.Module):
         loss = self(batch).mean()
         self.optimizer.minimize(loss)
         return {"Losses/RND Loss": loss}
+
+
+def signal_body(spec: BehaviorSpec, settings: RewardSignalSettings, extra_size: int = 0) -> Body:
+    """A signal's own network, which never has memory."""
+    network = settings.network_settings.model_copy(update={"memory": None})
+    return Body(spec.sensors, network, extra_size)
+
+
+def flat_actions(spec: BehaviorSpec, batch: Transitions) -> Tensor:
+    """[B, continuous size + sum of branches]"""
+    return torch.cat([batch.continuous, one_hot(batch.discrete, spec.discrete_branches)], dim=1)

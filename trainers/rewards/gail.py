@@ -13,10 +13,9 @@ from trainers.buffers import Transitions
 from trainers.config.reward_signals import GAILSettings
 from trainers.learner import Context
 from trainers.networks.layers import linear
-from trainers.networks.tensors import as_floats
 from trainers.optim import Adam
+from trainers.rewards.curiosity import flat_actions, signal_body
 from trainers.rewards.demonstrations import Demonstrations
-from trainers.rewards.inputs import flat_actions, signal_body
 
 _PENALTY = 10.0
 _MOST_REWARD = 16.0  # D within 1e-7 of 1
@@ -46,10 +45,9 @@ class GAIL(nn.Module):
         return F.softplus(logit).clamp(max=_MOST_REWARD)
 
     def update(self, batch: Transitions) -> dict[str, Tensor]:
-        ours, experts = self.inputs(batch), self.inputs(self.expert.sample(len(batch.reward)))
-        logits, code = self.discriminate(
-            [torch.cat(pair) for pair in zip(ours, experts, strict=True)]
-        )
+        ours, experts = self.inputs(batch), self.inputs(self.expert.sample(len(batch.rows)))
+        both = [torch.cat(pair) for pair in zip(ours, experts, strict=True)]
+        logits, code = self.discriminate(both)
         our_logit, expert_logit = logits.chunk(2)
         loss = F.softplus(our_logit).mean() + F.softplus(-expert_logit).mean()
         penalty = _PENALTY * self.gradient_penalty(ours, experts)
@@ -70,7 +68,7 @@ class GAIL(nn.Module):
 
     def inputs(self, batch: Transitions) -> list[Tensor]:
         """The sensors, then with `use_actions` the actions and done."""
-        inputs = as_floats(batch.observations)
+        inputs = list(batch.observations)
         if self.use_actions:
             inputs.append(torch.cat([flat_actions(self.spec, batch), batch.done[:, None]], dim=1))
         return inputs

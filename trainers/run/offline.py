@@ -12,7 +12,7 @@ from bridge import BehaviorSpec, Experience, Findings, InputError, Intake, Sampl
 from bridge.collector import Arrival, Harvest
 from bridge.experience.episodes import Tally
 from bridge.experience.outliers import OutlierGuard
-from bridge.findings import Finding, forwarding
+from bridge.findings import forwarding
 from bridge.recordings.dataset import Dataset
 from trainers.config import RunConfig
 
@@ -26,9 +26,10 @@ class OfflineSource:
 
     def __init__(self, config: RunConfig) -> None:
         self._feeds: dict[str, _Feed] = {}
-        self._untold: list[tuple[Finding, str]] = []  # until there is a run to hear them
-        with forwarding(lambda *each: self._untold.append(each)):
+        findings = Findings()
+        with forwarding(findings.add):
             self._open(config)
+        config.findings.extend(findings)  # for the run, which is yet to begin
 
     def _open(self, config: RunConfig) -> None:
         if config.checkpoint_settings.inference or config.data_settings.record:
@@ -68,8 +69,6 @@ class OfflineSource:
 
     def collect(self, demand: Mapping[str, int], timeout: float) -> Harvest:
         began = time.perf_counter()
-        while self._untold:
-            Findings().add(*self._untold.pop(0))
         harvest, self._arrivals = Harvest(arrivals=self._arrivals), []
         if harvest.arrivals:  # they have no learner yet
             return harvest

@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ import torch
 from bridge import Array, Experience, Harvest, InputError, PlaybridgeError
 from bridge.files import write_file
 from bridge.findings import Finding
-from trainers.learner import Replays
+from trainers.buffers import replay_of
 from trainers.mlagents.checkpoint import open_checkpoint
 from trainers.results.checkpoints import Checkpoint
 from trainers.results.folder import initial_checkpoint
@@ -79,9 +79,8 @@ class RewardChanges(Callback):
     def on_start(self, run: Run) -> None:
         self._lessons = run.lesson_numbers
         for name, behavior in run.behaviors.items():
-            if name not in self._samples and isinstance(behavior.learner, Replays):
-                table = cast(Replays, behavior.learner).replay.table
-                self._samples[name] = sample_of_replay(table)
+            if name not in self._samples and (replay := replay_of(behavior.learner)):
+                self._samples[name] = sample_of_replay(replay.table)
             self._ask(run, behavior, "the run was resumed")
 
     def on_harvest(self, run: Run, harvest: Harvest) -> None:
@@ -202,9 +201,9 @@ def _best_of(run: Run, behavior: Behavior) -> dict[Path, bytes]:
 
 def _relearn(run: Run, behavior: Behavior) -> bool:
     """Gives a new learner its whole replay, while the game waits. False if the run is stopped."""
-    if not (behavior.trainer and isinstance(behavior.learner, Replays)):
+    if not (behavior.trainer and (replay := replay_of(behavior.learner))):
         return True
-    replay, shown = cast(Replays, behavior.learner).replay, 0.0
+    shown = 0.0
     for experience in replay.rewind():
         if time.monotonic() > shown + _PROGRESS_EVERY:
             shown, counts = time.monotonic(), f"{replay.transitions:,} of {replay.table.size:,}"
