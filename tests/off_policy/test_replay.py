@@ -131,6 +131,8 @@ def test_a_camera_whose_compression_was_switched_keeps_its_brightness(then, now,
     experience.observations[0][:] = sent
     replay.add(experience)
     assert replay.columns["obs_0"] == pytest.approx(kept)
+    (successor := Table(new, 2)).take_over(replay)
+    assert successor.columns["obs_0"] == pytest.approx(sent)
 
 
 @pytest.mark.parametrize(("bias", "share"), [(1, 0.25), (2, 0.5)])

@@ -47,9 +47,8 @@ def load_replay(table: Table, path: Path) -> None:
             with archive.open("header.json") as member:
                 header = json.loads(member.read(_HEADER_BYTES))
             weights = dict(header.get("reward_weights", {}))
-            table.repay(
-                replace(spec, reward_parts=tuple(map(RewardPart, weights))).weighted(weights)
-            )
+            parts = tuple(map(RewardPart, weights))
+            table.repay(replace(spec, reward_parts=parts).weighted(weights))
             _check(header, table, path)
             _read_rows(archive, header, table)
         table.repay(spec)

@@ -262,9 +262,10 @@ class Table:
         self._serials[here] = old._serials[there]
         for name, layout in old.layout.items():
             column = old.columns.pop(name)
-            if self.layout.get(name) == layout:
+            if name in self.layout and self.layout[name][1] == layout[1]:
+                ours = self.columns[name]
                 for slots in self.pieces(row_bytes({name: layout})):
-                    self.columns[name][slots] = column[old.slots(self.links[slots])]
+                    ours[slots] = as_dtype(column[old.slots(self.links[slots])], ours.dtype.name)
         known = np.flatnonzero(self._serials >= 0)
         self._index[self._cells(self._serials[known])] = known
 
