@@ -101,13 +101,10 @@ def test_cloning_gives_the_experts_actions_at_their_full_size(trainer, recording
     assert scene.score > 0.88  # actions of a third the size would score below 0.87
 
 
-def test_demonstrations_that_do_not_fit_in_memory_take_turns(recording):
-    expert = Demonstrations(recording, Unpaid().spec, Context(memory_budget=16 * 20_000))
-    cues = set()
-    for _ in range(100):
-        cues.update(expert.sample(256).continuous[:, 0].tolist())
-        assert len(expert.transitions.rows) < 600
-    assert len(cues) > 950
+def test_demonstrations_that_do_not_fit_in_memory_are_cut_and_said_to_be(recording):
+    context = Context(memory_budget=16 * 20_000)
+    assert 100 < len(Demonstrations(recording, Unpaid().spec, context).transitions.rows) < 600
+    assert [each.kind for each in context.findings] == ["buffer-cut"]
 
 
 class Glitching(SpecScene):

@@ -77,13 +77,6 @@ CHANGES = {  # old sensors, new sensors, where each old one is in the new, and n
     ),
     "entities": ([VECTOR], [ENTITIES, WIDER], [(1, FIVE)], {}),
     "beside entities": ([ENTITIES, VECTOR], [ENTITIES, WIDER], [(0, ALL), (1, FIVE)], {}),
-    "first beside entities": ([ENTITIES], [VECTOR, ENTITIES], [(1, ALL)], {}),
-    "first beside pooling": (
-        [ENTITIES],
-        [VECTOR, ENTITIES],
-        [(1, ALL)],
-        {"entity_encode_type": "pooling"},
-    ),
     "a feature": ([ENTITIES], [replace(ENTITIES, shape=(4, 5))], [(0, np.s_[..., :3])], {}),
 }
 

@@ -51,7 +51,8 @@ def test_a_listed_behavior_that_is_late_still_gets_its_part():
     assert used == [(2 * GB, True)] * 2
 
 
-def test_large_behaviors_share_evenly_and_latecomers_are_not_refused():
+def test_large_behaviors_share_evenly_and_a_latecomer_gets_half_of_the_rest():
     config = {"default_settings": SAC}
     assert set(shares(config, {f"A{n}": CAMERA for n in range(24)})) == {(4 * GB // 25, True)}
-    assert min(shares(config, *({f"A{n}": CAMERA} for n in range(24))))[0] > 4 * GB // 601
+    late = shares(config, *({f"A{n}": CAMERA} for n in range(3)))
+    assert [size for size, _ in late] == [2 * GB, GB, GB // 2]

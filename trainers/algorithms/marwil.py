@@ -57,7 +57,6 @@ class MARWIL(nn.Module):
         self.buffer = ShuffleBuffer(spec, rows, least, self.signal.gamma, window, context)
         self.policy = ActorPolicy(self.actor, context.seed, network.deterministic)
         self.intake = Intake(settings.time_horizon)
-        self.least_deviations: dict[Normalizer, Array] = {}
         self.updates = self.samples_due = 0
 
     @staticmethod
@@ -155,13 +154,11 @@ class MARWIL(nn.Module):
         """
         for each in self.modules():
             if isinstance(each, Normalizer):
-                is_new = each.moments.count == 1
-                restored = np.zeros(len(each.mean)) if is_new else np.sqrt(each.moments.variance)
-                least = self.least_deviations.setdefault(each, restored)
-                rows = observations[each.sensor]
+                rows, seen = observations[each.sensor], each.moments
+                before = np.sqrt(seen.variance) if seen.count > 1 else 0.0
                 each.update(rows)
-                farthest = np.abs(each.values(rows) - each.moments.mean).max(axis=0)
-                each.widen(np.maximum(least, farthest / EXTREME, out=least))
+                farthest = np.abs(each.values(rows) - seen.mean).max(axis=0)
+                each.widen(np.maximum(before, farthest / EXTREME))
 
     def inputs(self, batch: Windows) -> tuple[list[Tensor], Tensor | None, Tensor]:
         """Observations [S·L, ...], blank memory [S, M], and which rows count [S·L]."""

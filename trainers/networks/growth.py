@@ -157,10 +157,6 @@ class Growth:
             if index in self.pairs:
                 part.lay_out(f"entity_layers.{n}.weight", self.sensors[index], 1)
         part.lay_out("own_layer.weight", fixed, 1)
-        if olds and not fixed.size:  # the agent's first other sensor mustn't change its entities
-            contexts = [f"context_layers.{n}.weight" for n in range(len(news))]
-            if not part.zero(*contexts):
-                part.zero("own_layer.weight")
         return len(part.get("attention.output.bias", part.get("out.bias", ())))
 
     def _adapt_heads(self, part: Part) -> None:

@@ -65,11 +65,9 @@ class Part(NamedTuple):
     def put(self, prefix: str, tensors: Mapping[str, Any]) -> None:
         self.weights.update({self.prefix + prefix + name: it for name, it in tensors.items()})
 
-    def zero(self, *names: str) -> bool:
-        """Returns whether the learner has any of them."""
+    def zero(self, *names: str) -> None:
         found = [self.prefix + name for name in names if self.prefix + name in self.state]
         self.weights.update({it: torch.zeros_like(self.state[it], device="cpu") for it in found})
-        return bool(found)
 
     def lay_out(self, name: str, layout: Remap, axis: int, fill: Tensor | float = 0.0) -> None:
         """Leaves alone a tensor that is missing, or that has another old size."""

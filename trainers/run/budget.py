@@ -24,14 +24,12 @@ class Budget:
         self._total = self._free = config.memory_budget or memory_limit() // 2
         self._needs: dict[str, float] = {}  # of all that have appeared; 0 once they have a share
         self._taken: dict[str, int] = {}
-        self._reserved_shares, self._has_newcomer = 0, False
 
     def expect(self, spec: BehaviorSpec, settings: BehaviorSettings | None = None) -> None:
         """For each of the behaviors that appear together, before any of them takes its share."""
         config, name = self._config, spec.name
         if name not in self._needs and (name in config.behaviors or config.default_settings):
             self._needs[name] = _need(settings or config.for_behavior(name), spec)
-            self._has_newcomer = True
 
     def share_for(self, spec: BehaviorSpec) -> int:
         """In bytes. One whose need is met may be told of more, which it has no use for."""
@@ -42,11 +40,7 @@ class Budget:
         even = self._total // len(wanted)
         more_may_come = config.default_settings is not None and _need(config.default_settings) > 0
         if more_may_come and sum(wanted) > self._free * (1 - _SPARE):
-            # Each arrival that finds memory short reserves one more share for later ones. Their
-            # shares then shrink slowly, where one reserved share would halve them each time.
-            if self._has_newcomer:
-                self._reserved_shares, self._has_newcomer = self._reserved_shares + 1, False
-            wanted += [math.inf] * self._reserved_shares
+            wanted.append(math.inf)  # one share stays for them
         level = _level(wanted, self._free)
         return int(level if need > level else max(need, even))
 

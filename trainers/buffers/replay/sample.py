@@ -142,4 +142,5 @@ class Sample:
         fitted to a terminal observation, so bootstrapping from there can grow without bound.
         """
         elsewhere = np.roll(self._begins, 1, axis=0)
-        return np.where(self.terminated.reshape(self._ends.shape), elsewhere, self._ends)
+        rows: Array = np.where(self.terminated.reshape(self._ends.shape), elsewhere, self._ends)
+        return rows
