@@ -11,7 +11,6 @@ any size of reward.
 """
 
 import math
-from pathlib import Path
 from typing import cast
 
 import numpy as np
@@ -182,9 +181,3 @@ class SoftQ(nn.Module):
         newest = self.critic.folded()
         for name, weight in self.average.named_parameters():
             weight.lerp_(newest[name], tau)
-
-    def save_files(self, folder: Path) -> None:
-        self.replay.save(folder)
-
-    def load_files(self, folder: Path) -> None:
-        self.replay.load(folder)
