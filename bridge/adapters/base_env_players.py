@@ -7,12 +7,10 @@ import numpy as np
 from mlagents_envs.base_env import ActionTuple, BaseEnv, ObservationType
 from mlagents_envs.base_env import DimensionProperty as Axis
 
+from bridge import Array, BehaviorSpec, InputError, ProtocolError, SensorSpec
 from bridge.adapters.unity_environment import UnityEnvironment
-from bridge.errors import InputError, ProtocolError
 from bridge.players import SAME_SEED, AgentList, Aggregation, Sampler, Stat
 from bridge.sim import Answer, Engine, LocalPlayers, agent_list
-from bridge.specs import BehaviorSpec, SensorSpec
-from bridge.steps import Array
 from bridge.wire.behaviors import split_key
 from bridge.wire.channels import EnvironmentParametersChannel, StatsSideChannel, parameter_frames
 

@@ -3,14 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from bridge import PlaybridgeError, PolicyError, ProtocolError
 from bridge.adapters.game import GameStoppedError
-from bridge.errors import (
-    PlaybridgeError,
-    PlayerTimeoutError,
-    PolicyError,
-    PortInUseError,
-    ProtocolError,
-)
+from bridge.errors import PlayerTimeoutError, PortInUseError
 
 
 class UnityException(PlaybridgeError):

@@ -8,11 +8,9 @@ import gymnasium
 import numpy as np
 from gymnasium.vector.utils import batch_space
 
+from bridge import Array, InputError, SideChannel
 from bridge.adapters import spaces
 from bridge.adapters.seated_game import SeatedGame
-from bridge.errors import InputError
-from bridge.steps import Array
-from bridge.wire.side_channels import SideChannel
 
 Info = dict[str, Any]
 

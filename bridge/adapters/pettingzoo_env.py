@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 from pettingzoo import ParallelEnv
 
+from bridge import PolicyError, SideChannel
 from bridge.adapters import spaces
 from bridge.adapters.seated_game import SeatedGame
-from bridge.errors import PolicyError
-from bridge.wire.side_channels import SideChannel
 
 ByAgent = dict[str, Any]
 

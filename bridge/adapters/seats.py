@@ -4,11 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bridge import Array, BehaviorSpec, Ending, Steps
 from bridge.experience.episodes import Episode
-from bridge.experience.table import Ending
 from bridge.reward_parts import without_parts
-from bridge.specs import BehaviorSpec
-from bridge.steps import Array, Steps
 
 
 class Seats:

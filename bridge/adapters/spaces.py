@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from bridge.errors import PolicyError
-from bridge.specs import BehaviorSpec
-from bridge.steps import Actions, Array
+from bridge import Actions, Array, BehaviorSpec, PolicyError
 
 
 def observation_space(spec: BehaviorSpec) -> spaces.Space[Any]:

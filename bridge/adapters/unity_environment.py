@@ -10,6 +10,7 @@ from mlagents_envs.base_env import ActionTuple as ActionTuple
 from mlagents_envs.base_env import BaseEnv, DecisionSteps, ObservationType, TerminalSteps
 from mlagents_envs.base_env import DimensionProperty as Axis
 
+from bridge import BehaviorSpec, PlayerSettings, SensorSpec, SideChannel
 from bridge.adapters.exceptions import (
     UnityActionException,
     UnityEnvironmentException,
@@ -17,11 +18,8 @@ from bridge.adapters.exceptions import (
 )
 from bridge.adapters.game import Game
 from bridge.files import Closing
-from bridge.link.settings import PlayerSettings
-from bridge.specs import BehaviorSpec, SensorSpec
 from bridge.steps import Actions, Steps, scaled
 from bridge.wire import API_VERSION
-from bridge.wire.side_channels import SideChannel
 
 
 class UnityEnvironment(Closing, BaseEnv):  # type: ignore[misc]

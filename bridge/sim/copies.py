@@ -8,13 +8,11 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from bridge.errors import InputError
+from bridge import AgentList, Array, InputError
 from bridge.files import safe_name
-from bridge.players import AgentList
 from bridge.sim.engine import Engine
 from bridge.sim.scene import Answer, agent_list
 from bridge.sim.spaces import Translator
-from bridge.steps import Array
 
 
 class Entry(NamedTuple):

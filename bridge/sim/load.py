@@ -9,9 +9,7 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any, NoReturn
 
-from bridge import catalog
-from bridge.errors import InputError
-from bridge.players import AgentList
+from bridge import AgentList, InputError, catalog
 from bridge.sim.engine import Engine
 from bridge.sim.scene import Answer, Scene
 

@@ -3,11 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
+from bridge import Actions, Break, Report, Sampler, Stat
 from bridge.files import Closing
-from bridge.players import Break, Report, Sampler, Stat
 from bridge.sim.engine import Engine
 from bridge.sim.scene import Scene, SceneRunner, close_scene
-from bridge.steps import Actions
 
 
 class LocalPlayers(Closing):

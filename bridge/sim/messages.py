@@ -6,10 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bridge.errors import InputError
-from bridge.players import AgentList
-from bridge.specs import BehaviorSpec, SensorSpec
-from bridge.steps import Actions, Array
+from bridge import Actions, AgentList, Array, BehaviorSpec, InputError, SensorSpec
 from bridge.wire import API_VERSION
 from bridge.wire import unity_pb2 as pb
 from bridge.wire.actions import decode_actions

@@ -12,8 +12,7 @@ from typing import TypeAlias
 
 import grpc
 
-from bridge.errors import InputError, PlaybridgeError, PlayerError, ProtocolError
-from bridge.players import AgentList
+from bridge import AgentList, InputError, PlaybridgeError, PlayerError, ProtocolError
 from bridge.sim import messages
 from bridge.sim.engine import Engine
 from bridge.sim.scene import Scene, SceneRunner, close_scene

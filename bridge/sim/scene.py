@@ -7,11 +7,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from bridge.errors import InputError, PolicyError
-from bridge.players import AgentList
+from bridge import Actions, AgentList, Array, BehaviorSpec, InputError, PolicyError, Steps
 from bridge.sim.engine import Engine
-from bridge.specs import BehaviorSpec
-from bridge.steps import Actions, Array, Steps
 
 
 class Answer(NamedTuple):

@@ -9,9 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from gymnasium import spaces
 
-from bridge.errors import InputError
-from bridge.specs import BehaviorSpec, SensorSpec
-from bridge.steps import Array
+from bridge import Array, BehaviorSpec, InputError, SensorSpec
 
 Space: TypeAlias = spaces.Space[Any]
 Keys: TypeAlias = tuple[str | int, ...]

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import trainers
-from bridge.errors import InputError
+from bridge import InputError
 from bridge.text import printable
 from trainers.cli import flags
 from trainers.cli.flags import AddArguments, argument, config_flags, count, number, read_config
@@ -98,8 +98,7 @@ def train(args: Namespace) -> None:
 )
 def play(args: Namespace) -> None:
     """Run a heuristic, a run or a model, without learning."""
-    from bridge.link.pool import PlayerPool
-    from bridge.recordings.recorder import Recorder
+    from bridge import PlayerPool, Recorder
     from trainers.play.parameters import parameters_for
     from trainers.play.playthrough import Playthrough
     from trainers.play.stepper import Stepper

@@ -10,14 +10,7 @@ from typing import Any, NamedTuple
 
 from bridge import Break, Ending, Findings, Harvest, PlaybridgeError, PlayerError, Policy
 from bridge.experience.episodes import Tally
-from trainers.cluster.messages import (
-    Assignment,
-    Delivery,
-    Launch,
-    Orders,
-    Remote,
-    policy_update,
-)
+from trainers.cluster.messages import Assignment, Delivery, Launch, Orders, Remote, policy_update
 
 logger = logging.getLogger(__name__)
 

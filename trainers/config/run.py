@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from bridge.errors import InputError
+from bridge import InputError
 from bridge.findings import Finding
 from trainers.config.base import Bytes, Settings, mistake, trusts_code
 from trainers.config.behavior import BehaviorSettings
@@ -23,9 +23,7 @@ from trainers.config.sections import (
 )
 
 if TYPE_CHECKING:
-    from bridge.experience.intake import QueueLimits
-    from bridge.link.settings import PlayerSettings
-    from bridge.players import Sampler
+    from bridge import PlayerSettings, QueueLimits, Sampler
 
 
 class RunConfig(Settings):
@@ -65,8 +63,7 @@ class RunConfig(Settings):
         )
 
     def player_settings(self, seed: int, log_folder: Path | None = None) -> "PlayerSettings":
-        from bridge.link.settings import PlayerSettings
-        from bridge.wire.channels import EngineSettings
+        from bridge import EngineSettings, PlayerSettings
 
         env, engine = dict(self.env_settings), dict(self.engine_settings)
         del env["silence_limit"], env["max_open_bytes"]
@@ -78,7 +75,7 @@ class RunConfig(Settings):
         )
 
     def queue_limits(self) -> "QueueLimits":
-        from bridge.experience.intake import QueueLimits
+        from bridge import QueueLimits
 
         return QueueLimits(self.env_settings.silence_limit, self.env_settings.max_open_bytes)
 

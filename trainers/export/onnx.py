@@ -22,8 +22,7 @@ from trainers.export.packages import Package, faults
 from trainers.export.sessions import open_session
 from trainers.export.slips import Slips
 from trainers.export.tracing import Trace
-from trainers.networks.actor import Actor
-from trainers.networks.distributions import MASKED, ActionDistribution
+from trainers.networks import MASKED, ActionDistribution, Actor
 
 
 def export_onnx(

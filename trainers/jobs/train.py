@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from bridge import InputError
 from bridge.catalog import default_config
-from bridge.errors import InputError
 from trainers.config import RunConfig, load_config
 from trainers.config.base import one_or_many
 from trainers.config.imports import import_object
@@ -23,7 +23,7 @@ from trainers.run.callbacks import Callback
 from trainers.run.interrupts import catch_interrupts
 
 if TYPE_CHECKING:
-    from bridge.players import Players
+    from bridge import Players
     from trainers.learner import Learner
     from trainers.run.loop import Source
 
@@ -168,8 +168,7 @@ def _only_watches(config: RunConfig) -> bool:
 def _open_source(
     config: RunConfig, players: Players | None, folder: RunFolder, seed: int, stack: ExitStack
 ) -> Source:
-    from bridge.collector import Collector
-    from bridge.link.pool import PlayerPool
+    from bridge import Collector, PlayerPool
 
     if config.data_settings.data:
         from trainers.run.offline import OfflineSource

@@ -4,11 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bridge.steps import Array
-from trainers.buffers import Rows
+from bridge import Array
+from trainers.buffers import Rows, observations_in
 from trainers.buffers.replay.budget import flight_bytes
 from trainers.buffers.replay.table import PIECE_BYTES, Layout, Table
-from trainers.buffers.transitions import observations_in
 from trainers.networks import Actor, as_tensor
 
 REFRESH = 1.25  # the growth of replay after which all of its traces are worked out again

@@ -7,9 +7,8 @@ from enum import Enum, auto
 from itertools import groupby
 from typing import NamedTuple
 
+from bridge import Break, Ending
 from bridge.experience.episodes import Episode
-from bridge.experience.table import Ending
-from bridge.players import Break
 
 WIN, DRAW, LOSS = 1.0, 0.5, 0.0
 _ONE_STEP = 1.5  # times the usual reward, since steps vary

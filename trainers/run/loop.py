@@ -8,15 +8,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any, Protocol
 
-from bridge.collector import Harvest
-from bridge.errors import InputError, PlaybridgeError
+from bridge import BehaviorSpec, Harvest, InputError, Intake, PlaybridgeError, Policy, Sampler
 from bridge.experience.guests import Guest
-from bridge.experience.intake import Intake
 from bridge.findings import Finding, Findings, forwarding
-from bridge.players import Sampler
 from bridge.recordings import recorder
-from bridge.specs import BehaviorSpec
-from bridge.steps import Policy
 from trainers.accel.threads import torch_threads
 from trainers.config import RunConfig
 from trainers.results.folder import RunFolder

@@ -9,11 +9,8 @@ from enum import IntEnum
 
 import numpy as np
 
-from bridge.players import AgentList
-from bridge.sim.engine import Engine
-from bridge.sim.scene import Answer, agent_list
-from bridge.specs import BehaviorSpec, SensorSpec
-from bridge.steps import Array, Steps
+from bridge import AgentList, Array, BehaviorSpec, SensorSpec, Steps
+from bridge.sim import Answer, Engine, agent_list
 
 SPECS = tuple(
     BehaviorSpec(name, (SensorSpec("cue", (size,)),), discrete_branches=(size,))

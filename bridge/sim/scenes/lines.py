@@ -4,11 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bridge.players import AgentList
-from bridge.sim.engine import Engine
-from bridge.sim.scene import Answer, agent_list
-from bridge.specs import BehaviorSpec, SensorSpec
-from bridge.steps import Array, Steps
+from bridge import AgentList, Array, BehaviorSpec, SensorSpec, Steps
+from bridge.sim import Answer, Engine, agent_list
 
 SIDE, LENGTH = 6, 4
 SPEC = BehaviorSpec("Lines", (SensorSpec("cells", (SIDE**2,)),), discrete_branches=(SIDE**2,))

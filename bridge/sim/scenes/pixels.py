@@ -4,11 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bridge.players import AgentList
-from bridge.sim.engine import Engine
-from bridge.sim.scene import Answer, agent_list, with_restarts
-from bridge.specs import BehaviorSpec, SensorSpec
-from bridge.steps import Array
+from bridge import AgentList, Array, BehaviorSpec, SensorSpec
+from bridge.sim import Answer, Engine, agent_list, with_restarts
 
 CELLS = 4  # along each side
 ZOOM = 9  # pixels to a cell

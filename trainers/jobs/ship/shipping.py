@@ -7,8 +7,7 @@ from functools import partial
 from statistics import fmean
 from typing import NamedTuple
 
-from bridge import InputError, PlaybridgeError
-from bridge.link.pool import PlayerPool
+from bridge import InputError, PlaybridgeError, PlayerPool
 from trainers.accel.threads import torch_threads
 from trainers.config import RunConfig
 from trainers.export.onnx import export_onnx

@@ -9,8 +9,7 @@ from torch import Tensor
 
 from bridge import Actions, Array, Experience, Policy, Steps
 from trainers.jobs.ship.arena import Arena
-from trainers.networks import Actor, as_tensor
-from trainers.networks.distributions import MASKED
+from trainers.networks import MASKED, Actor, as_tensor
 from trainers.networks.tensors import as_floats, as_tensors
 from trainers.optim import Adam
 from trainers.policy import ActorPolicy

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bridge.experience.table import Ending, Experience
-from bridge.steps import Array
+from bridge import Array, Ending, Experience
 from trainers.buffers.replay.table import PIECE_BYTES, REPLAYED, Table, row_bytes
 
 MOST_STEPS = 2048

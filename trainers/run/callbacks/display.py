@@ -11,9 +11,8 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from bridge.collector import Harvest
+from bridge import BehaviorSpec, Harvest
 from bridge.findings import Finding
-from bridge.specs import BehaviorSpec
 from bridge.text import argument, printable
 from trainers.play.scores import counted
 from trainers.results.estimates import score, success_of

@@ -9,8 +9,7 @@ import numpy as np
 import torch
 
 from bridge import Array, Harvest
-from trainers.buffers import Rows
-from trainers.buffers.transitions import observations_in
+from trainers.buffers import Rows, observations_in
 from trainers.networks import as_tensor, one_hot
 from trainers.results.folder import EPISODES
 from trainers.results.showreel import Columns, Showreel, showreels_json
