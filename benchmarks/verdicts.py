@@ -1,7 +1,7 @@
 """Tabulates the verdicts of sound runs, and of dead ones, whose learning rate is 1e-12.
 
     python benchmarks/verdicts.py --builds DIR --configs DIR Balance:20000 Corridor:20000
-    python benchmarks/verdicts.py --builds DIR --auto --seeds 1 2 3 Corridor:6000
+    python benchmarks/verdicts.py Corridor:6000 --builds DIR --auto --seeds 1 2 3
 
 A task is a scene and its steps. Its build is DIR/SCENE.x86_64, and its tuned config DIR/SCENE.yaml.
 The exit status is 1 if a sound run got more than a note, or a dead one was called sound.

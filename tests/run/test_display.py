@@ -67,4 +67,4 @@ def test_a_run_says_that_it_goes_on_for_a_behavior_that_has_left_the_scene(run, 
     run(small(max_steps=100), LocalPlayers(scenes))
     players = LocalPlayers([Identity(continuous=1)])
     run(small(max_steps=200), players, resume=True, callbacks=[StopWhenFinished()])
-    assert "The run goes on for 'Gone' (not seen since the resume)." in caplog.text
+    assert "The run goes on for 'Gone'." in caplog.text

@@ -243,6 +243,6 @@ class RecentEpisodes:
 
     def _placed(self, episodes: Episodes) -> Episodes:
         places = np.array([self._places.get(each, -1) for each in episodes.id.tolist()], np.int64)
-        known: Episodes = episodes[places >= 0]
+        known = episodes[places >= 0].view(np.recarray)
         known["id"] = places[places >= 0]
         return known

@@ -109,7 +109,8 @@ def _why_unknown(history: History, facts: Facts) -> tuple[str, str]:
         return f"Too few of its episodes have ended: {facts.episodes:,}.", longer
     if facts.relative:
         return f"Its {_name(history, facts)} depends on its rivals too.", compare
-    return _from_start(history, facts), longer if history.chance and facts.wants_reward else compare
+    can_tell = history.curve().chance and facts.wants_reward
+    return _from_start(history, facts), longer if can_tell else compare
 
 
 def _from_start(history: History, facts: Facts) -> str:

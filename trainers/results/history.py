@@ -89,12 +89,6 @@ class History:
         return self.curves.get(name or self.measure) or Curve()
 
     @property
-    def chance(self) -> Estimate | None:
-        """What random play scores, if that is known."""
-        point = self.curve().chance
-        return point.score if point else None
-
-    @property
     def has_learnt(self) -> bool:
         return self.learnt_before or self.curve().has_risen
 

@@ -27,7 +27,6 @@ from trainers.jobs.train import Result, launch
 from trainers.play.wrappers import Turns
 from trainers.results.estimates import average
 from trainers.results.folder import RunFolder, remove_files
-from trainers.results.history import elo_estimate
 from trainers.run.callbacks import Callback
 
 if TYPE_CHECKING:
@@ -105,9 +104,8 @@ def run_trial(
 def _score(config: RunConfig, result: Result, players: Turns, episodes: int) -> float:
     """By `evaluate`, in the last lessons. Training's own mean favors short episodes and easy
     lessons. Against rivals every win is also a loss, so there it is the rating."""
-    entries = result.behaviors.values()
-    ratings = [each["rating"]["mean"] for each in entries if "rating" in each]
-    if ratings := ratings or [each["elo"] for each in entries if "elo" in each]:
+    recent = [each["recent"] for each in result.behaviors.values() if not each["success_stat"]]
+    if ratings := [it["mean"] for each in recent if (it := each.get("rating", each.get("elo")))]:
         return fmean(ratings)
     settings = {name: config.for_behavior(name) for name in result.behaviors}
     options = Options(
@@ -155,9 +153,8 @@ class _Pruner(Callback):
 
     def _next_point(self, learners: Sequence[Behavior]) -> float | None:
         """None until each has been measured."""
-        ratings = [elo_estimate(each.elo) for each in learners if each.elo is not None]
-        found = ratings or [each.rating or each.score() for each in learners]
-        scores = [each for each in found if each and each.is_measured]
+        found = [each.scores.curve().latest for each in learners]
+        scores = [each.score for each in found if each and each.score.is_measured]
         if len(scores) < len(found):
             return None
         whole = average(scores)

@@ -33,16 +33,13 @@ _MAIN = {
 }
 _PARTS = "What each part of the reward pays in an episode"
 _STATS, _OTHERS = "The game's stats", "Other numbers of the trainer"
-_ENDINGS, _TIME = "Endings, as running totals", "Where the time went, as shares"
 _SECTIONS = {  # a tag goes to the first that it fits, and the brackets give its chart's title
     "Lessons": "Environment/Lesson Number/(.*)",
     _PARTS: f"{PART}(.*)",
     "Losses": "Losses/(.*)",
-    _ENDINGS: "Episodes/(Terminal|Interrupted|Zero Step|Switched|Abandoned|Dropped)",
-    _TIME: r"Time/(\w+) Share",
-    _OTHERS: "(Policy/.*|Self-play/.*|Agents/Live|Is Training)",
+    _OTHERS: "((Policy|Self-play|Episodes|Time)/.*|Agents/Live|Is Training)",
 }
-_ORDER = "", _PARTS, "Lessons", "Losses", _STATS, _ENDINGS, _TIME, _OTHERS
+_ORDER = "", _PARTS, "Lessons", "Losses", _STATS, _OTHERS
 _SOUND = "nothing looks wrong"
 _NOTHING_TO_SHIP = "no-updates", "no-reward", "no-episodes", "not-learning", "reward-mismatch"
 _NO_VERDICT = "Its summary.json has none, or is damaged. Runs of ML-Agents are given none."
@@ -265,25 +262,13 @@ def _sections(
     for tag in others[:most]:
         section, title = _place(tag)
         sections[section].append(chart(title, tag))
-    sections[_ENDINGS] = [each for each in sections[_ENDINGS] if _ever_moves(each)]
-    sections["Lessons"] = [each for each in sections["Lessons"] if _ever_moves(each)]
-    if len(groups) == 1:
-        for title in _PARTS, _ENDINGS, _TIME:
-            sections[title] = _overlaid(sections[title])
+    if len(groups) == 1 and (parts := sections[_PARTS]):
+        lines = [each.lines[0]._replace(name=each.title, color=n) for n, each in enumerate(parts)]
+        sections[_PARTS] = [Chart("", lines)]
     return {title: charts for title, charts in sections.items() if charts}, len(others[most:])
-
-
-def _overlaid(parts: Sequence[Chart]) -> list[Chart]:
-    """One run's charts of the parts of a whole, as a single chart."""
-    lines = [each.lines[0]._replace(name=each.title, color=n) for n, each in enumerate(parts)]
-    return [Chart("", lines)] if lines else []
 
 
 def _place(tag: str) -> tuple[str, str]:
     """Its section, and its title there."""
     fits = ((section, re.fullmatch(pattern, tag)) for section, pattern in _SECTIONS.items())
     return next(((section, fit[1]) for section, fit in fits if fit), (_STATS, tag))
-
-
-def _ever_moves(chart: Chart) -> bool:
-    return any(values.any() for line in chart.lines for _, values in line.runs)

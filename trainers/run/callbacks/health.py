@@ -125,7 +125,8 @@ class Health(Callback):
         if behavior.name not in self._ended:
             given = run.config.checkpoint_settings.initialize_from or settings.init_path
             history.warm |= bool(given or settings.teachers or behavior.updates)
-            self._ended[behavior.name], stat = 0, behavior.success and behavior.success.name
+            self._ended[behavior.name] = 0
+            stat = behavior.success.name if behavior.success else None
             if history.success != stat:
                 history.success = stat
                 history.curves.pop("success", None)
