@@ -54,6 +54,13 @@ def test_dense_rewards_end_it_and_so_do_costs_that_vary():
     assert successes_after(-np.random.default_rng(0).exponential(size=4000))[0].rarity < 0.2
 
 
+def test_rewards_that_vary_are_common_unless_a_few_are_far_larger():
+    rewards = np.random.default_rng(0).normal(size=4000)
+    assert successes_after(rewards)[0].rarity < 0.1
+    rewards[[1000, 3000]] = 100
+    assert successes_after(rewards)[0].rarity > 0.7
+
+
 def test_new_ground_pays_more_than_going_back_and_forth_in_any_units():
     rng = np.random.default_rng(0)
     places = np.concatenate([np.tile([[0, 0], [1, 1]], (100, 1)), 3 * rng.normal(size=(20, 2))])

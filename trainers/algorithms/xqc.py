@@ -217,6 +217,7 @@ class XQC(nn.Module):
         links = self.replay.add(experience)
         if self.group:
             self.group.remember(experience, links)
+            self.returns.mates = self.group.most_mates
         self.traces.add(self.replay.table, links)
         transitions = Transitions.of(experience, self.actor.device)
         reward = self.signals.by_row(transitions, self.replay.most_rows)

@@ -40,6 +40,7 @@ class ReturnStatistics(nn.Module):
         self.steps = 0  # all that it has seen, those of the run that it was loaded from included
         self.longest_episode = 0  # in decisions
         self.most_horizon = math.inf  # its learner may lower this
+        self.mates = 0  # the most that an agent has had; its learner says
         # The rest are by signal.
         self.size = np.zeros(count)  # about that of the largest return of late; it moves in jumps
         self.peak = np.zeros(count)  # the same, moving freely
@@ -105,6 +106,8 @@ class ReturnStatistics(nn.Module):
         terminal_share = self.recent_terminals / (self.recent_episodes + 1e-9)
         needed = np.maximum(between_rewards, most * terminal_share)
         supported = self.steps / (STEPS_PER_HORIZON * self._actions)
+        if self.mates:  # their actions are noise too
+            supported = min(supported, self.longest_episode / (1 + self.mates))
         horizon = np.minimum(most, np.maximum(supported, needed)).clip(LEAST_HORIZON)
         found = np.minimum(1 - 1 / horizon, self._given).astype(np.float32)
         return np.where(self._adapts, found, self._given)

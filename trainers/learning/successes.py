@@ -16,8 +16,8 @@ MOST_OVERSAMPLING = 30  # times a marked row's usual share of a batch
 
 
 class Successes(nn.Module):
-    """Counts gains by their effective number, (Σ gain)² / Σ gain², so that small ones beside a
-    large one count for little. A gain is what a reward has over the usual cost of a step."""
+    """Counts gains in units of a large one, Σ gain³ / Σ gain². Small gains beside a rare large
+    one then count for little. A gain is what a reward has over the usual cost of a step."""
 
     # The large reward that soon follows a row.
     COLUMNS: ClassVar[Layout] = {"success": (np.float32, ())}
@@ -25,12 +25,12 @@ class Successes(nn.Module):
     def __init__(self, table: Table) -> None:
         super().__init__()
         self._table = table
-        self.won = self.squares = self.best = 0.0
+        self.won = self.squares = self.cubes = self.best = 0.0
 
     @property
     def rarity(self) -> float:
         """1 while nothing has been won, and 0 once rewards are common."""
-        count = self.won**2 / self.squares if self.squares else 0.0
+        count = self.won * self.squares / self.cubes if self.cubes else 0.0
         rarity = 1 / (1 + count / ENOUGH)
         return rarity if rarity > NEGLIGIBLE else 0.0
 
@@ -42,7 +42,9 @@ class Successes(nn.Module):
         cost = max(-float(np.median(reward)), 0.0)
         gain = np.maximum(reward + cost, 0).astype(np.float64)
         self.won += float(gain.sum())
-        self.squares += float(gain @ np.maximum(gain, cost))  # noise in a cost is no success
+        size = np.maximum(gain, cost)  # so that noise in a cost is no success
+        self.squares += float(gain @ size)
+        self.cubes += float(gain @ size**2)
         if (best := max(float(reward.max()), cost)) > self.best:
             used = marks[: table.size]
             used[(used < LARGE * best) | (used > self.best)] = 0  # those above are of old rewards
@@ -60,7 +62,7 @@ class Successes(nn.Module):
         return min(most * self.rarity, MOST_OVERSAMPLING * np.count_nonzero(marks) / len(marks))
 
     def get_extra_state(self) -> dict[str, float]:
-        return {"won": self.won, "squares": self.squares, "best": self.best}
+        return {name: getattr(self, name) for name in ("won", "squares", "cubes", "best")}
 
     def set_extra_state(self, state: dict[str, float]) -> None:
-        self.won, self.squares, self.best = state["won"], state["squares"], state["best"]
+        vars(self).update(state)

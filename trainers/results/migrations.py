@@ -65,7 +65,7 @@ def _from_version_1(data: Data) -> None:
     if "returns._extra_state" in data["learner"] and "log_alpha" in data["learner"]:
         _name_return_statistics(data["learner"])  # XQC's, or those of a user's copy of it
     if data["trainer_type"] == "xqc" and data["learner"]:
-        data["learner"]["successes._extra_state"] = {"won": 0.0, "squares": 0.0, "best": 0.0}
+        data["learner"]["successes._extra_state"] = {}
     if league := parts.get("SelfPlay"):
         league["saved_at"], league["turn_began_at"], league["since_swap"] = league.pop("clocks")
     for series in parts.get("Reports", {}).values():
