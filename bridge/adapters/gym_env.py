@@ -4,13 +4,16 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-import gymnasium
 import numpy as np
-from gymnasium.vector.utils import batch_space
 
 from bridge import Array, InputError, SideChannel
-from bridge.adapters import spaces
 from bridge.adapters.seated_game import SeatedGame
+from bridge.errors import importing_extra
+
+with importing_extra("Gymnasium", "This adapter"):
+    import gymnasium
+
+    from bridge.adapters import spaces
 
 Info = dict[str, Any]
 
@@ -98,6 +101,7 @@ class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Array]):
         self.num_envs = self._seats.count
         self.single_observation_space = spaces.observation_space(self._seats.spec)
         self.single_action_space = spaces.action_space(self._seats.spec)
+        batch_space = gymnasium.vector.utils.batch_space
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
 

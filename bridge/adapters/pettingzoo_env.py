@@ -5,11 +5,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from pettingzoo import ParallelEnv
 
 from bridge import PolicyError, SideChannel
-from bridge.adapters import spaces
 from bridge.adapters.seated_game import SeatedGame
+from bridge.errors import importing_extra
+
+with importing_extra("PettingZoo", "This adapter"):
+    from pettingzoo import ParallelEnv
+
+    from bridge.adapters import spaces
 
 ByAgent = dict[str, Any]
 

@@ -1,6 +1,7 @@
 import inspect
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -161,3 +162,14 @@ def test_only_adapters_import_mlagents_envs_and_only_its_base_env():
         if line.strip().startswith(("import mlagents", "from mlagents"))
     ]
     assert set(uses) == {("adapters", "mlagents_envs.base_env")}
+
+
+@pytest.mark.parametrize(
+    "name, package", [("GymEnv", "gymnasium"), ("PettingZooEnv", "pettingzoo")]
+)
+def test_a_missing_extra_says_what_to_install(name, package):
+    hide = "import sys; sys.modules.update(gymnasium=None, pettingzoo=None)"
+    command = [sys.executable, "-c", f"{hide}; from bridge import {name}"]
+    assert (
+        f"pip install {package}" in subprocess.run(command, capture_output=True, text=True).stderr
+    )

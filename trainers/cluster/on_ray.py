@@ -14,15 +14,13 @@ from unittest.mock import patch
 
 import grpc
 
-from bridge.errors import InputError, PlaybridgeError
+from bridge.errors import InputError, PlaybridgeError, importing_extra
 from bridge.link.server import LOOPBACK
 from trainers.cluster.source import FLIGHT_BYTES
 from trainers.cluster.worker import Worker
 
-try:
+with importing_extra("Ray", "--ray-address"):
     import ray
-except ModuleNotFoundError as error:
-    raise InputError("--ray-address needs Ray: pip install ray") from error
 
 CONNECT_SECONDS = 10.0
 

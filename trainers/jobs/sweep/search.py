@@ -7,15 +7,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from bridge.errors import InputError
+from bridge.errors import importing_extra
 from trainers.jobs.sweep.space import Space, Value
 from trainers.jobs.sweep.study import Study
 
-try:
+with importing_extra("Optuna", "sweep"):
     import optuna
     from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
-except ModuleNotFoundError as error:
-    raise InputError("sweep needs Optuna: pip install optuna") from error
 
 _LEAST_OPENING = 5  # trials that are drawn at random
 
