@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bridge.errors import InputError, PlaybridgeError
+from bridge.errors import InputError, PlaybridgeError, explaining
 from bridge.experience.intake import Intake
 from bridge.experience.table import Ending, Experience
 from bridge.files import Closing, safe_name, with_room, write_file
@@ -174,10 +174,6 @@ def _layout(columns: Columns) -> dict[str, object]:
 
 
 def _make_folder(folder: Path) -> None:
-    try:
+    with explaining(f"Can't record into {folder}", "Choose another folder."):
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder, prefix=".").close()
-    except OSError as error:
-        raise InputError(
-            f"Can't record into {folder}: {error.strerror or error}. Choose another folder."
-        ) from error

@@ -13,6 +13,7 @@ from typing import TypeAlias
 import grpc
 
 from bridge import AgentList, InputError, PlaybridgeError, PlayerError, ProtocolError
+from bridge.errors import explaining
 from bridge.sim import messages
 from bridge.sim.engine import Engine
 from bridge.sim.scene import Scene, SceneRunner, close_scene
@@ -138,14 +139,12 @@ def exit_on_error() -> Iterator[None]:
 
 def _log_to(path: Path) -> None:
     """Sends all output there, including tracebacks and what native libraries print."""
-    try:
+    with explaining(f"Can't write the log {path}"):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(b"")
         with path.open("ab") as file:
             for descriptor, stream in enumerate([sys.stdout, sys.stderr], start=1):
                 stream.flush()
                 os.dup2(file.fileno(), descriptor)
-    except OSError as error:
-        raise InputError(f"Can't write the log {path}: {error.strerror or error}.") from None
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)  # a player that is killed keeps its last words

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from bridge.errors import InputError
+from bridge.errors import InputError, explaining
 from bridge.files import safe_name, write_file
 from trainers.export.onnx import export_onnx
 from trainers.export.packages import Package
@@ -61,10 +61,8 @@ def plan_exports(
         target = usual = _model_path(path, checkpoint.spec.name, run)
         if output:
             target = output if single else output / usual.name
-        try:
+        with explaining(f"Can't create {target.parent}"):
             target.parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"Can't create {target.parent}: {error.strerror}.") from error
         is_a_runs = is_behavior_folder(target.with_suffix("")) or target.with_suffix(".pt").exists()
         is_a_runs |= target.resolve() == usual.resolve()
         exports.append(Export(source, checkpoint, package, target, is_a_runs))

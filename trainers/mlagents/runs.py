@@ -14,7 +14,7 @@ from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bridge.errors import InputError, PlaybridgeError
+from bridge.errors import PlaybridgeError, explaining
 from bridge.files import PARTIAL, with_room
 from trainers.results.folder import LATEST, RunFolder, last_numbered, latest_checkpoint
 
@@ -96,12 +96,10 @@ def is_our_model(path: Path) -> bool:
 
 def keep_their_model(model: Path) -> None:
     """Before `export` replaces it. One that ML-Agents wrote can't be made again."""
-    try:
+    with explaining(f"Can't keep a copy of {model}"):
         if not model.is_file() or is_our_model(model):
             return
         shutil.copyfile(model, copy := next(it for it in _kept_names(model) if not it.exists()))
-    except OSError as error:
-        raise InputError(f"Can't keep a copy of {model}: {error.strerror}.") from error
     logger.info("The model that was there is kept as %s.", copy)
 
 

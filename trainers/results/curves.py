@@ -15,7 +15,8 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from bridge import Array, InputError, PlaybridgeError
+from bridge import Array, PlaybridgeError
+from bridge.errors import explaining
 from bridge.files import write_file
 from bridge.text import printable
 from trainers.results.events import read_scalars
@@ -66,14 +67,12 @@ class MetricsFile:
         """Rows that can't be written, as while Excel has the file open, go with the next ones."""
         rows = ((behavior, step, self._earlier + seconds, *each) for each in values.items())
         self._waiting.append(to_csv(map(_cells, rows)))
-        try:
+        with explaining(f"Can't write {self._path}", kind=PlaybridgeError):
             with self._path.open("ab", buffering=0) as file:
                 size, data = file.tell(), b"".join(self._waiting)
                 if file.write(data) < len(data):
                     file.truncate(size)
                     raise PlaybridgeError(f"Can't write {self._path}: the disk is full.")
-        except OSError as error:
-            raise PlaybridgeError(f"Can't write {self._path}: {error.strerror}.") from error
         self._waiting.clear()
 
 
@@ -99,7 +98,7 @@ def _cells(row: Row) -> tuple[object, ...]:
 def _rows(folder: RunFolder) -> Iterator[Row]:
     """A file that a spreadsheet has saved in its own way isn't trusted. The events have it all."""
     path = folder.path / METRICS
-    try:
+    with explaining(f"Can't read the metrics in {folder.path}"):
         with suppress(FileNotFoundError), path.open(encoding="utf-8-sig", errors="replace") as file:
             if _split(file.readline()) == HEADER:
                 yield from _parse(file, path)
@@ -109,8 +108,6 @@ def _rows(folder: RunFolder) -> Iterator[Row]:
             behavior = printable(unquote(home.name))
             for step, seconds, tag, value in read_scalars(home):
                 yield behavior, step, seconds, printable(tag), value
-    except OSError as error:
-        raise InputError(f"Can't read the metrics in {folder.path}: {error}") from error
 
 
 def _split(line: str) -> list[str]:

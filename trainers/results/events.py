@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from tensorboard.compat.proto import event_pb2, summary_pb2, types_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from bridge.errors import PlaybridgeError
+from bridge.errors import PlaybridgeError, explaining
 from trainers.results.folder import EVENTS
 from trainers.results.metrics import Series
 
@@ -45,11 +45,9 @@ class EventFile:
 
     def _append(self, event: event_pb2.Event) -> None:
         event.wall_time = time.time()
-        try:
+        with explaining(f"Can't write {self._path}", kind=PlaybridgeError):
             with self._path.open("ab") as file:
                 RecordWriter(file).write(event.SerializeToString())
-        except OSError as error:
-            raise PlaybridgeError(f"Can't write {self._path}: {error.strerror}.") from error
 
 
 def read_scalars(folder: Path) -> list[tuple[int, float, str, float]]:

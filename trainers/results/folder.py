@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from bridge.errors import InputError, PlaybridgeError
+from bridge.errors import InputError, PlaybridgeError, explaining
 from bridge.files import is_link, safe_name, with_room, write_file
 from trainers.config.sections import CheckpointSettings
 
@@ -192,12 +192,10 @@ def saved_policies(home: Path) -> tuple[list[Path], Path | None]:
 
 
 def make_folder(path: Path) -> Path:
-    try:
+    with explaining(f"Can't create {path}"):
         if is_link(path):
             raise InputError(f"{path} is a link, and a run writes only in its own folder.")
         path.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Can't create {path}: {error.strerror}.") from error
     return path
 
 

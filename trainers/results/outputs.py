@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from bridge.errors import InputError
+from bridge.errors import InputError, explaining
 from bridge.files import write_file
 
 FORMAT = 1
@@ -26,7 +26,7 @@ class Output:
         self._stdout = sys.stdout  # as it is now: the command may redirect it
         if (path := self.path) is None:
             return
-        try:
+        with explaining(f"Can't write {path}"):
             if path.exists() and not path.is_file():
                 raise InputError(f"{path} isn't a file. Name one, or - for the standard output.")
             if path.exists() and not force and not _is_replaceable(path, start):
@@ -34,8 +34,6 @@ class Output:
                     f"{path} exists. Choose another name, or add --force to replace it."
                 )
             path.parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"Can't write {path}: {error.strerror}.") from error
         if not os.access(path.parent, os.W_OK):
             raise InputError(f"Can't write in {path.parent.absolute()}. Choose another folder.")
 
