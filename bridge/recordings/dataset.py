@@ -18,16 +18,7 @@ from bridge.experience.table import Ending, Experience, chain
 from bridge.findings import Finding, Findings
 from bridge.recordings.demo import Demo
 from bridge.recordings.description import describe
-from bridge.recordings.shards import (
-    SUFFIX,
-    Columns,
-    DamagedShardError,
-    Recording,
-    Shard,
-    open_shard,
-    read_shard,
-    row_bytes,
-)
+from bridge.recordings.shards import SUFFIX, Columns, DamagedShardError, Recording, Shard, row_bytes
 from bridge.reward_parts import weigh, without_parts
 from bridge.specs import BehaviorSpec
 from bridge.steps import as_dtype
@@ -55,7 +46,7 @@ def open_dataset(paths: Path | str | Iterable[Path | str]) -> Dataset:
     for file in files.values():
         if file.suffix.lower() == SUFFIX:
             try:
-                shard = open_shard(file)
+                shard = Shard.open(file)
                 shards[shard.recording, shard.spec.name, shard.number] = shard
             except DamagedShardError as error:
                 problems.append(str(error))
@@ -173,7 +164,7 @@ class Dataset:
             return
         for shard in source.shards:
             try:
-                yield from read_shard(shard)
+                yield from shard.chunks()
             except DamagedShardError as error:
                 self.report(f"{error} The rest of it is left out.")
 

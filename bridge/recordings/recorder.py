@@ -13,14 +13,7 @@ from bridge.errors import InputError, PlaybridgeError, explaining
 from bridge.experience.intake import Intake
 from bridge.experience.table import Ending, Experience
 from bridge.files import Closing, safe_name, with_room, write_file
-from bridge.recordings.shards import (
-    SUFFIX,
-    Columns,
-    DamagedShardError,
-    Shard,
-    encode_shard,
-    open_shard,
-)
+from bridge.recordings.shards import SUFFIX, Columns, DamagedShardError, Shard
 from bridge.specs import BehaviorSpec
 from bridge.steps import Array
 
@@ -148,14 +141,14 @@ class _ShardWriter:
         path = self._folder / f"{self._recording}-{self._number:06}{SUFFIX}"
         shard = Shard(path, self._spec, self._recording, self._number, count)
         rows = slice(self._start, self._start + count)
-        return shard, encode_shard(shard, {name: c[rows] for name, c in self._columns.items()})
+        return shard, shard.encode({name: c[rows] for name, c in self._columns.items()})
 
     def _check_earlier_recordings(self) -> None:
         """A folder stays one table, for pandas and for training."""
         if (path := next(self._folder.glob(f"[!.]*{SUFFIX}"), None)) is None:
             return
         with suppress(DamagedShardError):
-            earlier = open_shard(path).spec
+            earlier = Shard.open(path).spec
             lines = self._spec.differences(earlier) or [
                 f"{ours} vs {theirs}"
                 for ours, theirs in zip(self._spec.sensors, earlier.sensors, strict=True)

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -29,13 +29,69 @@ Columns: TypeAlias = dict[str, Array]
 
 
 class Shard(NamedTuple):
-    """A shard's header. A recording's shards are numbered from 0 for each behavior."""
+    """One file, known by its header. A recording's shards are numbered from 0 for each behavior."""
 
     path: Path
     spec: BehaviorSpec
     recording: str
     number: int
     rows: int
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        with _parquet(path) as file:
+            text = (file.schema_arrow.metadata or {}).get(_KEY)
+            if text is None:
+                raise DamagedShardError(f"{path} is a Parquet file, but not one of a recording.")
+            header = json.loads(text)
+            if header["version"] > VERSION:
+                raise InputError(
+                    f"{path} has recording format {header['version']}, and this playbridge reads "
+                    f"up to {VERSION}. Upgrade playbridge."
+                )
+            spec = _spec(json.dumps(header["spec"]))
+            number = int(header["shard"])
+            return cls(path, spec, str(header["recording"]), number, file.metadata.num_rows)
+
+    def chunks(self) -> Iterator[Columns]:
+        """The rows, a chunk at a time, without the memory and extras of the policy that played."""
+        layout = {**Experience.layout(self.spec), "next_serial": (np.int64, ())}
+        stored = {name: kind for name, kind in layout.items() if math.prod(kind[1])}
+        with _parquet(self.path) as file:
+            for batch in file.iter_batches(
+                chunk_rows(self.spec), columns=list(stored), use_threads=False
+            ):
+                yield {
+                    name: _from_arrow(batch[name], dtype, (len(batch), *shape))
+                    if name in stored
+                    else np.zeros((len(batch), *shape), dtype)
+                    for name, (dtype, shape) in layout.items()
+                }
+
+    def encode(self, columns: Mapping[str, Array]) -> memoryview:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        header = {
+            "version": VERSION,
+            "recording": self.recording,
+            "shard": self.number,
+            "spec": self.spec.to_dict(),
+        }
+        arrays = {name: _to_arrow(column) for name, column in columns.items() if column.size}
+        arrays["recording"] = pa.repeat(self.recording, self.rows)
+        sink = pa.BufferOutputStream()
+        pq.write_table(
+            pa.table(arrays, metadata={_KEY: json.dumps(header)}),
+            sink,
+            row_group_size=chunk_rows(self.spec),
+            compression="zstd",
+            use_dictionary=["recording"],
+            write_statistics=False,
+            write_page_checksum=True,
+        )
+        pa.default_memory_pool().release_unused()  # or it keeps a changing 10 to 30 MB
+        return memoryview(sink.getvalue())
 
 
 class Recording:
@@ -58,64 +114,6 @@ def row_bytes(spec: BehaviorSpec) -> int:
 
 def chunk_rows(spec: BehaviorSpec) -> int:
     return max(1, CHUNK_BYTES // row_bytes(spec))
-
-
-def encode_shard(shard: Shard, columns: Mapping[str, Array]) -> memoryview:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    header = {
-        "version": VERSION,
-        "recording": shard.recording,
-        "shard": shard.number,
-        "spec": shard.spec.to_dict(),
-    }
-    arrays = {name: _to_arrow(column) for name, column in columns.items() if column.size}
-    arrays["recording"] = pa.repeat(shard.recording, shard.rows)
-    sink = pa.BufferOutputStream()
-    pq.write_table(
-        pa.table(arrays, metadata={_KEY: json.dumps(header)}),
-        sink,
-        row_group_size=chunk_rows(shard.spec),
-        compression="zstd",
-        use_dictionary=["recording"],
-        write_statistics=False,
-        write_page_checksum=True,
-    )
-    pa.default_memory_pool().release_unused()  # or it keeps a changing 10 to 30 MB
-    return memoryview(sink.getvalue())
-
-
-def open_shard(path: Path) -> Shard:
-    with _parquet(path) as file:
-        text = (file.schema_arrow.metadata or {}).get(_KEY)
-        if text is None:
-            raise DamagedShardError(f"{path} is a Parquet file, but not one of a recording.")
-        header = json.loads(text)
-        if header["version"] > VERSION:
-            raise InputError(
-                f"{path} has recording format {header['version']}, and this playbridge reads "
-                f"up to {VERSION}. Upgrade playbridge."
-            )
-        spec = _spec(json.dumps(header["spec"]))
-        number = int(header["shard"])
-        return Shard(path, spec, str(header["recording"]), number, file.metadata.num_rows)
-
-
-def read_shard(shard: Shard) -> Iterator[Columns]:
-    """The rows, a chunk at a time, without the memory and extras of the policy that played."""
-    layout = {**Experience.layout(shard.spec), "next_serial": (np.int64, ())}
-    stored = {name: kind for name, kind in layout.items() if math.prod(kind[1])}
-    with _parquet(shard.path) as file:
-        for batch in file.iter_batches(
-            chunk_rows(shard.spec), columns=list(stored), use_threads=False
-        ):
-            yield {
-                name: _from_arrow(batch[name], dtype, (len(batch), *shape))
-                if name in stored
-                else np.zeros((len(batch), *shape), dtype)
-                for name, (dtype, shape) in layout.items()
-            }
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from bridge.recordings import dataset as dataset_module
 from bridge.recordings import shards as recording
 from bridge.recordings.dataset import open_dataset, relink
 from bridge.recordings.recorder import Recorder
-from bridge.recordings.shards import open_shard, read_shard, row_bytes
+from bridge.recordings.shards import Shard, row_bytes
 from bridge.specs import BehaviorSpec, SensorSpec
 from tests.offline.data import (
     EVERYTHING,
@@ -75,7 +75,7 @@ def test_the_description_counts_episodes_across_shards(tmp_path):
 def test_a_lost_shard_costs_only_its_own_rows(tmp_path, caplog, fault):
     played = record(tmp_path, SpecScene(VECTOR, episode_length=30), 400, max_rows=50)
     path = shards(tmp_path)[2]
-    [chunk] = read_shard(open_shard(path))
+    [chunk] = Shard.open(path).chunks()
     data = bytearray(path.read_bytes())
     data[200] ^= 1
     if fault == "missing":
@@ -109,7 +109,7 @@ def test_damage_anywhere_in_a_shard_is_no_crash(tmp_path, where, junk):
 
 def test_relinking_holds_a_bounded_number_of_rows(tmp_path):
     record(tmp_path, SpecScene(VECTOR, 20, episode_length=1000), 400, horizon=2, max_rows=40)
-    chunks = (chunk for path in shards(tmp_path) for chunk in read_shard(open_shard(path)))
+    chunks = (chunk for path in shards(tmp_path) for chunk in Shard.open(path).chunks())
     parts, waiting = list(relink(VECTOR, chunks, 5 * row_bytes(VECTOR))), set()
     check_segments(parts)
     for part in parts:

@@ -10,7 +10,7 @@ import yaml
 
 from bridge.errors import PlaybridgeError
 from bridge.recordings.dataset import open_dataset
-from bridge.recordings.shards import open_shard
+from bridge.recordings.shards import Shard
 from tests.offline.data import VECTOR, check_segments, unique_rows
 from tests.scenes import SpecScene
 from tests.training import small, start, train_on, wait_until
@@ -112,6 +112,6 @@ def test_a_killed_run_leaves_every_finished_shard_readable(tmp_path):
     dataset = open_dataset(tmp_path / "data")
     parts = list(dataset.read("Balance"))
     check_segments(parts)
-    rows = sum(open_shard(path).rows for path in shards(tmp_path))
+    rows = sum(Shard.open(path).rows for path in shards(tmp_path))
     assert len(unique_rows(parts)["serial"]) == rows > 500
     assert not dataset.problems

@@ -13,7 +13,7 @@ import pytest
 from bridge.errors import InputError, PlaybridgeError
 from bridge.recordings.dataset import open_dataset
 from bridge.recordings.recorder import Recorder
-from bridge.recordings.shards import open_shard
+from bridge.recordings.shards import Shard
 from bridge.sim.local import LocalPlayers
 from tests.offline.data import EVERYTHING, VECTOR, check_segments, play, record, unique_rows
 from tests.scenes import SpecScene
@@ -37,7 +37,7 @@ def test_every_row_comes_back_once_and_linked(tmp_path, horizon, max_rows):
     check_segments(parts)
     np.testing.assert_equal(unique_rows(parts), unique_rows(played))
     assert dataset.specs == {"Everything": EVERYTHING}
-    assert max(open_shard(path).rows for path in shards(tmp_path)) <= max_rows
+    assert max(Shard.open(path).rows for path in shards(tmp_path)) <= max_rows
     assert dataset.describe()["steps"] == scene.decisions + 2  # the last two were never played
     assert not dataset.problems
 
@@ -91,7 +91,7 @@ def test_batches_far_larger_than_a_file_are_drained_and_nothing_stays(tmp_path):
     tracemalloc.stop()
     recorder.close()
     assert held < batch.nbytes
-    assert sum(open_shard(path).rows for path in shards(tmp_path)) == 6 * rows
+    assert sum(Shard.open(path).rows for path in shards(tmp_path)) == 6 * rows
 
 
 def test_waiting_rows_are_written_in_time_though_the_game_is_paused(tmp_path):
@@ -116,7 +116,7 @@ def test_an_interrupt_in_mid_write_loses_and_repeats_nothing(tmp_path, monkeypat
     with pytest.raises(KeyboardInterrupt), Recorder(tmp_path) as recorder:
         recorder.write(part)
         recorder.flush()
-    assert [open_shard(path).rows for path in shards(tmp_path)] == [
+    assert [Shard.open(path).rows for path in shards(tmp_path)] == [
         len(unique_rows([part])["serial"])
     ]
 
