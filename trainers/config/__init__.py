@@ -1,9 +1,9 @@
 """ML-Agents' YAML, checked before anything launches. Nothing here imports torch."""
 
-from trainers.config.base import Hyperparameters as Hyperparameters
 from trainers.config.behavior import BehaviorSettings as BehaviorSettings
 from trainers.config.hyperparameters import BCSettings as BCSettings
 from trainers.config.hyperparameters import DDPGSettings as DDPGSettings
+from trainers.config.hyperparameters import Hyperparameters as Hyperparameters
 from trainers.config.hyperparameters import MADDPGSettings as MADDPGSettings
 from trainers.config.hyperparameters import MARWILSettings as MARWILSettings
 from trainers.config.hyperparameters import POCASettings as POCASettings

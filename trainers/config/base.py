@@ -4,17 +4,9 @@ import logging
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from difflib import get_close_matches
-from typing import Annotated, Any, ClassVar, Literal, get_args, get_origin
+from typing import Annotated, Any, ClassVar, get_args, get_origin
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 from pydantic_core import PydanticCustomError
 
 from bridge.findings import Finding, Findings, Level, forwarding
@@ -23,15 +15,7 @@ from trainers.config.numbers import read_number, read_size
 logger = logging.getLogger(__name__)
 
 REMARK = "config"  # the kind of finding
-Count = Annotated[int, Field(ge=1)]
-Natural = Annotated[int, Field(ge=0)]
-Positive = Annotated[float, Field(gt=0)]
-NonNegative = Annotated[float, Field(ge=0)]
-Fraction = Annotated[float, Field(ge=0, le=1)]
-Bytes = Annotated[int, Field(ge=1), BeforeValidator(read_size)]
-Number = Annotated[float, BeforeValidator(read_number)]  # for use inside lists and maps
 Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
-Schedule = Literal["constant", "linear"]
 
 
 def remark(what: str, level: Level = "warning") -> None:
@@ -137,15 +121,6 @@ def _kinds(*annotations: Any) -> list[Any]:
         else:
             kinds += _kinds(*get_args(annotation))
     return kinds
-
-
-class Hyperparameters(Settings):
-    """What all algorithms have. A subclass may give other defaults."""
-
-    batch_size: Count = 1024
-    buffer_size: Count = 10240
-    learning_rate: NonNegative = 3e-4
-    learning_rate_schedule: Schedule = "linear"
 
 
 def one_or_many(given: Any) -> list[Any]:

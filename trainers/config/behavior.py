@@ -18,23 +18,11 @@ from pydantic import (
     model_validator,
 )
 
-from trainers.config.base import (
-    Count,
-    Fraction,
-    Hyperparameters,
-    Natural,
-    NonNegative,
-    Number,
-    Positive,
-    Settings,
-    Text,
-    is_true,
-    mistake,
-    one_or_many,
-    trusts_code,
-)
+from trainers.config.base import Settings, Text, is_true, mistake, one_or_many, trusts_code
+from trainers.config.hyperparameters import Hyperparameters
 from trainers.config.merging import look_up
 from trainers.config.network import NetworkSettings
+from trainers.config.numbers import Count, Fraction, Natural, NonNegative, Number, Positive
 from trainers.config.reward_signals import RewardSignalSettings, read_signals
 from trainers.config.trainer_types import (
     AUTO,

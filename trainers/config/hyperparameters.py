@@ -6,18 +6,20 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from trainers.config.base import (
-    Count,
-    Fraction,
-    Hyperparameters,
-    Natural,
-    NonNegative,
-    Positive,
-    Schedule,
-    mistake,
-)
+from trainers.config.base import Settings, mistake
+from trainers.config.numbers import Count, Fraction, Natural, NonNegative, Positive
 
+Schedule = Literal["constant", "linear"]
 Recency = Annotated[float, Field(ge=1, le=10)]
+
+
+class Hyperparameters(Settings):
+    """What all algorithms have. A subclass may give other defaults."""
+
+    batch_size: Count = 1024
+    buffer_size: Count = 10240
+    learning_rate: NonNegative = 3e-4
+    learning_rate_schedule: Schedule = "linear"
 
 
 class PPOSettings(Hyperparameters):

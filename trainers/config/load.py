@@ -17,9 +17,9 @@ from trainers.config.assignments import (
     set_parameters,
     set_teachers,
 )
-from trainers.config.base import Hyperparameters, gathering, is_true, nearest, remark
+from trainers.config.base import gathering, is_true, nearest, remark
 from trainers.config.document import Keys, Remark, read_document
-from trainers.config.hyperparameters import PPOSettings
+from trainers.config.hyperparameters import Hyperparameters, PPOSettings
 from trainers.config.leniency import mend
 from trainers.config.merging import look_up, merge
 from trainers.config.mistakes import Origins

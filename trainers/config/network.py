@@ -4,8 +4,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from trainers.config.base import Count, Natural, Settings
+from trainers.config.base import Settings
 from trainers.config.imports import ImportPath
+from trainers.config.numbers import Count, Natural
 
 ImageEncoder = Literal[
     "simple", "nature_cnn", "resnet", "match3", "fully_connected", "grid", "board"

@@ -4,6 +4,9 @@ import math
 import re
 import unicodedata
 from decimal import Decimal
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,4})?")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([, '])\d{3}(\1\d{3})*(\.\d+)?")
@@ -54,3 +57,12 @@ def _parse(typed: str, whole: bool) -> Decimal:
     if _NUMBER.fullmatch(text.replace(",", ".")):
         raise ValueError(f"has a decimal comma: write {text.replace(',', '.')}")
     raise ValueError("should be a number, such as 500000, 5e5 or 0.25")
+
+
+Count = Annotated[int, Field(ge=1)]
+Natural = Annotated[int, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Bytes = Annotated[int, Field(ge=1), BeforeValidator(read_size)]
+Number = Annotated[float, BeforeValidator(read_number)]  # for use inside lists and maps

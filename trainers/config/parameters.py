@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
-from trainers.config.base import Natural, NonNegative, Number, Settings, Text, mistake
+from trainers.config.base import Settings, Text, mistake
+from trainers.config.numbers import Natural, NonNegative, Number
 
 if TYPE_CHECKING:
     from bridge.players import Sampler

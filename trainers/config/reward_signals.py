@@ -5,8 +5,9 @@ from typing import Any
 
 from pydantic import Field, create_model, model_validator
 
-from trainers.config.base import Fraction, NonNegative, Settings, Text, remark
+from trainers.config.base import Settings, Text, remark
 from trainers.config.network import NetworkSettings
+from trainers.config.numbers import Fraction, NonNegative
 
 
 class RewardSignalSettings(Settings):

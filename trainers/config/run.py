@@ -9,9 +9,10 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from bridge import InputError
 from bridge.findings import Finding
-from trainers.config.base import Bytes, Settings, mistake, trusts_code
+from trainers.config.base import Settings, mistake, trusts_code
 from trainers.config.behavior import BehaviorSettings
 from trainers.config.merging import inherit
+from trainers.config.numbers import Bytes
 from trainers.config.parameters import ParameterSettings
 from trainers.config.sections import (
     CheckpointSettings,

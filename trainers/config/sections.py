@@ -7,16 +7,8 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from trainers.config.base import (
-    Bytes,
-    Count,
-    Positive,
-    Settings,
-    Text,
-    mistake,
-    one_or_many,
-    remark,
-)
+from trainers.config.base import Settings, Text, mistake, one_or_many, remark
+from trainers.config.numbers import Bytes, Count, Positive
 from trainers.config.parameters import Seed
 
 Port = Annotated[int, Field(ge=1, le=65535)]
