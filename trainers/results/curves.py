@@ -67,12 +67,12 @@ class MetricsFile:
         """Rows that can't be written, as while Excel has the file open, go with the next ones."""
         rows = ((behavior, step, self._earlier + seconds, *each) for each in values.items())
         self._waiting.append(to_csv(map(_cells, rows)))
-        with explaining(f"Can't write {self._path}", kind=PlaybridgeError):
-            with self._path.open("ab", buffering=0) as file:
-                size, data = file.tell(), b"".join(self._waiting)
-                if file.write(data) < len(data):
-                    file.truncate(size)
-                    raise PlaybridgeError(f"Can't write {self._path}: the disk is full.")
+        failure = explaining(f"Can't write {self._path}", kind=PlaybridgeError)
+        with failure, self._path.open("ab", buffering=0) as file:
+            size, data = file.tell(), b"".join(self._waiting)
+            if file.write(data) < len(data):
+                file.truncate(size)
+                raise PlaybridgeError(f"Can't write {self._path}: the disk is full.")
         self._waiting.clear()
 
 

@@ -45,9 +45,9 @@ class EventFile:
 
     def _append(self, event: event_pb2.Event) -> None:
         event.wall_time = time.time()
-        with explaining(f"Can't write {self._path}", kind=PlaybridgeError):
-            with self._path.open("ab") as file:
-                RecordWriter(file).write(event.SerializeToString())
+        failure = explaining(f"Can't write {self._path}", kind=PlaybridgeError)
+        with failure, self._path.open("ab") as file:
+            RecordWriter(file).write(event.SerializeToString())
 
 
 def read_scalars(folder: Path) -> list[tuple[int, float, str, float]]:
