@@ -9,7 +9,7 @@ from bridge.experience.table import chain
 from trainers.auto.scene import SceneStatistics, sees_grids_around_it
 from trainers.config import NetworkSettings
 from trainers.export.onnx import export_onnx
-from trainers.export.sessions import open_session
+from trainers.export.runtime import open_session
 from trainers.networks import Actor, update_normalizers
 from trainers.networks.encoders.grid import GridEncoder
 from trainers.networks.growth import Growth

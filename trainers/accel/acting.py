@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 from bridge.findings import Findings
 from bridge.steps import Steps, scaled
 from trainers.export.graph import Graph, port
-from trainers.export.sessions import open_session
+from trainers.export.runtime import open_session
 from trainers.export.tracing import Trace
 from trainers.networks import Actor, Body
 from trainers.networks.actor import Heads, forward_heads, torch_heads

@@ -8,7 +8,7 @@ from onnx import ModelProto, TensorProto, helper
 
 from trainers.export.graph import Node
 from trainers.export.model_file import ModelFile, find_all
-from trainers.export.sessions import open_session
+from trainers.export.runtime import open_session
 
 _ONLY_MOVE = {"Cast", "Concat", "Constant", "Flatten", "Gather", "Identity", "Reshape", "Shape"}
 _ONLY_MOVE |= {"ConstantOfShape", "Expand", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}

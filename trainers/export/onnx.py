@@ -19,7 +19,7 @@ from bridge.specs import UNKNOWN_PACKAGE, SensorSpec
 from trainers.export.graph import CLIPS_OUTLIERS, ExportError, Graph, PackageError, port
 from trainers.export.model_file import REWARD_PARTS
 from trainers.export.packages import Package, faults
-from trainers.export.sessions import open_session
+from trainers.export.runtime import open_session
 from trainers.export.slips import Slips
 from trainers.export.tracing import Trace
 from trainers.networks import MASKED, ActionDistribution, Actor

@@ -1,9 +1,11 @@
-"""Plays an ONNX model as Unity would, with onnxruntime and without torch."""
+"""Opens an ONNX model in onnxruntime, and plays it as Unity would, without torch."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import onnxruntime
 from onnx import ModelProto, NodeProto, helper
 
 from bridge.errors import InputError, PolicyError
@@ -13,9 +15,27 @@ from trainers.export.graph import CLIPS_OUTLIERS
 from trainers.export.loader_checks import check_model, misfits, sensor_inputs
 from trainers.export.model_file import ModelFile, find_all
 from trainers.export.packages import RANDOM_OPERATORS
-from trainers.export.sessions import open_session
 
 UNFED_INPUTS = {"prev_action", "sequence_length"}  # of a recurrent model from TensorFlow
+
+
+def open_session(
+    model: bytes, threads: int = 1, *, to_run: bool = True, shared: Mapping[str, Any] | None = None
+) -> Any:
+    """On the CPU, with no telemetry. Opening checks a model's types and shapes.
+
+    It reads the `shared` initializers from those `OrtValue`s, which must outlive it.
+    """
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # on players' cores
+    options.log_severity_level = 4  # ML-Agents declares a wrong shape for recurrent_out
+    for name, value in (shared or {}).items():
+        options.add_initializer(name, value)
+    if not to_run:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    onnxruntime.disable_telemetry_events()
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
 class OnnxPolicy(Policy):
