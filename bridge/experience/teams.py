@@ -14,8 +14,7 @@ import numpy as np
 from bridge.errors import PolicyError
 from bridge.experience.agents import AgentTable, Members, Patience
 from bridge.experience.episodes import EpisodeLog, Tally
-from bridge.experience.guests import Guest, act_with, draw
-from bridge.experience.intake import Intake
+from bridge.experience.intake import Guest, Intake, act_with, draw
 from bridge.experience.nan_guard import QUARANTINE, NanGuard
 from bridge.experience.outliers import OutlierGuard
 from bridge.experience.rows import RowQueue

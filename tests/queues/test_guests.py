@@ -3,7 +3,7 @@
 import numpy as np
 
 from bridge import Actions, Intake, Policy
-from bridge.experience.guests import Guest
+from bridge.experience.intake import Guest
 from tests.queues.driver import Driver, Echo, Entry
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from bridge import Array, BehaviorSpec, Experience, Findings, Harvest, Intake, Policy
 from bridge.experience.episodes import Episodes
-from bridge.experience.guests import Guest
+from bridge.experience.intake import Guest
 from bridge.experience.ranges import UsualRanges
 from bridge.files import safe_name
 from trainers.config import BehaviorSettings

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from bridge import BehaviorSpec, Harvest, InputError, Intake, PlaybridgeError, Policy, Sampler
-from bridge.experience.guests import Guest
+from bridge.experience.intake import Guest
 from bridge.findings import Finding, Findings, forwarding
 from bridge.recordings import recorder
 from trainers.accel.threads import torch_threads

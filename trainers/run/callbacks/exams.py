@@ -8,7 +8,7 @@ from itertools import count
 import numpy as np
 
 from bridge import Actions, Harvest, InputError, Steps
-from bridge.experience.guests import Guest
+from bridge.experience.intake import Guest
 from trainers.export.runtime import OnnxPolicy
 from trainers.results.checkpoints import Checkpoint
 from trainers.results.estimates import FEW_EPISODES, RecentEpisodes

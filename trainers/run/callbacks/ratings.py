@@ -10,7 +10,7 @@ import torch
 
 from bridge import Harvest
 from bridge.experience.episodes import rows_of
-from bridge.experience.guests import Guest
+from bridge.experience.intake import Guest
 from bridge.findings import Finding
 from trainers.play.games import Event, Games
 from trainers.play.policies import RandomPolicy
