@@ -5,18 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    PrivateAttr,
-    SerializationInfo,
-    SerializeAsAny,
-    SerializerFunctionWrapHandler,
-    ValidationInfo,
-    field_validator,
-    model_serializer,
-    model_validator,
-)
+import pydantic
+from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationInfo
 
 from trainers.config.base import Settings, Text, is_true, mistake, one_or_many, trusts_code
 from trainers.config.hyperparameters import Hyperparameters
@@ -45,7 +35,7 @@ class SelfPlaySettings(Settings):
     play_against_latest_model_ratio: Fraction = 0.5
     initial_elo: float = 1200.0
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _default_team_change(self) -> Self:
         self._derive("team_change", self.team_change or 5 * self.save_steps)
         return self
@@ -59,7 +49,7 @@ class BehavioralCloningSettings(Settings):
     num_epoch: Count = 3
     batch_size: Count | None = None  # None is the trainer's
 
-    @field_validator("num_epoch", mode="before")
+    @pydantic.field_validator("num_epoch", mode="before")
     @classmethod
     def _null_is_the_default(cls, value: Any) -> Any:
         return 3 if value is None else value  # as in ML-Agents' configuration.yaml
@@ -102,7 +92,7 @@ class BehaviorSettings(Settings):
     game_speed: Positive | None = None  # decisions a second, for `auto` to plan by
     probe_steps: Natural = 0  # played before the learner is built, to see the scene
 
-    _trainer: TrainerType = PrivateAttr(TRAINER_TYPES["ppo"])
+    _trainer: TrainerType = pydantic.PrivateAttr(TRAINER_TYPES["ppo"])
 
     @property
     def trainer(self) -> TrainerType:
@@ -118,14 +108,14 @@ class BehaviorSettings(Settings):
         """The keys that were given, without any default."""
         return self.model_dump(mode="json", exclude_unset=True)
 
-    @model_serializer(mode="wrap")
+    @pydantic.model_serializer(mode="wrap")
     def _keep_choices_open(
-        self, serialize: SerializerFunctionWrapHandler, info: SerializationInfo
+        self, serialize: pydantic.SerializerFunctionWrapHandler, info: pydantic.SerializationInfo
     ) -> Any:
         """With `auto`, a default that was saved would come back as the user's own choice."""
         return self.written() if self.auto and not info.exclude_unset else serialize(self)
 
-    @model_validator(mode="before")
+    @pydantic.model_validator(mode="before")
     @classmethod
     def _auto_either_way(cls, data: Any) -> Any:
         if isinstance(data, Mapping) and data.get("trainer_type") == AUTO:
@@ -134,13 +124,13 @@ class BehaviorSettings(Settings):
             return _demos_as_teachers({"trainer_type": AUTO, **data})
         return data
 
-    @field_validator("trainer_type")
+    @pydantic.field_validator("trainer_type")
     @classmethod
     def _known_trainer(cls, name: str) -> str:
         trainer_type(name)
         return name
 
-    @field_validator("hyperparameters", mode="before")
+    @pydantic.field_validator("hyperparameters", mode="before")
     @classmethod
     def _trainers_own(cls, value: Any, info: ValidationInfo) -> Any:
         if "trainer_type" not in info.data:  # it is wrong, and has its own error
@@ -148,7 +138,7 @@ class BehaviorSettings(Settings):
         trusted = trusts_code(info) and info.data.get("policy") is None
         return trainer_type(info.data["trainer_type"], trusted).settings.model_validate(value)
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _even_checkpoints(self) -> Self:
         if self.even_checkpoints:
             if self.keep_checkpoints <= 0:
@@ -156,7 +146,7 @@ class BehaviorSettings(Settings):
             self._derive("checkpoint_interval", max(1, self.max_steps // self.keep_checkpoints))
         return self
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _parts_fit_the_trainer(self) -> Self:
         name, hyper = self.trainer_type, self.hyperparameters
         self._trainer = trainer_type(name, trust_code=not isinstance(hyper, CustomSettings))

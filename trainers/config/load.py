@@ -10,13 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from bridge.errors import InputError
 from bridge.findings import Finding
-from trainers.config.assignments import (
-    behavior_homes,
-    read_pairs,
-    set_keys,
-    set_parameters,
-    set_teachers,
-)
+from trainers.config import assignments
 from trainers.config.base import gathering, is_true, nearest, remark
 from trainers.config.document import Keys, Remark, read_document
 from trainers.config.hyperparameters import Hyperparameters, PPOSettings
@@ -156,10 +150,10 @@ def _override(data: dict[str, Any], flags: dict[str, Any], origins: Origins) -> 
     if starts_anew and is_true(look_up(data, ("checkpoint_settings", "resume"))):
         remark("The config's `resume` is ignored, because of --initialize-from.", "note")
         flags["resume"] = False
-    assignments, parameters = flags.pop("set", ()), flags.pop("parameter", ())
+    keys_set, parameters = flags.pop("set", ()), flags.pop("parameter", ())
     teachers = flags.pop("teacher", None)
     if "reward" in flags:
-        flags["reward"] = read_pairs(flags["reward"], "--reward")
+        flags["reward"] = assignments.read_pairs(flags["reward"], "--reward")
         for keys in _targets("reward", data):
             origins.flags |= {(*keys, part): "--reward" for part in flags["reward"]}
     # Sections come first, so that flags also reach the behaviors that they add.
@@ -170,8 +164,9 @@ def _override(data: dict[str, Any], flags: dict[str, Any], origins: Origins) -> 
                 nested = {key: nested}
             data = merge(data, nested)
             origins.flags[keys] = "--" + flag.replace("_", "-")
-    data = set_teachers(data, teachers, origins.flags)
-    return set_keys(set_parameters(data, parameters, origins.flags), assignments, origins.flags)
+    data = assignments.set_teachers(data, teachers, origins.flags)
+    data = assignments.set_parameters(data, parameters, origins.flags)
+    return assignments.set_keys(data, keys_set, origins.flags)
 
 
 def _targets(flag: str, data: Mapping[str, Any]) -> list[Keys]:
@@ -180,7 +175,7 @@ def _targets(flag: str, data: Mapping[str, Any]) -> list[Keys]:
         remark(f"--{flag} is ignored: training always uses PyTorch.", "note")
         return []
     if flag in _IN_EVERY_BEHAVIOR:
-        return [(*home, *_IN_EVERY_BEHAVIOR[flag]) for home in behavior_homes(data)]
+        return [(*home, *_IN_EVERY_BEHAVIOR[flag]) for home in assignments.behavior_homes(data)]
     known: dict[str, Keys] = {}
     for name, field in RunConfig.model_fields.items():
         known[name] = (name,)

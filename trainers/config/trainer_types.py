@@ -5,21 +5,9 @@ from typing import Any, NamedTuple
 
 from pydantic import ConfigDict, model_validator
 
+from trainers.config import hyperparameters as hyper
 from trainers.config.base import Settings
 from trainers.config.document import guess_types
-from trainers.config.hyperparameters import (
-    AutoSettings,
-    BCSettings,
-    DDPGSettings,
-    MADDPGSettings,
-    MARWILSettings,
-    POCASettings,
-    PPOSettings,
-    SACSettings,
-    SoftQSettings,
-    TD3Settings,
-    XQCSettings,
-)
 from trainers.config.imports import check_import_path, import_object
 
 AUTO = "auto"  # stands for the trainer that the run will choose
@@ -59,16 +47,16 @@ def _ours(learner: str, settings: type[Settings], **traits: bool) -> TrainerType
 
 # Each row repeats what its class declares, and a test keeps the two alike.
 TRAINER_TYPES = {
-    "ppo": _ours("ppo:PPO", PPOSettings, on_policy=True),
-    "poca": _ours("poca:POCA", POCASettings, on_policy=True, groups=True),
-    "sac": _ours("sac:SAC", SACSettings),
-    "xqc": _ours("xqc:XQC", XQCSettings, scales_rewards=True, traces=True),
-    "soft_q": _ours("soft_q:SoftQ", SoftQSettings, memory=False, scales_rewards=True),
-    "td3": _ours("td3:TD3", TD3Settings, memory=False),
-    "ddpg": _ours("td3:DDPG", DDPGSettings, memory=False),
-    "maddpg": _ours("maddpg:MADDPG", MADDPGSettings, memory=False, groups=True),
-    "marwil": _ours("marwil:MARWIL", MARWILSettings, offline=True),
-    "bc": _ours("marwil:BC", BCSettings, offline=True),
+    "ppo": _ours("ppo:PPO", hyper.PPOSettings, on_policy=True),
+    "poca": _ours("poca:POCA", hyper.POCASettings, on_policy=True, groups=True),
+    "sac": _ours("sac:SAC", hyper.SACSettings),
+    "xqc": _ours("xqc:XQC", hyper.XQCSettings, scales_rewards=True, traces=True),
+    "soft_q": _ours("soft_q:SoftQ", hyper.SoftQSettings, memory=False, scales_rewards=True),
+    "td3": _ours("td3:TD3", hyper.TD3Settings, memory=False),
+    "ddpg": _ours("td3:DDPG", hyper.DDPGSettings, memory=False),
+    "maddpg": _ours("maddpg:MADDPG", hyper.MADDPGSettings, memory=False, groups=True),
+    "marwil": _ours("marwil:MARWIL", hyper.MARWILSettings, offline=True),
+    "bc": _ours("marwil:BC", hyper.BCSettings, offline=True),
 }
 
 
@@ -81,7 +69,7 @@ def trainer_type(name: str, trust_code: bool = False) -> TrainerType:
     if name in TRAINER_TYPES:
         return TRAINER_TYPES[name]
     if name == AUTO:
-        return TrainerType("", AutoSettings, Traits())
+        return TrainerType("", hyper.AutoSettings, Traits())
     if ":" not in name:
         names = ", ".join([AUTO, *TRAINER_TYPES])
         raise ValueError(f"should be {names}, or your own `file.py:Class`")
