@@ -112,6 +112,11 @@ def with_room(path: Path, room: int = MAX_PATH) -> Path:
     return path if len(whole) + room < MAX_PATH else Path(unlimited_form(whole))
 
 
+def real_path(path: Path) -> Path:
+    """In one form, for comparing."""
+    return with_room(path.expanduser().resolve())
+
+
 def unlimited_form(path: str) -> str:
     """Of an absolute Windows path: the one to which `MAX_PATH` doesn't apply."""
     if path.startswith(("\\\\?\\", "\\\\.\\")):

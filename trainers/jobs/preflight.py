@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from bridge.errors import InputError
+from bridge.files import real_path
 from trainers.config import BehaviorSettings, RunConfig
 from trainers.config.imports import import_object
 from trainers.play.policies import check_policy, sort_teachers
-from trainers.results.folder import RunFolder, earlier_path, initial_checkpoint, real_path
+from trainers.results.folder import RunFolder, earlier_path, initial_checkpoint
 
 
 def check_before_launch(config: RunConfig) -> None:

@@ -9,16 +9,9 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from bridge.errors import InputError
-from bridge.files import PARTIAL
+from bridge.files import PARTIAL, real_path
 from trainers.config.sections import CheckpointSettings
-from trainers.results.folder import (
-    LATEST,
-    RunFolder,
-    earlier_path,
-    latest_checkpoint,
-    make_folder,
-    real_path,
-)
+from trainers.results.folder import LATEST, RunFolder, earlier_path, latest_checkpoint, make_folder
 
 logger = logging.getLogger(__name__)
 

@@ -199,11 +199,6 @@ def make_folder(path: Path) -> Path:
     return path
 
 
-def real_path(path: Path) -> Path:
-    """In one form, for comparing."""
-    return with_room(path.expanduser().resolve())
-
-
 def _is_trainers(home: Path) -> bool:
     if is_link(home) or not home.is_dir():
         return False

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bridge.errors import InputError
+from bridge.files import real_path
 from bridge.findings import Finding
 from bridge.link.builds import find_program
 from trainers.auto.pace import USUAL_SPEED
@@ -19,7 +20,7 @@ from trainers.jobs.preflight import check_before_launch
 from trainers.jobs.sweep.space import Space, Value, read_spaces, usual_spaces
 from trainers.jobs.sweep.study import Attempt, Study, Trial, files_of_sweep
 from trainers.results.claims import explaining_bad_paths, locked, refuse_link_out_of_results
-from trainers.results.folder import RunFolder, earlier_path, real_path, remove_files
+from trainers.results.folder import RunFolder, earlier_path, remove_files
 from trainers.results.stored_run import flatten
 
 logger = logging.getLogger(__name__)
