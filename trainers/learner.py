@@ -1,7 +1,5 @@
 """What the training loop asks of an algorithm, and what it gives in return."""
 
-from __future__ import annotations
-
 import math
 import operator
 from abc import abstractmethod

@@ -1,7 +1,5 @@
 """One behavior's queue: rows go in an exchange at a time, and come out as whole segments."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np
@@ -109,7 +107,7 @@ class RowQueue:
         self.played -= transitions
         self.ready_rows += transitions + len(tails)
 
-    def drain(self, queues: Sequence[RowQueue]) -> Experience:
+    def drain(self, queues: "Sequence[RowQueue]") -> Experience:
         """Gives up all the ready segments, in the order in which they were closed."""
         closed, self._closed = self._closed, []
         self.ready_rows = self.ready_transitions = 0
@@ -158,7 +156,7 @@ class RowQueue:
         return Experience.from_columns(self.spec, columns, chain(linked))
 
     def _hand_over_mates(
-        self, experience: Experience, rows: Array, finished: Array, queues: Sequence[RowQueue]
+        self, experience: Experience, rows: Array, finished: Array, queues: "Sequence[RowQueue]"
     ) -> None:
         """Copies out the mates of `rows`, and lets go of those of the `finished` rows."""
         names, spent = self.pool["mates"][rows], self.pool["mates"][finished]

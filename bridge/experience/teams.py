@@ -4,8 +4,6 @@ This runs at every exchange, on a few rows. There `count_nonzero` and `nonzero` 
 the time of `any`, `min` and `flatnonzero`.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
@@ -60,7 +58,9 @@ class Message:
 
     player: int
     tick: int
-    arrived: list[tuple[Team, list[int]]] = field(default_factory=list)  # ids with no episode open
+    arrived: "list[tuple[Team, list[int]]]" = field(
+        default_factory=list
+    )  # ids with no episode open
     groups: set[int] = field(default_factory=set)  # those in which somebody got a row
     departed: list[Members] = field(default_factory=list)  # done rows of group members
 
@@ -68,7 +68,7 @@ class Message:
 class Decisions(NamedTuple):
     """The entries of a list that wait for an action, and where their answers go."""
 
-    team: Team
+    team: "Team"
     steps: Steps
     slots: Array
     rows: Array  # -1 where no row is kept

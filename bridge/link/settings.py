@@ -1,13 +1,9 @@
 """Which players to run, and how patient to be with them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from bridge.wire.channels import EngineSettings
+from bridge.wire.channels import EngineSettings
 
 BUILD_TIMEOUT = 60.0  # seconds, as in stock
 

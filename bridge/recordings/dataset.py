@@ -1,7 +1,5 @@
 """Recordings and demos as one stream of `Experience` per behavior."""
 
-from __future__ import annotations
-
 import os
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -33,7 +31,7 @@ Recorded = Demo | Recording
 MAX_HELD_BYTES = 256_000_000  # as much as the queues hold of live agents
 
 
-def open_dataset(paths: Path | str | Iterable[Path | str]) -> Dataset:
+def open_dataset(paths: Path | str | Iterable[Path | str]) -> "Dataset":
     """Each path is a `.demo` file, a shard, or a folder with any of them at any depth.
 
     Damage costs only the rows that it touches: it is logged, and listed in `Dataset.problems`.
@@ -94,7 +92,7 @@ class Dataset:
         paths = b"".join(os.fsencode(source.path) for source in sources)
         self._origins = count(zlib.crc32(paths))
 
-    def fitting(self, spec: BehaviorSpec) -> Dataset:
+    def fitting(self, spec: BehaviorSpec) -> "Dataset":
         """The data for a behavior, under its name, with its sensors' dtypes and reward weights.
 
         That is the data of the same name or, failing that, all that has the same shapes.

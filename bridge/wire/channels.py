@@ -1,7 +1,5 @@
 """The side channels that Unity has built in: as plain functions, and as ML-Agents' classes."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass
@@ -136,7 +134,7 @@ class EngineConfig(NamedTuple):
     capture_frame_rate: int | None
 
     @staticmethod
-    def default_config() -> EngineConfig:
+    def default_config() -> "EngineConfig":
         return EngineConfig(80, 80, 1, 20.0, -1, 60)
 
 

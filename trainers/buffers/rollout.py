@@ -1,7 +1,5 @@
 """An on-policy learner's buffer: whole segments in, shuffled minibatches out."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
@@ -57,7 +55,7 @@ class RolloutBuffer:
             self._parts.append(experience)
             self._count += int(np.ceil(lengths / self._length).sum()) * self._length
 
-    def take_if_full(self) -> Rollout | None:
+    def take_if_full(self) -> "Rollout | None":
         if self._count <= self._size:
             return None
         parts, self._parts, self._count = self._parts, [], 0
@@ -117,10 +115,10 @@ class Rollout:
             indices += map(Indices, batches, weights if self.length > 1 else [None] * len(batches))
         return indices
 
-    def minibatch(self, indices: Indices) -> Minibatch:
+    def minibatch(self, indices: Indices) -> "Minibatch":
         return Minibatch(self, indices, self.length)
 
-    def evaluate(self, function: Callable[[Minibatch], Tensor], batch_size: int) -> Array:
+    def evaluate(self, function: "Callable[[Minibatch], Tensor]", batch_size: int) -> Array:
         """`function` of every row, each from the memory that it had when it was played."""
         count = len(self.experience)
         chunks = as_tensor(equal_chunks(np.arange(count), max(batch_size, 256)), self.device)

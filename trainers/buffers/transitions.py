@@ -1,7 +1,5 @@
 """Transitions as reward signals see them, whichever buffer they come from."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -27,14 +25,14 @@ class Transitions:
     @classmethod
     def of(
         cls, table: Experience, device: torch.device, reward: Array | None = None
-    ) -> Transitions:
+    ) -> "Transitions":
         """All of a table's. `reward` came with each row: by default the agent's and its group's."""
         reward = table.reward + table.group_reward if reward is None else reward
         outcomes = {"reward": reward[table.next], "terminal": table.ending == Ending.TERMINAL}
         rows = table.transitions
         return cls(table.columns() | outcomes, rows, rows + 1, device)
 
-    def at(self, rows: Array) -> Transitions:
+    def at(self, rows: Array) -> "Transitions":
         """Those that begin in these rows of the same table."""
         return Transitions(self.columns, rows, rows + 1, self.device)
 

@@ -1,7 +1,5 @@
 """An ONNX graph under construction."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -94,7 +92,7 @@ class Graph:
             return operand.name
         return operand if isinstance(operand, str) else self.constant(np.array([operand], "f"))
 
-    def free_batch_axis(self, other: Graph) -> None:
+    def free_batch_axis(self, other: "Graph") -> None:
         """Makes the graph fit any batch, given the same network's graph at another batch size.
 
         The two may differ only in one entry of each Reshape's shape, which becomes -1.

@@ -1,7 +1,5 @@
 """The checkpoint format."""
 
-from __future__ import annotations
-
 import io
 import warnings
 import zipfile
@@ -64,11 +62,11 @@ class Checkpoint:
         return buffer.getvalue()
 
     @classmethod
-    def read(cls, path: Path) -> Checkpoint:
+    def read(cls, path: Path) -> "Checkpoint":
         return cls.of(load_file(path), path)
 
     @classmethod
-    def of(cls, data: Any, path: Path) -> Checkpoint:
+    def of(cls, data: Any, path: Path) -> "Checkpoint":
         """From what `load_file` gave."""
         version = data.pop("playbridge_checkpoint", None) if isinstance(data, dict) else None
         if not isinstance(version, int) or version < 1:

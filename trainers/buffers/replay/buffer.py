@@ -1,7 +1,5 @@
 """A behavior's replay as an algorithm sees it: sized by its settings and its memory budget."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -75,7 +73,7 @@ class ReplayBuffer:
         return self.table.add(experience)
 
     def link_mates(
-        self, experience: Experience, links: Array, buffers: Mapping[str, ReplayBuffer]
+        self, experience: Experience, links: Array, buffers: "Mapping[str, ReplayBuffer]"
     ) -> int:
         """After `add`: stores the mates' rows, in their behaviors' `buffers`, and links to them in
         the column `mates`. Returns the most that any row had, though it keeps only those that fit.
@@ -150,7 +148,7 @@ class ReplayBuffer:
         yield from self.table.replayed(min(self.most_rows, _REWOUND_ROWS))
         self._intense_steps = min(self.table.size // 5, _MOST_INTENSE_STEPS)
 
-    def take_over(self, old: ReplayBuffer) -> None:
+    def take_over(self, old: "ReplayBuffer") -> None:
         """Goes on from the rows of another learner, which loses them. See `Table.take_over`."""
         self.table.take_over(old.table)
         self.loaded = self.transitions

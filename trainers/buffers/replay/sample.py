@@ -1,7 +1,5 @@
 """From replay's sequences to the tensors that an update takes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -29,7 +27,7 @@ class Rows(NamedTuple):
     mates: Tensor | None  # int64 [N, G], on the CPU: links to group mates' rows, if those are kept
     columns: dict[str, Tensor]  # [N, ...]: the learner's other declared columns
 
-    def chunk(self, count: int) -> Iterator[Rows]:
+    def chunk(self, count: int) -> "Iterator[Rows]":
         """So many equal parts, as views."""
 
         def parts(whole: Tensor | None) -> Sequence[Any]:

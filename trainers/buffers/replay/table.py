@@ -1,7 +1,5 @@
 """Experience as linked rows in a table of fixed size, where each new row replaces the oldest."""
 
-from __future__ import annotations
-
 import math
 import secrets
 import tempfile
@@ -248,7 +246,7 @@ class Table:
             self._index[self._cells(rows["serial"])] = slots
             yield Experience.from_columns(self.spec, rows, chain(np.arange(len(slots)) % 2 == 0))
 
-    def take_over(self, old: Table) -> None:
+    def take_over(self, old: "Table") -> None:
         """Moves the newest rows that fit into this empty table, with every column that both have.
 
         Their links and serials stay valid. `old` gives up each column as soon as it is copied, so

@@ -1,7 +1,5 @@
 """What a sweep has tried, and its files. `sweep.json` is all that resuming it needs."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Container
@@ -46,7 +44,7 @@ class Attempt:
     def reset(self) -> None:
         vars(self).update(vars(Attempt(self.name, self.seed)))
 
-    def failed(self, trouble: str) -> Attempt:
+    def failed(self, trouble: str) -> "Attempt":
         return replace(self, state="failed", score=None, trouble=trouble)
 
 
@@ -78,7 +76,7 @@ class Study:
     importances: dict[str, float] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, folder: Path) -> Study:
+    def read(cls, folder: Path) -> "Study":
         """What was running is waiting again."""
         try:
             data = json.loads((folder / SWEEP).read_bytes())

@@ -1,7 +1,5 @@
 """Self-play: one team learns at a time, against earlier selves of the others."""
 
-from __future__ import annotations
-
 import json
 import logging
 from collections import deque
@@ -62,7 +60,7 @@ class League:
         self.opponent.version += 1
         self.matches.append((self.playing.step if self.playing else 0, []))
 
-    def rate(self, result: float, rivals: list[League]) -> None:
+    def rate(self, result: float, rivals: "list[League]") -> None:
         """Elo with K = 1, for a `result` of 1, 0.5 or 0."""
         rated: list[Snapshot | League] = [each.playing or each for each in rivals]
         theirs = float(np.mean([each.elo for each in rated]))
