@@ -69,9 +69,9 @@ class Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
 
     def state(self) -> list[Tensor]:
         """What another call may change: the tensors that this one did, and the bytes of any that
-        it made and kept, such as a running total."""
+        it made and kept, such as a running total. One of a megabyte is taken for a batch."""
         kept = [torch.empty(0, dtype=torch.uint8).set_(each) for each in self._temporaries]
-        return [*self._written.values(), *kept]
+        return [*self._written.values(), *(each for each in kept if len(each) < 2**20)]
 
     def _add(self, op: Any, arguments: dict[str, Any], result: Any) -> None:
         if _depends_on_data(op, arguments):

@@ -86,8 +86,7 @@ class Taped:
             share.follow()
         if self.refusal or (findings := taping.get()) is None:
             return self._step(*arguments)
-        tensors: list[Any]
-        tensors, nesting = optree.tree_flatten(cast(Any, arguments))
+        tensors, nesting = optree.tree_flatten(cast("optree.PyTree[Tensor]", arguments))
         if not all(isinstance(each, Tensor) for each in tensors):
             self._fall_back("it takes an argument that isn't a tensor", findings)
             return self._step(*arguments)
