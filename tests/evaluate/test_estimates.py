@@ -3,7 +3,7 @@ import pytest
 
 from bridge import Ending
 from bridge.experience.episodes import NO_EPISODES, Tally, join
-from trainers.jobs.evaluate.matches import Match, ratings
+from trainers.jobs.evaluate.ranking import Match, ratings
 from trainers.results.estimates import RecentEpisodes, estimate, score
 
 REWARDS = {  # each with a mean of 0

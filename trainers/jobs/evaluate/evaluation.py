@@ -20,8 +20,7 @@ from bridge.players import SAME_SEED
 from trainers.config import RunConfig, load_config
 from trainers.jobs.evaluate.contestants import Lineup, Options
 from trainers.jobs.evaluate.episodes import EpisodeReport
-from trainers.jobs.evaluate.matches import Match
-from trainers.jobs.evaluate.ranking import Record, rank
+from trainers.jobs.evaluate.ranking import Match, Record, rank
 from trainers.jobs.evaluate.referee import Referee, Rules
 from trainers.play.games import DRAW, LOSS, WIN
 from trainers.play.parameters import parameters_for

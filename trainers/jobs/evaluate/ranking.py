@@ -6,20 +6,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bridge import Array, Experience
 from bridge.moments import Moments
 from bridge.text import columns
-from trainers.jobs.evaluate.matches import Match, ratings
 from trainers.jobs.evaluate.referee import Referee, Return
 from trainers.play.scores import counted, describe_parts
 from trainers.results.estimates import Estimate, average, estimate
 from trainers.results.history import mean_parts
 
 _MOST_STATS_SHOWN = 20
+MEAN_RATING = 1200.0
 
 
 @dataclass
@@ -78,6 +78,37 @@ class Record:
             "cut_episodes": sum(each.cut for each in episodes),
             "lost_episodes": self.lost[behavior],
         }
+
+
+class Match(NamedTuple):
+    """Counted for `a`."""
+
+    a: int
+    b: int
+    wins: int
+    draws: int
+    losses: int
+
+    @property
+    def is_clear(self) -> bool:
+        """By the sign test, at 5%."""
+        return abs(self.wins - self.losses) - 1 > 1.96 * math.sqrt(self.wins + self.losses)
+
+
+def ratings(matches: Sequence[Match]) -> dict[int, float]:
+    """On Elo's scale, fitted to all games at once: Bradley and Terry's model by Zermelo's
+    iteration. Each pair gets one more draw, so that a clean sweep has a finite rating."""
+    if not matches:
+        return {}
+    count = 1 + max(each.b for each in matches)
+    points = np.zeros((count, count))
+    for a, b, wins, draws, losses in matches:
+        points[a, b], points[b, a] = wins + (draws + 1) / 2, losses + (draws + 1) / 2
+    strength, games = np.ones(count), points + points.T
+    for _ in range(2000):
+        strength = points.sum(axis=1) / (games / np.add.outer(strength, strength)).sum(axis=1)
+        strength /= np.exp(np.log(strength).mean())
+    return dict(enumerate((MEAN_RATING + 400 * np.log10(strength)).tolist()))
 
 
 def rank(records: Sequence[Record], matches: Sequence[Match]) -> dict[str, Any]:
