@@ -9,12 +9,12 @@ import torch
 from bridge import BehaviorSpec, SensorSpec
 from bridge.sim import agent_list
 from trainers.config import NetworkSettings
-from trainers.export.costs import costs
 from trainers.export.model_file import ModelFile
 from trainers.export.onnx import export_onnx
 from trainers.export.packages import suitability
 from trainers.export.runtime import OnnxPolicy
 from trainers.export.slips import Slips
+from trainers.jobs.inspect.models import costs
 from trainers.networks import Actor
 
 SPEC = BehaviorSpec("B", (SensorSpec("floats", (3,)),), 2, (4, 2))
