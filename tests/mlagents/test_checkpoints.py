@@ -16,7 +16,7 @@ from tests.mlagents.kinds import KINDS, RELEASES, ROWS, STEP
 from tests.mlagents.samples import EVERY, answers_in, assert_acts_as_they_did, spec_of, steps_of
 from tests.scenes import SpecScene
 from trainers.export.runtime import OnnxPolicy
-from trainers.mlagents.models import model_flaw
+from trainers.mlagents.checkpoint import model_flaw
 from trainers.mlagents.runs import latest_model
 from trainers.play.policies import PolicySource, load_policy
 from trainers.results.folder import latest_checkpoint

@@ -1,4 +1,4 @@
-"""One of its .pt files, and the same as a checkpoint of ours."""
+"""One of its .pt files, the same as a checkpoint of ours, and whether a model is that file's."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,8 +10,10 @@ from torch import Tensor
 
 from bridge import BehaviorSpec, Findings, InputError
 from trainers.config.network import MemorySettings
+from trainers.export.loader_checks import misfits
+from trainers.export.model_file import ModelFile
 from trainers.mlagents import weights
-from trainers.mlagents.runs import Status, latest_model
+from trainers.mlagents.runs import Status, is_our_model, latest_model
 from trainers.mlagents.sensors import Sensors, UnknownSensors
 from trainers.mlagents.weights import Tensors, under, within
 from trainers.results.checkpoints import Checkpoint, load_file
@@ -169,9 +171,6 @@ class StockCheckpoint:
         return ours
 
     def _spec_of_its_model(self) -> BehaviorSpec | None:
-        from trainers.export.loader_checks import misfits  # which a run of ours needn't wait for
-        from trainers.export.model_file import ModelFile
-
         home = self._home.parent / self.name
         for path in self.path.with_suffix(".onnx"), latest_model(home), *home.glob("*-*.onnx"):
             with suppress(InputError, OSError, TypeError):  # there is none, or its export broke off
@@ -195,3 +194,49 @@ class StockCheckpoint:
 
 def _has_value_head(policy: Mapping[str, Tensor]) -> bool:
     return bool(under(policy, "value_heads"))
+
+
+def model_flaw(path: Path, checkpoint: Path) -> str | None:
+    """Why the checkpoint should be used instead of the model at `path`, which parses as ONNX.
+
+    Only their contents can tell. `--force` leaves the files of the run before, whose numbers may be
+    higher, and a run that is killed leaves the model of the last one that ended well.
+    """
+    if is_our_model(path):
+        return None
+    try:
+        theirs = StockCheckpoint(checkpoint, load_file(checkpoint))
+    except InputError:
+        return None  # the model is all that there is
+    model = path.read_bytes()
+    if not _has_weights_of(model, theirs):
+        return f"{path} has other weights than the checkpoint: it is from an earlier step or run."
+    if constant := _wrong_constant(model, theirs):
+        return (
+            f"ML-Agents wrote a wrong {constant} into {path}. After --initialize-from, it keeps "
+            "that of the earlier run."
+        )
+    return None
+
+
+def _has_weights_of(model: bytes, theirs: StockCheckpoint) -> bool:
+    """Every update changes the biases of the action heads, and torch exports them unchanged."""
+    biases = []
+    if theirs.continuous_size:
+        biases.append(theirs.actor_weights["mean_head.bias"])
+    if theirs.branches:
+        biases += theirs.actor_weights["logits_head.bias"].split(list(theirs.branches))
+    return all(bias.numpy().tobytes() in model for bias in biases)
+
+
+def _wrong_constant(model: bytes, theirs: StockCheckpoint) -> str | None:
+    """ML-Agents stores a model's sizes as weights, so they are loaded along with the others."""
+    file, memory = ModelFile(model), theirs.network.memory
+    if file.memory_size != (memory.memory_size if memory else 0):
+        return "memory_size"
+    if file.continuous_size != theirs.continuous_size:
+        return "number of continuous actions"
+    # Version 2 gives only the sum of the branches.
+    if file.discrete_branches not in (list(theirs.branches), [sum(theirs.branches)]):
+        return "size of the discrete branches"
+    return None

@@ -255,7 +255,7 @@ def _policy_file(folder: Path, behavior: str, best: bool) -> Path:
 
 
 def _stock_model_flaw(model: Path, checkpoint: Path) -> str | None:
-    from trainers.mlagents.models import model_flaw  # which imports torch
+    from trainers.mlagents.checkpoint import model_flaw  # which imports torch
 
     try:
         return model_flaw(model, checkpoint) if model.is_file() and read_model(model) else None

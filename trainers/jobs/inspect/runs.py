@@ -9,8 +9,7 @@ from bridge.errors import InputError
 from bridge.specs import BehaviorSpec, spec_facts
 from trainers.jobs.inspect.inspection import Inspection
 from trainers.jobs.inspect.models import inspect_model
-from trainers.mlagents.checkpoint import StockCheckpoint, open_checkpoint
-from trainers.mlagents.models import model_flaw
+from trainers.mlagents.checkpoint import StockCheckpoint, model_flaw, open_checkpoint
 from trainers.mlagents.runs import is_stock_checkpoint, is_stock_run, latest_model
 from trainers.mlagents.sensors import UnknownSensors
 from trainers.results.checkpoints import Checkpoint
