@@ -55,7 +55,7 @@ def test_env_args_takes_the_rest_of_the_line(parse):
 
 def test_every_flag_changes_the_config():
     samples = {"SIZE": "3MB", "DEVICE": "cpu", "...": ["a"], "": True}
-    samples |= {"KEY=VALUE": ["max_steps=3"], "NAME=X": ["mass=3"]}
+    samples |= {"KEY=VALUE": ["max_steps=3"], "NAME=X": ["mass=3"], "PART=WEIGHT": ["goal=3"]}
     base = {"default_settings": {"trainer_type": "mine:Learner"}}
     base |= {"env_settings": {"env_path": "game"}, "ray_settings": {"address": "local"}}
 

@@ -29,7 +29,7 @@ behaviors:
         "It belongs under `hyperparameters`: check the indentation.",
         "run.yaml:7: `hidden_units` is '0': it should be greater than or equal to 1.",
         "run.yaml:8: `vis_encode_type` is 'cnn': "
-        "it should be simple, nature_cnn, resnet, match3, fully_connected or grid.",
+        "it should be simple, nature_cnn, resnet, match3, fully_connected, grid or board.",
         "run.yaml:10: `tau` isn't a key here. It belongs to `trainer_type` sac, xqc, td3, ddpg, "
         "maddpg.",
         "run.yaml:12: `gail` needs `demo_path`.",
