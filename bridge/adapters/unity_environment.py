@@ -11,11 +11,8 @@ from mlagents_envs.base_env import BaseEnv, DecisionSteps, ObservationType, Term
 from mlagents_envs.base_env import DimensionProperty as Axis
 
 from bridge import BehaviorSpec, PlayerSettings, SensorSpec, SideChannel
-from bridge.adapters.exceptions import (
-    UnityActionException,
-    UnityEnvironmentException,
-    stock_exceptions,
-)
+from bridge.adapters import exceptions
+from bridge.adapters.exceptions import UnityActionException, UnityEnvironmentException
 from bridge.adapters.game import Game
 from bridge.files import Closing
 from bridge.steps import Actions, Steps, scaled
@@ -62,7 +59,7 @@ class UnityEnvironment(Closing, BaseEnv):  # type: ignore[misc]
             timeout_wait=timeout_wait,
             log_folder=None if log_folder is None else Path(log_folder),
         )
-        with stock_exceptions():
+        with exceptions.stock_exceptions():
             self._game = Game(settings, side_channels or ())
         self._specs: dict[str, base_env.BehaviorSpec] = {}
         self._steps: dict[str, tuple[DecisionSteps, TerminalSteps]] = {}
@@ -114,7 +111,7 @@ class UnityEnvironment(Closing, BaseEnv):  # type: ignore[misc]
 
     def _exchange(self, play: Callable[[], None]) -> None:
         try:
-            with stock_exceptions():
+            with exceptions.stock_exceptions():
                 play()
         finally:
             self._steps, self._actions = {}, {}

@@ -7,14 +7,8 @@ from uuid import UUID
 from bridge.errors import InputError
 from bridge.findings import Findings
 from bridge.players import Sampler, Stat
-from bridge.wire import MAX_REPLY_BYTES
-from bridge.wire.channels import (
-    STATS_CHANNEL,
-    EngineSettings,
-    engine_frames,
-    parameter_frames,
-    read_stat,
-)
+from bridge.wire import MAX_REPLY_BYTES, channels
+from bridge.wire.channels import STATS_CHANNEL, EngineSettings
 from bridge.wire.side_channels import IncomingMessage, SideChannel, pack, unpack
 
 MAX_STATS = 100_000  # between two calls of `take_stats`; the oldest go first
@@ -25,13 +19,13 @@ class ChannelRouter:
     """Whatever is sent goes to every player, with its next reply."""
 
     def __init__(
-        self, players: Iterable[int], engine: EngineSettings | None, channels: Iterable[SideChannel]
+        self, players: Iterable[int], engine: EngineSettings | None, given: Iterable[SideChannel]
     ) -> None:
         self._channels: dict[UUID, SideChannel] = {}
-        for channel in channels:
+        for channel in given:
             if self._channels.setdefault(channel.channel_id, channel) is not channel:
                 raise InputError(f"Two side channels have the id {channel.channel_id}.")
-        self._engine = pack(engine_frames(engine)) if engine else b""
+        self._engine = pack(channels.engine_frames(engine)) if engine else b""
         self._parameters: dict[str, float | Sampler] = {}
         self._changes: dict[int, dict[str, float | Sampler]] = {number: {} for number in players}
         self._outboxes = dict.fromkeys(self._changes, b"")
@@ -39,7 +33,9 @@ class ChannelRouter:
         self.findings = Findings()
 
     def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
-        pack(parameter_frames(parameters))  # a bad one fails here, and not at every later reply
+        pack(
+            channels.parameter_frames(parameters)
+        )  # a bad one fails here, and not at every later reply
         for each in (self._parameters, *self._changes.values()):
             each.update(parameters)
 
@@ -61,7 +57,7 @@ class ChannelRouter:
                 name: value.for_player(player) if isinstance(value, Sampler) else value
                 for name, value in parameters.items()
             }
-            data = pack(parameter_frames(own)) + data
+            data = pack(channels.parameter_frames(own)) + data
         return self._engine + data if first else data
 
     def sent(self, player: int) -> None:
@@ -75,7 +71,7 @@ class ChannelRouter:
                 if len(self._stats) == MAX_STATS:
                     what = f"Over {MAX_STATS:,} stats came at once, so the oldest are left out."
                     self.findings.warn("stats-dropped", what, "Record fewer in each step.")
-                self._stats.append(read_stat(payload, player))
+                self._stats.append(channels.read_stat(payload, player))
             if channel := self._channels.get(channel_id):
                 channel.on_message_received(IncomingMessage(payload))
             elif channel_id != STATS_CHANNEL and len([*self.findings]) < MAX_UNKNOWN_CHANNELS:

@@ -8,19 +8,14 @@ from typing import Annotated, Any, ClassVar, Self
 import pydantic
 from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationInfo
 
+from trainers.config import trainer_types
 from trainers.config.base import Settings, Text, is_true, mistake, one_or_many, trusts_code
 from trainers.config.hyperparameters import Hyperparameters
 from trainers.config.merging import look_up
 from trainers.config.network import NetworkSettings
 from trainers.config.numbers import Count, Fraction, Natural, NonNegative, Number, Positive
 from trainers.config.reward_signals import RewardSignalSettings, read_signals
-from trainers.config.trainer_types import (
-    AUTO,
-    TRAINER_TYPES,
-    CustomSettings,
-    TrainerType,
-    trainer_type,
-)
+from trainers.config.trainer_types import AUTO, TRAINER_TYPES, TrainerType, trainer_type
 
 _Weight = Annotated[Number, Field(ge=-1e9, le=1e9)]  # so that a reward stays a float32
 _TAUGHT = AUTO, "xqc", "ppo", "poca"
@@ -149,7 +144,9 @@ class BehaviorSettings(Settings):
     @pydantic.model_validator(mode="after")
     def _parts_fit_the_trainer(self) -> Self:
         name, hyper = self.trainer_type, self.hyperparameters
-        self._trainer = trainer_type(name, trust_code=not isinstance(hyper, CustomSettings))
+        self._trainer = trainer_type(
+            name, trust_code=not isinstance(hyper, trainer_types.CustomSettings)
+        )
         traits = self._trainer.traits
         if memory := self.network_settings.memory:
             keys = ("network_settings", "memory")

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from bridge.errors import InputError
+from bridge import InputError, open_dataset
 from bridge.files import real_path
 from trainers.config import BehaviorSettings, RunConfig
 from trainers.config.imports import import_object
@@ -51,8 +51,6 @@ def _check_inputs(name: str, behavior: BehaviorSettings, config: RunConfig) -> N
 
 
 def _check_teachers(behavior: BehaviorSettings, results_dir: str) -> None:
-    from bridge.recordings.dataset import open_dataset
-
     recordings, player = sort_teachers(behavior.teachers, results_dir)
     for path in recordings:
         open_dataset(Path(path).expanduser())

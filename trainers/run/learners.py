@@ -138,8 +138,7 @@ def suspecting_copies(config: RunConfig) -> Iterator[None]:
     try:
         yield
     except (AttributeError, TypeError) as error:
-        every = filter(None, [config.default_settings, *config.behaviors.values()])
-        if any(":" in each.trainer_type for each in every):
+        if any(":" in each.trainer_type for each in config.every_behavior):
             error.add_note(COPY_CURE)
         raise
 
