@@ -1,10 +1,11 @@
 """PNG observations to uint8 arrays.
 
-Opening a tiny file with Pillow costs several times more than decoding it. So we read the chunks
-here, and give Pillow only the pixels, which it never inflates past the declared size.
+Opening a tiny file with Pillow costs several times more than decoding it. So we read the chunks and
+inflate them here, never past the declared size, and Pillow unfilters many files as one tall image.
 """
 
 import struct
+import zlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,6 +15,7 @@ from bridge.steps import Array
 
 MAX_PLANES = 4096
 MAX_IMAGE_BYTES = 64 << 20  # all the planes of one observation
+_BATCH_BYTES = 1 << 18  # decoded at a time, so that the copies stay in the processor's cache
 
 _START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 _HEADER = struct.Struct(">16sIIBB3s4x")  # start, width, height, depth, color type, methods
@@ -48,15 +50,21 @@ class PngDecoder:
         if len(sources) != channels or sorted(sources) != list(range(channels)):
             raise ProtocolError(f"the channel mapping doesn't fill exactly {channels} channels")
         self._sources = [sources[channel] for channel in range(channels)]
+        self._row_bytes = 1 + self._width * self._depth  # a row begins with its filter's number
 
     def decode(self, images: Sequence[bytes]) -> Array:
         """uint8 [N, C, H, W]."""
-        places: dict[bytes, int] = {}  # agents often see the same, and that is decoded once
+        places: dict[bytes, int] = {}
         order = [places.setdefault(image, len(places)) for image in images]
-        data = b"".join([file for image in places for file in self._read_files(image)])
-        shape = len(places), self._files, self._height, self._width, self._depth
-        decoded = self._merge_planes(np.frombuffer(data, np.uint8).reshape(shape))
-        return decoded if len(places) == len(images) else decoded[order]
+        distinct = list(places)
+        decoded = np.empty((len(distinct), *self._shape), np.uint8)
+        batch = max(1, _BATCH_BYTES // self.nbytes)
+        for start in range(0, len(distinct), batch):
+            pixels = self._unfilter(
+                [self._inflate(each) for each in distinct[start : start + batch]]
+            )
+            self._merge_planes(pixels, decoded[start : start + batch])
+        return decoded if len(distinct) == len(images) else decoded[order]
 
     def _read_header(self, data: bytes, at: int) -> int:
         """The number of planes in the file at an offset, whose size must be the sensor's."""
@@ -72,43 +80,65 @@ class PngDecoder:
             raise ProtocolError("a PNG must be 8-bit RGB, RGBA or gray, and not interlaced")
         return _PLANES[color]
 
-    def _read_files(self, data: bytes) -> list[bytes]:
-        """The pixels of each of an observation's files."""
-        from PIL import Image  # slow to load, and most games have no use for it
-
-        mode, size = _MODES[self._depth], (self._width, self._height)
+    def _inflate(self, data: bytes) -> bytes:
+        """Each file's filtered rows, under a row of zeros: what its top row's filter expects."""
+        size = self._height * self._row_bytes
         files: list[bytes] = []
         at = 0
         while len(files) < self._files:
-            if at == len(data) and files and self._mapped and not files[0].strip(b"\0"):
+            if at == len(data) and files and self._mapped and self._is_black(files[0]):
                 # A stacking sensor sends one black file for each frame from before the episode,
                 # even if a frame takes several. Those frames come first.
-                return files[:1] * (self._files - len(files)) + files
+                files = [bytes(size)] * (self._files - len(files)) + files
+                break
             if self._read_header(data, at) != self._depth:
                 raise ProtocolError("the PNGs' color type has changed")
-            stream, at = _read_chunks(data, at + _HEADER.size, most=32 + self.nbytes // 1024)
+            stream, at = _read_chunks(data, at + _HEADER.size, most=32 + size // 1024)
+            inflater = zlib.decompressobj()
             try:
-                files.append(Image.frombytes(mode, size, stream, "zip", mode).tobytes())
-            except ValueError:
+                files.append(inflater.decompress(stream, size + 1))
+            except zlib.error:
                 raise ProtocolError("a PNG's pixels are corrupt") from None
+            if len(files[-1]) != size or not inflater.eof:
+                raise ProtocolError("a PNG's pixels don't fit the size in its header")
         if self._mapped and at < len(data):
             raise ProtocolError("there are more PNGs than the channel mapping covers")
-        return files
+        return bytes(self._row_bytes).join([b"", *files])
 
-    def _merge_planes(self, pixels: Array) -> Array:
-        """From [N, files, H, W, planes per file], each channel as its planes' rounded mean."""
-        out = np.empty((len(pixels), *self._shape), np.uint8)
+    def _is_black(self, rows: bytes) -> bool:
+        return not np.frombuffer(rows, np.uint8).reshape(self._height, -1)[:, 1:].any()
+
+    def _unfilter(self, images: list[bytes]) -> Array:
+        """uint8 [N, files, H, W, planes per file]."""
+        rows = b"".join(images)
+        filters = rows[:: self._row_bytes]
+        if filters.translate(None, b"\0\1\2\3\4"):
+            raise ProtocolError("a PNG's pixels are corrupt")
+        if filters.count(0) == len(filters):
+            pixels = np.frombuffer(rows, np.uint8).reshape(len(filters), -1)[:, 1:]
+        else:
+            from PIL import Image
+
+            mode, size = _MODES[self._depth], (self._width, len(filters))
+            tall = Image.frombytes(mode, size, zlib.compress(rows, level=0), "zip", mode)
+            pixels = np.frombuffer(tall.tobytes(), np.uint8)
+        return pixels.reshape(len(images), self._files, -1, self._width, self._depth)[:, :, 1:]
+
+    def _merge_planes(self, pixels: Array, out: Array) -> None:
+        """Makes each channel of `out` the rounded mean of its planes."""
         for channel, sources in enumerate(self._sources):
             planes = [pixels[:, each // self._depth, :, :, each % self._depth] for each in sources]
             if len(planes) == 1:
                 out[:, channel] = planes[0]
             else:
-                out[:, channel] = sum(planes, np.uint32(len(planes) // 2)) // len(planes)
-        return out
+                total = np.full(planes[0].shape, len(planes) // 2, np.uint32)
+                for plane in planes:
+                    total += plane
+                out[:, channel] = total // len(planes)
 
 
 def _read_chunks(data: bytes, at: int, most: int) -> tuple[bytes, int]:
-    """A file's deflated pixels, and the offset of its end. They have a checksum of their own."""
+    """A file's deflated pixels, and the offset of its end. zlib has a checksum of its own."""
     parts = []
     for _ in range(most):
         if len(data) < at + 12:

@@ -73,7 +73,7 @@ def test_pngs_decode_as_pillow_opens_them(height, width, kind, filters, seeds):
     np.testing.assert_array_equal(decoded, expected)
 
 
-def test_large_images_keep_their_order():
+def test_more_images_than_one_batch_holds_keep_their_order():
     pixels = np.random.default_rng(0).integers(0, 256, (5, 200, 200, 3), np.uint8)
     decoded = images(*(compressed(png(each), [3, 200, 200]) for each in pixels))
     np.testing.assert_array_equal(decoded, pixels.transpose(0, 3, 1, 2))
@@ -108,6 +108,7 @@ def test_a_png_cut_anywhere_is_refused():
 
 
 GOOD = compressed(png(HWC), CHW.shape)
+BOMB = png_of(bytes(20_000_000))
 
 
 @pytest.mark.parametrize(
@@ -118,7 +119,8 @@ GOOD = compressed(png(HWC), CHW.shape)
         ([compressed(png_of(b"", 9000, 9000), [1, 9000, 9000])], "outside the limits"),
         ([compressed(png_of(b"", 0, 4), [3, 4, 0])], "outside the limits"),
         ([compressed(png_of(b"", 4000, 4000), [3, 4000, 4000])] * 12, "limit of 512 MiB"),
-        ([compressed(png_of(bytes(63)), CHW.shape)], "corrupt"),
+        ([compressed(BOMB, CHW.shape)], "don't fit the size"),
+        ([compressed(png_of(bytes(63)), CHW.shape)], "don't fit the size"),
         ([compressed(png_of(b"\5" * 64), CHW.shape)], "corrupt"),
         ([compressed(png(HWC)[:60] + b"??" + png(HWC)[62:], CHW.shape)], "corrupt"),
         ([compressed(png_of(bytes(64), chunks=50), CHW.shape)], "chunks"),
@@ -139,11 +141,6 @@ def test_a_bad_image_is_refused_in_little_memory(observations, problem):
         assert tracemalloc.get_traced_memory()[1] < 1e6
     finally:
         tracemalloc.stop()
-
-
-def test_a_png_is_not_inflated_past_its_size():
-    bomb = compressed(png_of(bytes(20_000_000)), CHW.shape)
-    assert images(bomb).tolist() == [np.zeros(CHW.shape).tolist()]
 
 
 def test_a_grid_with_no_tags_is_refused_with_the_cure():
