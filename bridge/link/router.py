@@ -33,9 +33,7 @@ class ChannelRouter:
         self.findings = Findings()
 
     def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
-        pack(
-            channels.parameter_frames(parameters)
-        )  # a bad one fails here, and not at every later reply
+        pack(channels.parameter_frames(parameters))  # a bad one fails here, and not at each reply
         for each in (self._parameters, *self._changes.values()):
             each.update(parameters)
 

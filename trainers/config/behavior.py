@@ -144,9 +144,8 @@ class BehaviorSettings(Settings):
     @pydantic.model_validator(mode="after")
     def _parts_fit_the_trainer(self) -> Self:
         name, hyper = self.trainer_type, self.hyperparameters
-        self._trainer = trainer_type(
-            name, trust_code=not isinstance(hyper, trainer_types.CustomSettings)
-        )
+        was_imported = not isinstance(hyper, trainer_types.CustomSettings)
+        self._trainer = trainer_type(name, trust_code=was_imported)
         traits = self._trainer.traits
         if memory := self.network_settings.memory:
             keys = ("network_settings", "memory")

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from bridge import BehaviorSpec, Findings, InputError
@@ -225,7 +226,7 @@ def _has_weights_of(model: bytes, theirs: StockCheckpoint) -> bool:
     if theirs.continuous_size:
         biases.append(theirs.actor_weights["mean_head.bias"])
     if theirs.branches:
-        biases += theirs.actor_weights["logits_head.bias"].split(list(theirs.branches))
+        biases += torch.split(theirs.actor_weights["logits_head.bias"], list(theirs.branches))
     return all(bias.numpy().tobytes() in model for bias in biases)
 
 
