@@ -135,6 +135,14 @@ def refuse_lfs_pointer(path: Path) -> None:
             raise InputError(f"{path} is only a Git LFS pointer. Fetch it: git lfs pull.")
 
 
+def refuse_newer_format(path: Path, version: int, newest: int) -> None:
+    if version > newest:
+        raise InputError(
+            f"{path} has format {version}, and this playbridge reads up to {newest}. "
+            "Upgrade playbridge."
+        )
+
+
 def safe_name(name: str) -> str:
     """A file name for a name from the game: itself if it is plain, and never a path.
 

@@ -18,7 +18,7 @@ from google.protobuf.message import DecodeError
 
 from bridge.errors import InputError, ProtocolError
 from bridge.experience.table import Ending
-from bridge.files import refuse_lfs_pointer
+from bridge.files import refuse_lfs_pointer, refuse_newer_format
 from bridge.recordings.shards import Columns, chunk_rows
 from bridge.specs import UNKNOWN_PACKAGE
 from bridge.steps import Actions, Steps
@@ -93,11 +93,7 @@ class Demo:
 
     def _read_header(self, file: BinaryIO) -> None:
         self.meta = pb.DemonstrationMeta.FromString(_read_delimited(file, _META_BYTES - 1))
-        if self.meta.api_version > 1:
-            raise InputError(
-                f"{self.path} has demo format {self.meta.api_version}, and this playbridge "
-                "reads up to 1. Upgrade playbridge."
-            )
+        refuse_newer_format(self.path, self.meta.api_version, 1)
         self._sound_bytes = file.seek(_META_BYTES)
         brain = pb.BrainParameters.FromString(_read_delimited(file))
         self._sound_bytes = self._first = file.tell()

@@ -16,7 +16,7 @@ import numpy as np
 
 from bridge.errors import InputError
 from bridge.experience.table import Experience
-from bridge.files import refuse_lfs_pointer
+from bridge.files import refuse_lfs_pointer, refuse_newer_format
 from bridge.specs import BehaviorSpec
 from bridge.steps import Array
 
@@ -44,11 +44,7 @@ class Shard(NamedTuple):
             if text is None:
                 raise DamagedShardError(f"{path} is a Parquet file, but not one of a recording.")
             header = json.loads(text)
-            if header["version"] > VERSION:
-                raise InputError(
-                    f"{path} has recording format {header['version']}, and this playbridge reads "
-                    f"up to {VERSION}. Upgrade playbridge."
-                )
+            refuse_newer_format(path, header["version"], VERSION)
             spec = _spec(json.dumps(header["spec"]))
             number = int(header["shard"])
             return cls(path, spec, str(header["recording"]), number, file.metadata.num_rows)

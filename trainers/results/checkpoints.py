@@ -13,7 +13,7 @@ import torch
 
 from bridge import BehaviorSpec, InputError
 from bridge.experience.ranges import UsualRanges
-from bridge.files import refuse_lfs_pointer
+from bridge.files import refuse_lfs_pointer, refuse_newer_format
 from trainers.config import NetworkSettings
 from trainers.config.trainer_types import TRAINER_TYPES
 from trainers.networks.actor import Actor
@@ -75,8 +75,7 @@ class Checkpoint:
                 f"{path} isn't a playbridge checkpoint, nor one of ML-Agents: it "
                 f"{'is empty' if empty else 'holds no policy'}. Try a numbered one from its folder."
             )
-        if version > VERSION:
-            raise InputError(f"{path} has format {version}, not {VERSION}. Upgrade playbridge.")
+        refuse_newer_format(path, version, VERSION)
         try:
             upgrade(data, version)
             if data.get("ranges") is not None:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from bridge.errors import InputError
-from bridge.files import atomic_write
+from bridge.files import atomic_write, refuse_newer_format
 from bridge.specs import RewardPart
 from trainers.buffers.replay.table import Table, row_bytes
 
@@ -62,11 +62,7 @@ def load_replay(table: Table, path: Path) -> None:
 
 
 def _check(header: dict[str, Any], table: Table, path: Path) -> None:
-    if header["version"] > VERSION:
-        raise InputError(
-            f"{path} has format {header['version']}, and this playbridge reads up to {VERSION}. "
-            "Upgrade playbridge."
-        )
+    refuse_newer_format(path, header["version"], VERSION)
     counts = [header[key] for key in ("rows", "written", "transitions")]
     if not all(isinstance(each, int) and 0 <= each < 2**40 for each in counts):
         raise ValueError("its counts are out of range")

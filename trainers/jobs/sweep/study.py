@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from bridge.errors import InputError
-from bridge.files import is_link
+from bridge.files import is_link, refuse_newer_format
 from trainers.jobs.sweep.space import Space, Value
 from trainers.results.curves import cell, to_csv
 from trainers.results.folder import REPORT, SWEEP, RunFolder, remove_files
@@ -80,8 +80,7 @@ class Study:
         """What was running is waiting again."""
         try:
             data = json.loads((folder / SWEEP).read_bytes())
-            if (version := data["playbridge_sweep"]) > FORMAT:
-                raise InputError(f"{folder / SWEEP} has format {version}. Upgrade playbridge.")
+            refuse_newer_format(folder / SWEEP, data["playbridge_sweep"], FORMAT)
             study = TypeAdapter(cls).validate_python(data | {"folder": folder})
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"Can't read the sweep in {folder / SWEEP}: {error}") from error
