@@ -30,8 +30,8 @@ behaviors:
         "run.yaml:7: `hidden_units` is '0': it should be greater than or equal to 1.",
         "run.yaml:8: `vis_encode_type` is 'cnn': "
         "it should be simple, nature_cnn, resnet, match3, fully_connected, grid or board.",
-        "run.yaml:10: `tau` isn't a key here. It belongs to `trainer_type` sac, xqc, td3, ddpg, "
-        "maddpg.",
+        "run.yaml:10: `tau` isn't a key here. It belongs to `trainer_type` sac, xqc, soft_q, td3, "
+        "ddpg, maddpg.",
         "run.yaml:12: `gail` needs `demo_path`.",
         "run.yaml:13: `gamma` is '1.5': it should be less than or equal to 1.",
     ]
