@@ -98,7 +98,8 @@ def train(args: Namespace) -> None:
 )
 def play(args: Namespace) -> None:
     """Run a heuristic, a run or a model, without learning."""
-    from bridge import PlayerPool, Recorder
+    from bridge import Recorder
+    from bridge.link.pool import PlayerPool
     from trainers.play.parameters import parameters_for
     from trainers.play.playthrough import Playthrough
     from trainers.play.stepper import Stepper

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bridge import InputError
+from bridge import Collector, InputError, Players
 from bridge.catalog import default_config
 from trainers.config import RunConfig, load_config
 from trainers.config.base import one_or_many
@@ -23,7 +23,6 @@ from trainers.run.callbacks import Callback
 from trainers.run.interrupts import catch_interrupts
 
 if TYPE_CHECKING:
-    from bridge import Players
     from trainers.learner import Learner
     from trainers.run.loop import Source
 
@@ -168,7 +167,7 @@ def _only_watches(config: RunConfig) -> bool:
 def _open_source(
     config: RunConfig, players: Players | None, folder: RunFolder, seed: int, stack: ExitStack
 ) -> Source:
-    from bridge import Collector, PlayerPool
+    from bridge.link.pool import PlayerPool
 
     if config.data_settings.data:
         from trainers.run.offline import OfflineSource
