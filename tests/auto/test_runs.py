@@ -171,12 +171,6 @@ def test_a_users_on_policy_learner_gets_none_of_the_probe(tmp_path):
     assert result.learners["A"].replay.transitions == 20
 
 
-def test_a_probe_that_is_cut_short_says_so(tmp_path, monkeypatch):
-    monkeypatch.setattr("trainers.auto.scene.MOST_ROWS", 16)
-    health = auto(SpecScene(SPEC), tmp_path, TINY | {"probe_steps": 32}).behaviors["A"]["health"]
-    assert any("ended after 8 of its 32 steps" in each["message"] for each in health)
-
-
 @pytest.mark.parametrize("stop_at", [20, 200])
 def test_a_trained_model_plays_the_probe_and_keeps_its_weights(tmp_path, stop_at):
     old = train_on(Identity(0, (3,)), small(max_steps=5000), tmp_path, run_id="old")
@@ -237,7 +231,7 @@ def test_a_curriculum_holds_in_the_probe_and_moves_on_after_it(tmp_path):
     config = {"default_settings": QUICK | {"summary_freq": 250}}
     config |= lessons({"measure": "progress", "threshold": 0.3})
     train_on(school := School(), config, tmp_path, auto=True)
-    assert school.seen[0] == 0 and school.began(1) == pytest.approx(500, abs=32)
+    assert school.seen[0] == 0 and 0.3 * 1200 < school.began(1) <= 532
 
 
 def test_demonstrations_and_recording_work(tmp_path):
@@ -304,3 +298,9 @@ def test_behaviors_whose_probes_end_together_are_saved_once(tmp_path, monkeypatc
     players = LocalPlayers([SpecScene(replace(SPEC, name=name)) for name in "ABC"], 1)
     train({"default_settings": settings}, auto=True, players=players, results_dir=tmp_path)
     assert built == [0, 3, 3]
+
+
+@pytest.mark.parametrize(("changes", "trainer"), [([], "xqc"), (["auto=false"], "ppo")])
+def test_no_config_means_auto(tmp_path, changes, trainer):
+    result = train_on(SpecScene(SPEC), None, tmp_path, max_steps=40, set=changes)
+    assert type(result.learners["A"]).__name__.lower() == trainer

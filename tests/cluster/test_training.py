@@ -247,3 +247,9 @@ def test_auto_changes_over_from_its_probe_while_the_actors_play_on(run, network)
     settings["game_speed"] = 9000
     summary, _ = run(lambda: SpecScene(SPEC), {"default_settings": settings}, auto=True)
     assert summary["behaviors"]["Crowd"]["updates"] > 0
+
+
+def test_actors_hold_exams(run):
+    entry = run(lambda: Identity(0, (2,)), small(exams=True, max_steps=6000))[0]
+    entry = entry["behaviors"]["Identity"]
+    assert entry["step_accounts"]["exams"] > 0 and entry["recent"]["reward"]["mean"] > 0.6

@@ -83,6 +83,11 @@ def test_it_stops_when_it_has_learnt_and_a_resume_goes_on(run):
     assert more["training_steps"] >= entry["training_steps"] + 1000
 
 
+def test_a_group_is_one_sample_so_a_few_groups_get_no_score(run):
+    scene = SpecScene(Identity(1).spec, agents=8, group_size=8, episode_length=2)
+    assert run(examined(max_steps=1600), scene).behaviors["Identity"]["score"] is None
+
+
 def test_one_agent_sits_exams_too(run):
     entry = run(examined(max_steps=900), Identity(0, (2,), agents=1)).behaviors["Identity"]
     assert entry["score"]["episodes"] >= 16 and entry["training_steps"] == 900
@@ -101,7 +106,7 @@ class Tightrope(SpecScene):
         return super().step(actions, engine)
 
 
-@pytest.mark.parametrize("in_exam", [(), [1300]])
+@pytest.mark.parametrize("in_exam", [(), [2000]])
 def test_flawless_play_ends_learning_unless_its_exam_shows_a_flaw(run, in_exam, caplog):
     config = examined(max_steps=100_000, planned_steps=1000, time_horizon=1)
     entry = run(config, Tightrope(range(600), in_exam)).behaviors["Identity"]

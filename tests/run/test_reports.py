@@ -73,7 +73,7 @@ def test_summary_json_is_rewritten_at_each_summary_and_at_exit(run, tmp_path):
         "finished": "max_steps",
         "mean_reward": 5,
         "reward_sum": 2000,
-        "best": {"score": 5, "step": 2000},
+        "best": pytest.approx({"score": 5, "step": 2000}),
         "live_agents": 8,
         "peak_live_agents": 8,
         "episodes": endings,

@@ -8,6 +8,7 @@ from itertools import count
 import numpy as np
 
 from bridge import Actions, Harvest, InputError, Steps
+from bridge.experience.episodes import Episodes, with_returns
 from bridge.experience.intake import Guest
 from trainers.export.runtime import OnnxPolicy
 from trainers.results.checkpoints import Checkpoint
@@ -23,7 +24,7 @@ logger = logging.getLogger(__name__)
 SHARE = 1 / 8  # of the episodes, while it learns
 SHORTEST, LONGEST = 0.1, 0.3  # of such an exam, as shares of the steps before it
 LAST_SHARE = 0.08  # of the steps, for the last exam. With a budget, it never takes more
-LEAST_EPISODES, AMPLE_EPISODES = 8, 96  # of the last exam
+LEAST_GAMES, AMPLE_GAMES = 8, 96  # of the last exam
 LONGEST_WAIT = 3000  # decisions of each agent, for the episodes of the last exam to end
 GUEST_NUMBERS = count(1)
 
@@ -113,12 +114,12 @@ def _hold_last(run: Run, behavior: Behavior, exam: Exam | None) -> Exam | None:
     has_steps, reason = behavior.step < behavior.settings.max_steps, behavior.finished or ""
     if exam:
         score, took = behavior.score_of(exam.episodes[0].since(0)), behavior.step - exam.began
-        ended = score.episodes if score and score.interval else 0
-        needed = LEAST_EPISODES if took >= LAST_SHARE * exam.began else AMPLE_EPISODES
+        ended = _games(exam.episodes[0].since(0)) if score and score.interval else 0
+        needed = LEAST_GAMES if took >= LAST_SHARE * exam.began else AMPLE_GAMES
         is_over = ended >= needed or took >= LONGEST_WAIT * behavior.metrics.peak_live_agents
         if has_steps and (reason == "max_steps" or not is_over):  # a budget is spent to its end
             return exam
-        if ended >= LEAST_EPISODES:
+        if ended >= LEAST_GAMES:
             _ship(run, behavior, exam)
     elif has_steps and (latest := run.freeze(behavior)):
         steps = behavior.progress.reserve or LAST_SHARE * behavior.step
@@ -129,11 +130,19 @@ def _hold_last(run: Run, behavior: Behavior, exam: Exam | None) -> Exam | None:
     return None
 
 
-def _steps_for(behavior: Behavior, episodes: float) -> float:
-    """Until the running episodes and so many more have ended, at their recent length."""
-    recent = behavior.episodes.latest()
-    length = recent.length.sum() / ended if (ended := np.count_nonzero(recent.ending)) else np.inf
-    return float((episodes + 1.5 * behavior.metrics.live_agents) * length)
+def _games(episodes: Episodes) -> int:
+    """How many have ended. Group mates who end together have played one."""
+    ended = with_returns(episodes)
+    parties = np.where(ended.group_id != 0, ended.group_id, -1 - np.arange(len(ended)))
+    return len(set(zip(ended.player, ended.tick, parties, strict=True)))
+
+
+def _steps_for(behavior: Behavior, games: float) -> float:
+    """Until the running episodes and so many more games have ended, at their recent length."""
+    recent, running = behavior.episodes.latest(), 1.5 * behavior.metrics.live_agents
+    if not (ended := len(with_returns(recent))):
+        return np.inf
+    return float(recent.length.sum() * (games / _games(recent) + running / ended))
 
 
 def _reserve_steps(behavior: Behavior) -> None:
@@ -143,7 +152,7 @@ def _reserve_steps(behavior: Behavior) -> None:
     if not progress.settling and 0.75 <= behavior.step / budget <= 0.88:
         most = LAST_SHARE * budget
         fits = _steps_for(behavior, FEW_EPISODES) <= most
-        progress.reserve = int(min(_steps_for(behavior, AMPLE_EPISODES), most)) if fits else 0
+        progress.reserve = int(min(_steps_for(behavior, AMPLE_GAMES), most)) if fits else 0
 
 
 def _other_way(run: Run, latest: Candidate) -> list[Candidate]:
