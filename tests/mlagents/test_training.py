@@ -16,7 +16,6 @@ from tests.mlagents.samples import answers_in, assert_acts_as_they_did, spec_of,
 from tests.run.helpers import Hooks, contents
 from tests.scenes import SpecScene
 from trainers import ActorPolicy, train
-from trainers.optim import Adam
 
 
 @pytest.fixture
@@ -78,32 +77,21 @@ def estimates(learner, kind, answers):
         *(("0.25.0", kind) for kind in ("entities", "memory", "poca", "sac")),
     ],
 )
-def test_a_resumed_run_has_their_step_actor_critic_and_optimizer(go, theirs, release, kind):
+def test_a_resumed_run_has_their_step_actor_and_critic(go, theirs, release, kind):
     answers = answers_in(theirs(kind, release, stranded=True))
     result = go(kind, resume=True)
     learner = result.learners["A"]
     assert result.behaviors["A"]["training_steps"] == STEP
     assert_acts_as_they_did(ActorPolicy(learner.actor, deterministic=True), kind, answers)
     np.testing.assert_allclose(*estimates(learner, kind, answers), atol=1e-4)
-    # The fixture's first moments are a tenth of its weights. Those left out aren't as they were.
-    names = {weight: name for name, weight in learner.named_parameters()}
-    for optimizer in (each for each in learner.children() if isinstance(each, Adam)):
-        assert optimizer.step == 1
-        for weight, first in zip(optimizer._weights, optimizer._first, strict=True):
-            if names[weight] not in (
-                "log_alpha",
-                "group_critic.head.weight",
-                "group_critic.head.bias",
-            ):
-                torch.testing.assert_close(first, 0.1 * weight.detach())
     assert "reward signals" in notes(result)
-    assert "critic" not in notes(result) and "optimizer" not in notes(result)
+    assert "critic" not in notes(result) and "optimizer's state" in notes(result)
 
 
 @pytest.mark.parametrize(
     ("kind", "steps", "lost"),
     [
-        ("poca-memory", 100, ["the critic", "critic optimizer"]),
+        ("poca-memory", 100, ["the critic"]),
         ("sac-image", 24, ["critics", "coefficient"]),
     ],
 )

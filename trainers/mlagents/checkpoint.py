@@ -25,15 +25,6 @@ _KNOWN = re.compile(  # the modules of a policy, and its constants
     r"(observation_encoder|processors|x_self_encoder|rsa|_body_endoder|linear_encoder|lstm)\..*"
 )
 _CRITIC, _Q = "Optimizer:critic", "Optimizer:q_network"
-# By trainer: each Adam, and the modules that it trains, in order.
-_OPTIMIZERS: dict[str, dict[str, tuple[str, ...]]] = {
-    "ppo": {"Optimizer:value_optimizer": ("Policy", _CRITIC)},
-    "poca": {"Optimizer:adam": ("Policy", _CRITIC)},
-    "sac": {
-        "Optimizer:policy_optimizer": ("Policy",),
-        "Optimizer:value_optimizer": (_Q, "Optimizer:value_network"),
-    },
-}
 _MISSHAPEN = (LookupError, ValueError, TypeError, AttributeError, RuntimeError, ArithmeticError)
 
 
@@ -127,9 +118,9 @@ class StockCheckpoint:
         ):
             network = network.model_copy(update={"goal_conditioning_type": "none"})
         with self._understanding():
-            states = (self._data.get(key, {}) for key in _OPTIMIZERS[self.trainer_type])
-            steps = [int(it["step"]) for each in states for it in each.get("state", {}).values()]
-            learner = self._learner(self._data, signals)
+            adams = [each for each in self._data.values() if "param_groups" in each]
+            steps = [int(it["step"]) for each in adams for it in each["state"].values()]
+            learner = self._learner(signals)
         return Checkpoint(
             spec=spec,
             trainer_type=self.trainer_type,
@@ -140,23 +131,8 @@ class StockCheckpoint:
             learner=learner,
         )
 
-    def moments(self, signals: Sequence[str]) -> dict[str, tuple[Tensor, Tensor]]:
-        """Adam's first and second, by the names of our weights."""
-        first: dict[str, Tensors] = {}
-        second: dict[str, Tensors] = {}
-        with suppress(*_MISSHAPEN):  # a file can be good for all but this
-            for optimizer, keys in _OPTIMIZERS[self.trainer_type].items():
-                modules = {key: self._data[key] for key in keys}
-                if _has_value_head(modules.get("Policy", {})):
-                    del modules[_CRITIC]  # which is the policy again
-                found = weights.moments(self._data[optimizer], modules)
-                for whole, part in zip((first, second), found, strict=False):
-                    whole |= part
-            ones, twos = (self._learner(each, signals) for each in (first, second))
-            return {name: (ones[name], twos[name]) for name in ones}
-        return {}
-
-    def _learner(self, modules: Mapping[str, Tensors], signals: Sequence[str]) -> Tensors:
+    def _learner(self, signals: Sequence[str]) -> Tensors:
+        modules = self._data
         policy, critic = modules["Policy"], modules.get(_CRITIC, {})
         ours = within("actor", weights.actor(policy))
         if _Q in modules:

@@ -2,9 +2,6 @@
 
 from collections.abc import Mapping
 
-import torch
-from torch import Tensor
-
 from bridge import BehaviorSpec, Findings, InputError
 from bridge.findings import Finding
 from trainers.buffers import replay_of
@@ -12,7 +9,6 @@ from trainers.config import BehaviorSettings, RunConfig
 from trainers.learner import Learner
 from trainers.mlagents.checkpoint import StockCheckpoint
 from trainers.mlagents.runs import back_up
-from trainers.optim import Adam
 from trainers.results.checkpoints import load_file, misfits_of, refuse_misfits
 from trainers.results.folder import RunFolder
 
@@ -63,7 +59,7 @@ class TakeOver:
     def load_into(self, learner: Learner) -> None:
         saved, name = self.checkpoint, self.checkpoint.spec.name
         learner.updates = saved.updates
-        lost = self._load_weights(learner) + self._load_moments(learner)
+        lost = ["the optimizer's state", *self._load_weights(learner)]
         if replay_of(learner):
             lost.append("its replay")
         if self._settings.self_play:
@@ -84,28 +80,6 @@ class TakeOver:
         learner.load_state_dict(fresh | {k: v for k, v in theirs.items() if _part(k) not in unfit})
         left = [_part(name) for name in fresh if _part(name) in unfit]
         return [*dict.fromkeys(_PARTS[part] for part in left if part in _PARTS)]
-
-    def _load_moments(self, learner: Learner) -> list[str]:
-        """Returns the words for each optimizer that stays fresh."""
-        moments = self._theirs.moments(list(self._settings.reward_signals))
-        known: dict[Tensor, Tensor] = {}
-        for name, weight in learner.named_parameters():
-            if name in moments and moments[name][0].shape == weight.shape:
-                known[weight] = torch.stack(moments[name])
-            elif name == "log_alpha":  # ML-Agents doesn't save it
-                known[weight] = torch.zeros(())
-        lost = []
-        for name, optimizer in learner.named_children():
-            if not isinstance(optimizer, Adam):
-                continue
-            views = optimizer.moments_by_weight()
-            if views.keys() <= known.keys():
-                for trained, view in views.items():
-                    view.copy_(known[trained])
-                optimizer.step.fill_(self.checkpoint.updates)
-            else:
-                lost.append(f"the state of the {name.replace('_', ' ')}")
-        return lost
 
 
 def _part(name: str) -> str:

@@ -1,12 +1,9 @@
-"""Its networks' tensors under the names of ours. The layers are the same, but for where they split.
-
-Each function also serves for Adam's moments, which have their weights' names and shapes.
-"""
+"""Its networks' tensors under the names of ours. The layers differ only in where they split."""
 
 import math
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
@@ -16,9 +13,6 @@ from trainers.networks.distributions import CLIP
 Tensors: TypeAlias = dict[str, Tensor]
 
 _ATTENTION = {"fc_q": "query", "fc_k": "key", "fc_v": "value", "fc_out": "output"}
-_UNTRAINED = re.compile(
-    r"[^.]*|.*(\.normalizer\..*|_current_max_agents)|.*network_body\.processors\..*"
-)
 
 
 def under(tensors: Mapping[str, Tensor], prefix: str) -> Tensors:
@@ -137,22 +131,6 @@ def encoder(theirs: Tensors) -> Tensors:
         if own:
             ours[f"entities.context_layers.{index}.weight"] = layer["weight"][:, :width]
     return ours
-
-
-def moments(optimizer: Any, modules: Mapping[str, Tensors]) -> list[dict[str, Tensors]]:
-    """Adam's first and second, laid out as the `modules` that it trained. Nothing if they differ.
-
-    It has them by position, for those of the modules' tensors that ever had a gradient.
-    """
-    order = [place for group in optimizer["param_groups"] for place in group["params"]]
-    states = [optimizer["state"][it] for it in dict.fromkeys(order) if it in optimizer["state"]]
-    trained = [(key, it) for key in modules for it in modules[key] if not _UNTRAINED.fullmatch(it)]
-    if [it["exp_avg"].shape for it in states] != [modules[key][it].shape for key, it in trained]:
-        return []
-    found: list[dict[str, Tensors]] = [{key: {} for key in modules} for _ in range(2)]
-    for (key, name), state in zip(trained, states, strict=True):
-        found[0][key][name], found[1][key][name] = state["exp_avg"], state["exp_avg_sq"]
-    return found
 
 
 def _normalizer(theirs: Tensors) -> Tensors:
