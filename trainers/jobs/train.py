@@ -151,7 +151,7 @@ def _own_callbacks(config: RunConfig, seed: int, live_display: bool) -> list[Cal
         from trainers.cluster.report import ClusterReport
 
         own.append(ClusterReport())
-    own += [RewardChanges(), AddMemory(), Exams(), Ratings(), BestModel(), StopRule()]
+    own += [RewardChanges(), AddMemory(), BestModel(), StopRule(), Exams(), Ratings()]
     if not _only_watches(config):
         own.append(Reports())
         if not data.data:  # a recording doesn't show how the agent plays
