@@ -119,3 +119,11 @@ def test_no_episode_that_began_before_a_restart_counts():
     recent.restart()
     recent.add(Tally(events=tally.events[~starts], running=tally.running))
     assert not len(recent.latest())
+
+
+def test_six_equal_groups_of_three_are_six_samples_and_no_certainty():
+    episodes = np.zeros(18, NO_EPISODES.dtype).view(np.recarray)
+    episodes.ending, episodes.group_reward = Ending.TERMINAL, 1.5
+    episodes.group_id = 1 + np.arange(18) // 3
+    found = score(episodes)
+    assert (found.episodes, found.interval, found.is_measured) == (6, [0.75, 1.5], False)

@@ -29,7 +29,7 @@ class Estimate(NamedTuple):
     mean: float
     below: float
     above: float
-    episodes: int = 0  # that have ended
+    episodes: int = 0  # that have ended. In a `score`, group mates who end together are one
 
     @property
     def interval(self) -> list[float] | None:
@@ -85,7 +85,11 @@ def score(episodes: Episodes, values: Array | None = None) -> Estimate | None:
     own = np.where(counts, weight * (returns - mean), 0.0)
     handed_on = np.where(counts, 0.0, _sum_from(own) / _sum_from(weight * counts) * weight)
     influence = own + handed_on - np.cumsum(np.r_[0.0, (handed_on / longer)[:-1]])
-    result = _with_interval(mean, influence, _games(episodes), int(ended.sum()))
+    result = _with_interval(mean, influence, _games(episodes), len({*_games(episodes[ended])}))
+    if result.episodes < FEW_EPISODES and result.below + result.above <= 1e-5 * abs(mean):
+        # A few equal results rule out no other. By the rule of three, so many might score 0.
+        unseen = 3 * mean / max(result.episodes, 3)
+        result = result._replace(below=max(unseen, 0.0), above=max(-unseen, 0.0))
     if not heirless.any():
         return result
 
@@ -232,7 +236,8 @@ class RecentEpisodes:
 
         It goes further back for the `least` number, and for one of each agent's.
         """
-        least, count, first = max(least, len(self._running)), 0, self.begun
+        mates = len(self._running) // max(len({*_games(self._running)}), 1)
+        least, count, first = max(least * max(mates, 1), len(self._running)), 0, self.begun
         for ended, _, decisions in reversed(self._ended):
             wanted = max(least, most) if decisions > 0.9 * self._decisions else least
             if count >= wanted:
