@@ -190,6 +190,8 @@ def test_rivals_are_rated_against_random_play_and_earlier_selves_with_no_reset(r
     assert entry["recent"]["rating"]["interval"][0] > 100
     assert "going-in-circles" not in kinds(entry)
     assert len(latest(result.folder, "Throws").parts["Ratings"][0]) == 5
+    resumed = run(examined(max_steps=5100), Throws(ladder=True), resume=True).behaviors["Throws"]
+    assert resumed["recent"]["rating"]["mean"] > 100
 
 
 @pytest.mark.parametrize(

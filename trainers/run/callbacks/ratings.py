@@ -46,7 +46,8 @@ class Ratings(Callback):
             is_rated = behavior.rivals and behavior.settings.exams and behavior.elo is None
             if is_rated and behavior.learning and name not in self._pools:
                 self._pools[name] = [Opponent(behavior)]
-            elif not is_rated and self._pools.pop(name, None):  # they are no rivals after all
+            elif not is_rated and name in self._pools:  # they are no rivals after all
+                del self._pools[name]
                 behavior.rating = None
                 run.seat(behavior, {})
         sides = [run.behaviors[name] for name in self._pools]
@@ -104,7 +105,7 @@ class Ratings(Callback):
 
     def restore(self, behavior: Behavior, state: Any) -> None:
         selves, rating, behavior.in_circles = state
-        pool = [Opponent(behavior, *rest, model.numpy().tobytes()) for *rest, model in selves]
+        pool = [Opponent(behavior, step, elo, it.numpy().tobytes()) for step, elo, it in selves]
         self._pools[behavior.name], behavior.rating = [Opponent(behavior), *pool], Estimate(*rating)
 
 
