@@ -1,10 +1,13 @@
 """`export --skill` and `export --hidden-units`"""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
 import trainers
 from bridge import BehaviorSpec, SensorSpec
+from bridge.specs import RewardPart
 from trainers.config import NetworkSettings
 from trainers.jobs.ship import student
 from trainers.networks import Actor
@@ -85,6 +88,21 @@ def test_with_two_teams_skill_is_measured_against_the_run(expert, cli):
     assert cli("export", "run", *flags)[0] == 0
     score = score_of("Echo?team=1=weak.onnx", policy="run", env_args=["--rivals"])
     assert 1 + score / (40 / 3) == pytest.approx(0.7, abs=0.1)
+
+
+def test_skill_goes_by_the_weights_that_the_run_was_trained_with(expert, cli, tmp_path):
+    """The game punishes echoing, and the run's weight turns that into the usual reward."""
+    game = GAME.replace("paid[team]", "-paid[team]").replace("(3,)),), 0", "(3,)), PART), 0")
+    game = game.replace("SPEC =", 'PART = SensorSpec("reward/unused", (1,))\nSPEC =')
+    (tmp_path / "echo.py").write_text(
+        game.replace("[self.cues]]", "[self.cues], np.zeros((32, 1))]")
+    )
+    saved = Checkpoint.read(path := tmp_path / "results/run/Echo/checkpoint.pt")
+    parts = RewardPart("unused", 1), RewardPart("other", weight=-1)
+    saved.spec = replace(saved.spec, reward_parts=parts)
+    path.write_bytes(saved.to_bytes())
+    assert cli("export", "run", "--skill", "0.7", "--output", "weak.onnx", *GAME_FLAGS)[0] == 0
+    assert (-score_of("weak.onnx") - 20 / 3) / (20 - 20 / 3) == pytest.approx(0.7, abs=0.1)
 
 
 @pytest.mark.parametrize(

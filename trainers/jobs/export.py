@@ -87,7 +87,8 @@ def _read(
         raise InputError("\n".join([f"{path} doesn't fit --against, which comes first:", *misfits]))
     if scene:  # the game may have gained or lost parts, for each of which Unity wants an input
         parts = scene.specs[scene.pick(checkpoint.spec.name)].reward_parts
-        checkpoint.spec = replace(checkpoint.spec, reward_parts=parts)
+        weights = checkpoint.spec.reward_weights
+        checkpoint.spec = replace(checkpoint.spec, reward_parts=parts).weighted(weights)
     old = not isinstance(saved, Checkpoint) and saved.model_version == 2
     if old and not unity_package and Package.parse(checkpoint.spec.unity_package).major > 1:
         logger.warning(

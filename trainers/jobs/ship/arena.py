@@ -28,6 +28,7 @@ class Arena:
     """A model plays each of the behavior's teams in turn, against the `run`'s own."""
 
     name: str
+    weights: dict[str, float]  # of the reward's parts: skill is in what the run was trained for
     run: bytes
     most_episodes: int  # of each model
     players: Turns
@@ -71,7 +72,9 @@ class Arena:
             return (own if spec.name == self.name else self.others.policy)(spec, team)
 
         self.players.next_turn()
-        return Playthrough(self.players, policy_for, self.config.queue_limits(), **options)
+        game = Playthrough(self.players, policy_for, self.config.queue_limits(), **options)
+        game.reward_weights[self.name] = self.weights
+        return game
 
     def play_until(self, game: Playthrough, is_over: Callable[[], bool]) -> None:
         game.play(stop=lambda: self.signals.pending or is_over())

@@ -59,7 +59,8 @@ def ship(exports: Sequence[Export], order: Order, config: RunConfig) -> None:
         players = Turns(pool)
         for each, actor in zip(exports, actors, strict=True):
             run = export_onnx(actor, each.package)
-            arena = Arena(actor.spec.name, run, order.episodes, players, others, config, signals)
+            name, weights = actor.spec.name, actor.spec.reward_weights
+            arena = Arena(name, weights, run, order.episodes, players, others, config, signals)
             _make(each, actor, arena, order)
 
 
