@@ -12,9 +12,7 @@ from bridge.sim import agent_list, with_restarts
 from bridge.sim.local import LocalPlayers
 from tests.training import small, train_on
 from trainers import Callback
-from trainers.results.checkpoints import Checkpoint
-from trainers.rewards.change import Comparison, StepSample
-from trainers.rewards.change.steps import MOST_STEPS
+from trainers.rewards.change import MOST_STEPS, StepSample, find_change
 
 SPEC = BehaviorSpec("A", (SensorSpec("x", (3,)),), 1)
 
@@ -27,14 +25,20 @@ def play(pay, count, seed, low=0.0, high=1.0):
     return Experience.from_columns(SPEC, columns, chain(np.arange(2 * count) % 2 == 0))
 
 
-def compare(old, new, rounds=4, seed=0, **states):
+def sample(tables):
+    kept = StepSample()
+    for table in tables:
+        kept.add(table, table.transitions)
+    return kept.thin()
+
+
+def compare(old, new, most=1024, **states):
     """The change, if any, and after how many steps it was found."""
-    before = StepSample()
-    before.add(play(old, 6000, seed))
-    comparison = Comparison(before)
-    for n in range(1, rounds + 1):
-        if change := comparison.add(play(new, 256, 100 * seed + n, **states)):
-            return change, 256 * n
+    before, steps = sample([play(old, 6000, 0)]), 256
+    while steps <= most:
+        if change := find_change(before, sample([play(new, steps, steps, **states)])):
+            return change, steps
+        steps *= 2
     return None, None
 
 
@@ -73,7 +77,7 @@ def test_a_change_to_a_common_reward_shows_at_once(old, new, is_reversal):
     ],
 )
 def test_a_change_to_a_rare_reward_shows_once_that_has_come_often_enough(old, new, amounts):
-    change, steps = compare(old, new, rounds=24)
+    change, steps = compare(old, new, most=8192)
     assert change[:2] == pytest.approx(amounts) and steps > 256
 
 
@@ -116,24 +120,32 @@ def episodes(length, pay, seed):
     ],
 )
 def test_a_prize_that_shrinks_with_a_hidden_clock_is_no_change_until_it_is_edited(old, new, prize):
-    before = StepSample()
-    for seed, length in enumerate(old):
-        before.add(episodes(length, lambda steps: 1 - steps / 100, seed))
-    comparison = Comparison(before)
-    played = (episodes(it, lambda steps: prize - steps / 100, 10 + n) for n, it in enumerate(new))
-    assert any(map(comparison.add, played)) == (prize != 1)
+    before = sample(episodes(it, lambda steps: 1 - steps / 100, n) for n, it in enumerate(old))
+    played = [episodes(it, lambda steps: prize - steps / 100, 10 + n) for n, it in enumerate(new)]
+    assert any(find_change(before, sample(played[: n + 1])) for n in range(len(new))) == (
+        prize != 1
+    )
+
+
+def test_a_policy_that_only_crashes_is_no_change_from_one_that_only_arrived():
+    def ends(arrives, seed):
+        table = play(lambda x, _: np.full(len(x), 1 if arrives else -1), 60, seed, low=-1)
+        table.observations[0][:, :2] *= 0.05 if arrives else 1  # where the goal is
+        return sample([table])
+
+    assert not find_change(ends(True, 0), ends(False, 1))
+    assert not find_change(ends(False, 0), ends(True, 1))
 
 
 def test_a_sample_is_bounded_and_keeps_every_rare_reward():
-    sample, rare = StepSample(), 0
+    kept, rare = StepSample(), 0
     for seed in range(100):
         table = play(luck(1, chance=0.001), 1000, seed)
         rare += np.sum(table.reward[1::2] == 1)
-        sample.add(table)
-        assert sum(len(part.reward) for part in sample._parts) <= 2 * MOST_STEPS
-    steps = sample.steps
+        kept.add(table, table.transitions)
+        assert sum(len(part.reward) for part in kept._parts) <= 2 * MOST_STEPS
+    steps = kept.thin()
     assert len(steps.reward) == MOST_STEPS and np.sum(steps.reward == 1) == rare
-    assert sample.weights(steps)[steps.number > 50_000].sum() == pytest.approx(50_000, rel=0.1)
 
 
 class Wages:
@@ -240,23 +252,6 @@ def test_stop_and_play_keep_replay_unless_the_rewards_were_edited_and_lose_no_po
     assert (table.size > 2400) == (pay == 1)
     assert set(table.columns["reward"][table.links >= 0].tolist()) <= {0, pay}
     assert len(list(result.folder.glob("A/A-*.pt"))) == 1 + (pay != 1)
-
-
-@pytest.mark.parametrize("pay", [1.0, 0.1])
-def test_a_checkpoint_without_a_sample_is_judged_by_its_saved_replay(pay, tmp_path):
-    train(tmp_path, 1.0, 1200, "sac")
-    saved = Checkpoint.read(path := tmp_path / "run/A/checkpoint.pt")
-    del saved.parts["RewardChanges"]
-    path.write_bytes(saved.to_bytes())
-    assert len(changes(train(tmp_path, pay, 2000, "sac", resume=True))) == (pay != 1)
-
-
-@pytest.mark.parametrize("pay", [1.0, 0.1])
-def test_a_warm_start_is_held_against_the_run_that_it_starts_from(pay, tmp_path):
-    train(tmp_path, 1.0, 1200)
-    result = train(tmp_path, pay, 1200, run_id="next", initialize_from="run")
-    assert len(changes(result)) == (pay != 1)
-    assert (tmp_path / "run/A/A-best.onnx").exists()
 
 
 @pytest.mark.parametrize(

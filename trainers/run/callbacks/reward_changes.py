@@ -2,22 +2,18 @@
 
 import logging
 import time
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from bridge import Array, Experience, Harvest, InputError, PlaybridgeError
+from bridge import Harvest, PlaybridgeError
 from bridge.files import write_file
 from bridge.findings import Finding
 from trainers.buffers import replay_of
-from trainers.mlagents.checkpoint import open_checkpoint
-from trainers.results.checkpoints import Checkpoint
-from trainers.results.folder import initial_checkpoint
-from trainers.rewards.change import Change, Comparison, PaidSteps, StepSample, sample_of_replay
+from trainers.rewards.change import Change, PaidSteps, StepSample, find_change
 from trainers.run.behavior import Behavior, Stage
 from trainers.run.callbacks import Callback
 from trainers.run.loop import Run
@@ -25,19 +21,22 @@ from trainers.run.loop import Run
 logger = logging.getLogger(__name__)
 
 _PROGRESS_EVERY = 10.0  # seconds
+_FIRST_CHECK = 256  # new steps. It looks again whenever they have doubled
 
 
 @dataclass
 class _Question:
     """Whether a behavior's rewards have changed since some moment."""
 
-    comparison: Comparison
+    before: PaidSteps
     moment: str  # in the user's words
     old_best: dict[Path, bytes]  # a higher score under new rewards may soon overwrite these files
     # After a new lesson, episodes run on by the old one. By player, the last serial of those.
     last_old_serials: dict[int, int] | None = None
     after_break: bool = False  # the next delivery holds the episodes that it cut off
-    change: Change | None = None
+    # The earliest new steps were played most like the old ones.
+    since: StepSample = field(default_factory=lambda: StepSample(recency=-1))
+    next_check: int = _FIRST_CHECK
 
     def add(self, harvest: Harvest, name: str) -> None:
         for each in harvest.breaks:
@@ -47,23 +46,26 @@ class _Question:
         if harvest.early:
             return
         is_mixed, self.after_break = self.after_break or harvest.stale, False
-        if name in harvest.experience and not is_mixed and not self.change:
-            table = harvest.experience[name]
-            self.change = self.comparison.add(table, self._new_transitions(table))
-
-    def _new_transitions(self, table: Experience) -> Array:
+        if is_mixed or (table := harvest.experience.get(name)) is None:
+            return
         is_new = table.next >= 0
         if self.last_old_serials is not None:
             for player in np.unique(table.player).tolist():
                 own = table.player == player
                 last_old = self.last_old_serials.setdefault(player, table.serial[own].max())
                 is_new[own] &= table.episode[own] > last_old
-        return np.flatnonzero(is_new)
+        self.since.add(table, np.flatnonzero(is_new))
+
+    def check(self) -> Change | None:
+        if self.since.seen < self.next_check or not (steps := self.since.thin()):
+            return None
+        self.next_check = 2 * self.since.seen
+        return find_change(self.before, steps)
 
 
 class RewardChanges(Callback):
-    """Keeps a sample of each behavior's steps, in its checkpoints too. After a resume, a warm
-    start, a new lesson, or Stop and Play in the editor, it holds the new steps against those.
+    """Keeps a sample of each behavior's steps, in its checkpoints too. After a resume, a new
+    lesson, or Stop and Play in the editor, it holds the new steps against those.
 
     After a change of `reward_weights`, replay has been paid anew, and is learnt from again.
 
@@ -78,9 +80,7 @@ class RewardChanges(Callback):
 
     def on_start(self, run: Run) -> None:
         self._lessons = run.lesson_numbers
-        for name, behavior in run.behaviors.items():
-            if name not in self._samples and (replay := replay_of(behavior.learner)):
-                self._samples[name] = sample_of_replay(replay.table)
+        for behavior in run.behaviors.values():
             self._ask(run, behavior, "the run was resumed")
 
     def on_harvest(self, run: Run, harvest: Harvest) -> None:
@@ -91,15 +91,16 @@ class RewardChanges(Callback):
             if behavior.stage is Stage.PLAYING:
                 continue
             if name not in self._samples:
-                self._begin(run, behavior)
+                self._samples[name] = StepSample()
+                self._learnt_weights[name] = behavior.spec.reward_weights
             if behavior.learning and behavior.teams and not harvest.early:
                 self._follow_weights(run, behavior)
-            if name in harvest.experience:
-                self._samples[name].add(harvest.experience[name])
+            if (table := harvest.experience.get(name)) is not None:
+                self._samples[name].add(table, table.transitions)
             if question := self._questions.get(name):
                 question.add(harvest, name)
-                if question.change and behavior.learning and not harvest.early:
-                    self._follow_game(run, behavior, question.change, harvest)
+                if behavior.learning and not harvest.early and (change := question.check()):
+                    self._follow_game(run, behavior, change, harvest)
             if new_lesson:
                 self._ask(run, behavior, "the new lesson began", last_old_serials={})
             elif any(each.cause == "stop" for each in harvest.breaks):
@@ -108,33 +109,21 @@ class RewardChanges(Callback):
     def state(self, behavior: Behavior) -> Any:
         if (sample := self._samples.get(behavior.name)) is None:
             return None
-        steps, weights = sample.steps, self._learnt_weights.get(behavior.name, {})
+        steps, weights = sample.thin(), self._learnt_weights.get(behavior.name, {})
         columns = steps and {name: torch.from_numpy(it) for name, it in steps._asdict().items()}
         return {"seen": sample.seen, "steps": columns, "weights": weights}
 
     def restore(self, behavior: Behavior, state: Any) -> None:
-        self._samples[behavior.name] = _sample_from(state)
+        columns = {name: it.numpy() for name, it in (state["steps"] or {}).items()}
+        steps = PaidSteps(**columns) if columns else None
+        self._samples[behavior.name] = StepSample(steps, state["seen"])
         self._learnt_weights[behavior.name] = state.get("weights", {})
 
-    def _begin(self, run: Run, behavior: Behavior) -> None:
-        """With the sample of the run whose critic it starts from, if there is one."""
-        name, settings = behavior.name, run.config.checkpoint_settings
-        self._samples[name], self._learnt_weights[name] = StepSample(), behavior.spec.reward_weights
-        with suppress(InputError):  # what is wrong with that file is said where it is loaded
-            path = initial_checkpoint(settings, name, behavior.settings.init_path)
-            saved = open_checkpoint(path) if path else None
-            if not isinstance(saved, Checkpoint) or saved.misfits(behavior.spec):
-                return
-            if state := saved.parts.get(self.state_key):
-                self._learnt_weights[name] = state.get("weights", {})
-                comparison = Comparison(_sample_from(state))
-                self._questions[name] = _Question(comparison, f"{path} was saved", {})
-
     def _ask(self, run: Run, behavior: Behavior, moment: str, **how: Any) -> None:
-        if (sample := self._samples.get(behavior.name)) and sample.seen and not run.inference:
-            comparison = Comparison(StepSample(steps=sample.steps, seen=sample.seen))
+        sample = self._samples.get(behavior.name)
+        if sample and (steps := sample.thin()) and not run.inference:
             self._questions[behavior.name] = _Question(
-                comparison, moment, _best_of(run, behavior), **how
+                steps, moment, _best_of(run, behavior), **how
             )
 
     def _follow_weights(self, run: Run, behavior: Behavior) -> None:
@@ -144,8 +133,7 @@ class RewardChanges(Callback):
         changes = [f"{part} from {a:g} to {b:g}" for part, (a, b) in pairs.items() if a != b]
         if not changes:
             return
-        # Play for other aims is so unlike the old that comparing the two raises false alarms.
-        self._questions.pop(name, None)
+        self._questions.pop(name, None)  # the old sample was paid by other weights
         self._samples[name] = StepSample()
         earned = {part: paid for part, paid in behavior.metrics.reward_parts.items() if paid > 0}
         is_reversal = (
@@ -158,8 +146,8 @@ class RewardChanges(Callback):
 
     def _follow_game(self, run: Run, behavior: Behavior, change: Change, harvest: Harvest) -> None:
         name, question = behavior.name, self._questions.pop(behavior.name)
-        since = question.comparison.since
-        self._samples[name] = StepSample(steps=since.steps, seen=since.seen)
+        since = question.since
+        self._samples[name] = StepSample(since.thin(), since.seen)
         what = (
             f"The rewards of {name!r} have changed since {question.moment}: a step that paid "
             f"{change.before:.3g} now pays {change.after:.3g}."
@@ -213,13 +201,6 @@ def _relearn(run: Run, behavior: Behavior) -> bool:
         behavior.trainer.learn(experience, behavior.step)
         behavior.catch_up()
     return True
-
-
-def _sample_from(state: Any) -> StepSample:
-    steps = state["steps"] and PaidSteps(
-        **{name: it.numpy() for name, it in state["steps"].items()}
-    )
-    return StepSample(steps=steps, seen=state["seen"])
 
 
 def _set_best_aside(run: Run, behavior: Behavior, old_best: dict[Path, bytes]) -> list[Path]:
