@@ -43,6 +43,18 @@ def test_a_cost_of_time_is_no_success_and_the_steps_before_a_goal_are_marked(uni
     assert successes.share(0.25) == pytest.approx(0.25, rel=0.02)
 
 
+def test_marks_and_novelty_go_by_the_rows_that_are_left_when_older_ones_are_forgotten():
+    replay, links = replay_of(np.random.default_rng(0).normal(size=(1000, 2)))
+    replay.table.keep_newest(300)
+    links, rows = links[-300:-1], np.arange(700, 999)
+    successes, novelty = Successes(replay.table), Novelty(replay, lambda seen: seen[0], 2)
+    successes.add(links, np.float32(rows == 900))
+    novelty.add(links)
+    assert successes.share(0.25) == pytest.approx(0.25, rel=0.02)
+    assert abs(novelty(Transitions(replay.table.columns, rows - 1, rows, "cpu")).mean()) < 0.2
+    assert replay.table.columns["novelty"][rows].mean() < 0.5
+
+
 def test_a_far_larger_reward_unmarks_the_small_ones():
     rewards = np.zeros(3000)
     rewards[[100, 2000]] = 0.1, 0.9

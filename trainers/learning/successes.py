@@ -46,7 +46,7 @@ class Successes(nn.Module):
         self.squares += float(gain @ size)
         self.cubes += float(gain @ size**2)
         if (best := max(float(reward.max()), cost)) > self.best:
-            used = marks[: table.size]
+            used = marks[: table.written]
             used[(used < LARGE * best) | (used > self.best)] = 0  # those above are of old rewards
             self.best = best
         large = (reward > LARGE * self.best) & table.holds(links)
@@ -58,8 +58,9 @@ class Successes(nn.Module):
         """Of each batch, that the marked rows should get."""
         if not (most and self.rarity):
             return 0.0
-        marks = np.asarray(self._table.columns["success"])[: self._table.size]
-        return min(most * self.rarity, MOST_OVERSAMPLING * np.count_nonzero(marks) / len(marks))
+        marks = np.asarray(self._table.columns["success"])[: self._table.written]
+        usual = np.count_nonzero(marks) / self._table.size
+        return min(most * self.rarity, MOST_OVERSAMPLING * usual)
 
     def get_extra_state(self) -> dict[str, float]:
         return {name: getattr(self, name) for name in ("won", "squares", "cubes", "best")}

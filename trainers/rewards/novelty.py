@@ -48,7 +48,8 @@ class Novelty:
             encoded = self._encoder(self._replay.rows(piece).observations)
             table.write(piece, code=encoded.numpy(force=True) @ self._projection)
 
-        codes, some = table.columns["code"], self._replay.rng.integers(table.size, size=1024)
+        some = table.written - table.size + self._replay.rng.integers(table.size, size=1024)
+        codes, some = table.columns["code"], some % table.capacity
         variance = codes[some].var(axis=0).mean() + 1e-12
         for piece in pieces:
             paths, steps = table.walk(table.slots(piece), HISTORY, back=True)
