@@ -6,7 +6,8 @@ import torch
 
 from bridge.sim.scene import agent_list, with_restarts
 from tests.off_policy.group_scenes import GROUPS, Gifts, Relay, Sacrifice
-from tests.off_policy.harness import Run, settings_for
+from tests.off_policy.harness import Run, build, settings_for
+from trainers.run.earlier import Replaced
 
 
 def xqc(max_mates, **more):
@@ -39,6 +40,17 @@ def test_a_member_gives_its_life_for_a_mate_who_joins_later(max_mates, falls):
 def test_the_critics_see_what_a_mate_sees():
     blind, seeing = (Run(Luck(), xqc(n)).train(800).metrics["Losses/Value Loss"] for n in (0, 4))
     assert seeing < blind - 0.3
+
+
+def test_critics_that_gain_memory_believe_what_they_did():
+    old = Run(Luck(), xqc(4, batch_size=16)).train(200).learner
+    new = build(old.spec, xqc(4, batch_size=16, network={"memory": {}}))
+    Replaced(old).load_into(new)
+    rows, values = new.replay.sample(1, 0).rows, []
+    rows.columns["group"] = new.group.summary(rows)
+    for each in old, new:
+        values.append(each.critics[0].eval()(each.encode(rows), rows.continuous))
+    torch.testing.assert_close(*values)
 
 
 def test_mates_may_be_of_another_behavior():
