@@ -59,6 +59,12 @@ def test_rivals_are_known_from_the_start_of_a_resumed_run(scene, rivals, tmp_pat
     assert first.at_end == second.at_start == rivals
 
 
+def test_a_fixed_policy_is_no_rival_since_the_reward_against_it_shows_progress(tmp_path):
+    watch, config = Watch(), BRIEF | {"behaviors": {"Right": {"policy": "random"}}}
+    train_on(Duel(("Left", "Right")), config, tmp_path, callbacks=[watch])
+    assert watch.at_end == {"Left": (), "Right": ()}
+
+
 def test_auto_says_so_and_changes_sides_with_no_reset(tmp_path, caplog):
     caplog.set_level("INFO")
     scene, config = Duel(), small(self_play={"team_change": 300}, trainer_type="ppo")

@@ -31,7 +31,9 @@ class Rivals(Callback):
 
     def on_harvest(self, run: Run, harvest: Harvest) -> None:
         for spec, team in harvest.arrivals:
-            self._teams[spec.name] = sorted({*self._teams.get(spec.name, ()), team})
+            # Against a fixed policy, the reward measures progress as in any other game.
+            if run.config.for_behavior(spec.name).policy is None:
+                self._teams[spec.name] = sorted({*self._teams.get(spec.name, ()), team})
         teams = set().union(*self._teams.values())
         if len(teams) > 1 and len(self._means) < VERDICTS[-1]:
             ended = (each.episodes for each in harvest.tallies.values())
