@@ -48,5 +48,5 @@ def _add_if_it_helps(run: Run, behavior: Behavior) -> None:
     run.replace_learner(behavior, memory_changes(behavior.spec, behavior.settings, written))
     behavior.notes["memory_added_at"] = behavior.step
     what = f"{name} has memory from step {behavior.step:,}, since its past predicts its rewards."
-    cure = "For a run without, set `memory: null` under `network_settings`."
+    cure = "Its configuration.yaml has it from step 0. For a run without, set `memory: null` there."
     behavior.findings.add(Finding("note", "memory-added", what, cure, name))
