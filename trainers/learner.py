@@ -107,7 +107,6 @@ class Learner(torch.nn.Module):
 
     - `Settings`, the class of its hyperparameters, and `traits`;
     - `memory_need(spec, settings)`, the bytes of `memory_budget` in which it cuts nothing;
-    - `auto_defaults(spec)`, the hyperparameters that `auto` gives it;
     - `update_cost(spec, network)`, its multiplications for each row of a batch from replay;
     - `warm_start_defaults`, settings for when it begins with earlier weights.
 

@@ -84,6 +84,15 @@ def test_the_cost_of_an_update_follows_the_encoder_that_the_user_chose():
     assert heavy.steps_per_update > 5 * light.steps_per_update
 
 
+def test_the_cost_of_an_update_counts_the_images_of_mates():
+    spec = BehaviorSpec("A", (SensorSpec("eye", (3, 40, 40), "uint8"),), 2)
+    alone, grouped = (
+        chosen(seen(SpecScene(spec, 8, **group)), hyperparameters={"batch_size": 64})
+        for group in ({}, {"group_size": 4})
+    )
+    assert grouped.hyperparameters.steps_per_update > 1.5 * alone.hyperparameters.steps_per_update
+
+
 @pytest.mark.parametrize("trainer", ["xqc", "sac", "ppo"])
 def test_its_own_choices_fit_the_memory_budget(trainer):
     spec = BehaviorSpec("A", (SensorSpec("eye", (12, 84, 84), "uint8"),), 0, (3,))

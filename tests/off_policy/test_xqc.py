@@ -10,10 +10,10 @@ from bridge import BehaviorSpec, Ending, Experience, SensorSpec
 from bridge.experience.table import chain
 from tests.scenes import Identity, SpecScene
 from tests.training import train_on
-from trainers.algorithms.xqc import BINS, LIMIT, BinCritic, shifted
 from trainers.config import BehaviorSettings, NetworkSettings
 from trainers.learner import Context
 from trainers.learning import ReturnStatistics
+from trainers.networks.bins import BINS, LIMIT, BinCritic, shifted
 from trainers.networks.encoders.entities import EntityPooling
 from trainers.rewards import RewardSignals
 
@@ -121,11 +121,11 @@ def test_the_horizon_follows_the_episodes_the_experience_and_the_gaps_between_re
 @pytest.mark.parametrize(("later", "least", "most"), [(0, 1, 1), (0.5, 1, 1), (1e-3, 1e-3, 4e-3)])
 def test_the_scale_falls_once_rewards_are_far_smaller_for_good(later, least, most):
     statistics = statistics_after(60_000, episode=1000)
-    before, step = statistics.largest[0], np.arange(10_001)
+    before, step = statistics.size[0], np.arange(10_001)
     table = Experience.from_columns(SPEC, {"obs_0": step[:, None]}, chain(step < 10_000))
     for _ in range(12):
         statistics.add(table, np.full((len(step), 1), later, np.float32))
-    assert 0.98 * least <= statistics.largest[0] / before <= 1.02 * most
+    assert 0.98 * least <= statistics.size[0] / before <= 1.02 * most
 
 
 def test_quick_exits_do_not_shorten_the_horizon():
@@ -145,18 +145,18 @@ def earn(statistics, *rewards):
 
 def test_a_prize_counts_in_full_only_once_it_has_come_three_times():
     statistics, prize = statistics_after(1000, episode=20), np.array([[1e4]])
-    before = statistics.largest[0]
+    before = statistics.size[0]
     earn(statistics, 1e4, 1e4)
-    assert (statistics.clipped(prize).item(), statistics.largest[0]) == (10, before)
+    assert (statistics.clipped(prize).item(), statistics.size[0]) == (10, before)
     earn(statistics, 1e4)
-    assert statistics.clipped(prize).item() == statistics.largest[0] == 1e4
+    assert statistics.clipped(prize).item() == statistics.size[0] == 1e4
 
 
 def test_the_first_success_counts_in_full():
     signals = RewardSignals(SPEC, BehaviorSettings(), Context())
     statistics = ReturnStatistics(SPEC, signals, adaptive=True)
     earn(statistics, *[-0.001] * 100, 5)
-    assert statistics.clipped(np.array([[5]])).item() == statistics.largest[0] == 5
+    assert statistics.clipped(np.array([[5]])).item() == statistics.size[0] == 5
 
 
 def test_many_small_rises_leave_larger_returns_within_reach():

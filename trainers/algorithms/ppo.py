@@ -62,11 +62,6 @@ class PPO(nn.Module):
         self.updates = 0
         self.kl_limit = torch.tensor(math.inf)  # a tensor, so that a taped step follows it
 
-    @staticmethod
-    def auto_defaults(spec: BehaviorSpec) -> dict[str, float]:
-        beta = 5e-3 if spec.discrete_branches else 1e-3
-        return {"learning_rate": 1e-3, "num_epoch": 4, "beta": beta}
-
     def build_critic(self, spec: BehaviorSpec) -> None:
         network, heads = self.settings.network_settings, len(self.settings.reward_signals)
         self.critic = None if self.hyper.shared_critic else Critic(spec, network, heads)

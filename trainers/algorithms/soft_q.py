@@ -24,12 +24,11 @@ from trainers.accel import taped
 from trainers.buffers import Batch, Layout, ReplayBuffer, Rows, Sample, Transitions
 from trainers.config import BehaviorSettings, NetworkSettings, SoftQSettings, Traits
 from trainers.learner import Context
-from trainers.learning import ReplaySignals, ReturnStatistics, Turns, UpdateSchedule, scheduled
+from trainers.learning import ReplaySignals, ReturnStatistics, Turns, UpdateSchedule, third_left
 from trainers.networks import MASKED, Actor, BoardBody, MoveHead, as_tensor, linear
 from trainers.optim import Adam
 from trainers.policy import ActorPolicy
 
-USUAL = 2.5  # what the largest return that we expect is scaled to
 RULES_WEIGHT = 0.5  # of the loss on the mask
 LAST_TEMPERATURE = 0.1  # of the first
 REWARDS_AHEAD = 5  # to look for, in a game that can't be lost
@@ -65,8 +64,6 @@ class QNetwork(nn.Module):
 class SoftQ(nn.Module):
     Settings = SoftQSettings
     traits = Traits(memory=False, scales_rewards=True)
-    error: Tensor
-    answered: Tensor
 
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, context: Context) -> None:
         super().__init__()
@@ -79,8 +76,8 @@ class SoftQ(nn.Module):
         head = cast(MoveHead, self.actor.logits_head)
         self.average = QNetwork(cast(BoardBody, self.actor.body), head).requires_grad_(False)
         self.critic = QNetwork(body, MoveHead(body.board, body.output_size, spec.mask_size))
-        self.register_buffer("error", torch.ones(()))  # the mean square of Q's, of late
-        self.register_buffer("answered", torch.zeros(()))  # the share of moves, of late
+        self.error = nn.Buffer(torch.ones(()))  # the mean square of Q's, of late
+        self.answered = nn.Buffer(torch.zeros(()))  # the share of moves, of late
         self.to(context.device)
         self.blend(1.0)
 
@@ -122,8 +119,8 @@ class SoftQ(nn.Module):
 
     def train_on(self, sample: Sample, step: int) -> dict[str, float]:
         """A gradient step on each of its batches."""
-        hyper, gone = self.hyper, self.progress.at(step) - 2 / 3
-        unsettled = scheduled(1.0, hyper.learning_rate_schedule, gone, span=1 / 3)
+        hyper, scale = self.hyper, float(self.returns.scale[0])
+        unsettled = third_left(hyper.learning_rate_schedule, self.progress.at(step))
         self.optimizer.learning_rate = unsettled * hyper.learning_rate
         targets = self.targets(sample)
         errors = [self.critic_step(batch) for batch in sample.batches(targets)]
@@ -136,11 +133,11 @@ class SoftQ(nn.Module):
         self.actor.temperature.copy_(share * self.error.sqrt().clamp(min=0.01))
         # A player who takes turns and sees every move can't be outguessed, and needn't mix.
         if hyper.stays_mixed and self.answered < 0.25:
-            self.actor.temperature.clamp_(min=self.returns.mixing * USUAL / self.returns.largest[0])
+            self.actor.temperature.clamp_(min=self.returns.mixing / scale)
         self.policy.version += 1
         return {
             "Losses/Value Loss": float(error),
-            **self.signals.tagged("Value", targets.mean(dim=0) * self.returns.largest[0] / USUAL),
+            **self.signals.tagged("Value", targets.mean(dim=0) * scale),
             **self.signals.tagged("Gamma", self.returns.gammas()),
             "Policy/Learning Rate": self.optimizer.learning_rate,
             "Policy/Answered Moves": float(self.answered),
@@ -161,8 +158,7 @@ class SoftQ(nn.Module):
         pi = torch.where(allowed, q / self.actor.temperature, MASKED).softmax(dim=1)
         value = float(returns.gammas()[0]) * (pi * q).sum(dim=1, keepdim=True)
 
-        reward = returns.clipped(self.signals(steps).numpy(force=True)) * USUAL / returns.largest
-        own = as_tensor(reward, sample.device).float() + value * ~steps.done[:, None]
+        own = returns.scaled(self.signals(steps)) + value * ~steps.done[:, None]
         self.answered.lerp_(self.answered.new_tensor(is_answered.mean()), 0.1)
         return torch.where(as_tensor(is_answered[:, None], sample.device), -value, own)
 
@@ -178,8 +174,7 @@ class SoftQ(nn.Module):
 
     def episode_values(self, rows: Rows) -> Tensor:
         q, _ = self.average(rows.observations)
-        scale = float(self.returns.largest[0]) / USUAL
-        return cast(Tensor, (q * rows.choices).sum(dim=1, keepdim=True) * scale)
+        return torch.sum(q * rows.choices, dim=1, keepdim=True) * float(self.returns.scale[0])
 
     @torch.no_grad()
     def blend(self, tau: float) -> None:

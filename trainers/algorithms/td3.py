@@ -29,7 +29,7 @@ from trainers.learning import (
     q_metrics,
     scheduled,
 )
-from trainers.networks import Actor, QNetworks, join, update_normalizers
+from trainers.networks import Actor, QNetworks, greedy, join, update_normalizers
 from trainers.optim import Adam
 from trainers.policy import NoisyPolicy
 
@@ -163,11 +163,6 @@ class TD3(nn.Module):
 
 class DDPG(TD3):
     Settings = DDPGSettings
-
-
-def greedy(scores: Tensor) -> Tensor:
-    """A one-hot of each row's highest score."""
-    return torch.zeros_like(scores).scatter_(1, scores.argmax(dim=1, keepdim=True), 1.0)
 
 
 def gumbel_softmax(logits: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Soft actor-critic with the well-conditioned critics of XQC (Palenicek et al. 2025).
 
 A critic has batch norm and weights of unit length, and predicts the distribution Z of the scaled
-return over fixed bins (Bellemare et al. 2017). For every `steps_per_update` steps, on a batch:
+return over fixed bins. For every `steps_per_update` steps, on a batch:
     lower the cross-entropy from r + gamma Z(s', a' ~ π) to Z(s, a)
 and every `policy_delay` times:
     raise E[Q(s, a ~ π)] + alpha H(π), for continuous actions
@@ -28,7 +28,6 @@ from typing import Any, ClassVar, cast
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from bridge import Array, BehaviorSpec, Experience, Intake
 from trainers.accel import taped
@@ -36,7 +35,7 @@ from trainers.buffers import Batch, Layout, ReplayBuffer, Rows, Sample, Transiti
 from trainers.config import BehaviorSettings, NetworkSettings, Traits, XQCSettings
 from trainers.learner import Context
 from trainers.learning import (
-    SUMMARY_SIZE,
+    USUAL_RETURN,
     Advice,
     Group,
     Losses,
@@ -51,85 +50,25 @@ from trainers.learning import (
     UpdateSchedule,
     mean_losses,
     n_step_rewards,
-    scheduled,
+    third_left,
 )
-from trainers.networks import (
-    ActionDistribution,
-    Actor,
-    as_tensor,
-    encoder_cost,
-    join,
-    update_normalizers,
-)
+from trainers.networks import ActionDistribution, Actor, encoder_cost, join, update_normalizers
+from trainers.networks.bins import BINS, LIMIT, BinCritic, chosen, shifted
 from trainers.optim import Adam
 from trainers.policy import WarmUpPolicy
 from trainers.rewards import Demonstrations, Novelty
 
-BINS, LIMIT = 51, 5.0  # of the scaled return, from -LIMIT to LIMIT
-USUAL = 2.5  # what the largest return that we expect is scaled to
 FIRST_ALPHA = 0.01
 ACTOR_RATE = 0.4  # of the critics': a faster actor settles on their first mistakes
 COOLING = 0.03  # of the branches' log temperature in an update, for each nat of surplus entropy
 DISCRETE_WEIGHT = 0.1  # of the branches' loss, beside that of the continuous actions
 RARE_HORIZON = 50  # decisions to look ahead at most, before the first success
-LEAST_REDUNDANT = 32  # observed values, from which a critic can do without some of them
-
-
-class BinCritic(nn.Module):
-    """Its batch norm has a momentum of 1: in `eval`, it goes by the last batch that it saw."""
-
-    def __init__(self, n_in: int, network: NetworkSettings, shape: tuple[int, ...]) -> None:
-        super().__init__()
-        width, self.shape, self.layers = network.hidden_units, shape, nn.Sequential()
-        for size in [n_in] + [width] * (network.num_layers - 1):
-            linear, norm = nn.Linear(size, width, bias=False), nn.BatchNorm1d(width, momentum=1.0)
-            self.layers.extend([linear, norm, nn.ReLU(inplace=True)])
-        self.head = nn.Linear(width, math.prod(shape))
-        self.normalize_weights()
-        # It begins by expecting about 0. An even spread would take hundreds of backups to narrow.
-        bias = self.head.bias.detach().view(shape).zero_()
-        bias[:, 0] = -3 * torch.linspace(-LIMIT, LIMIT, BINS).abs()
-
-    def forward(self, encoded: Tensor, continuous: Tensor) -> Tensor:
-        """Logits [B, signals, 1 + choices, BINS]. An action's are the first plus its choices'."""
-        features = self.layers(torch.cat([encoded, continuous], dim=1))
-        return torch.unflatten(self.head(features), 1, self.shape)
-
-    @torch.no_grad()
-    def normalize_weights(self) -> None:
-        """Batch norm hides their length, and as that grew, each step would turn them less."""
-        for linear in list(self.layers)[::3]:
-            weight = linear.get_parameter("weight")
-            weight.div_(weight.norm(dim=1, keepdim=True))
-
-    @torch.no_grad()
-    def rescale(self, signal: int, ratio: float) -> None:
-        """Keeps what it believes while a signal's unit grows by `ratio`, as PopArt does for a mean
-        (van Hasselt et al. 2016): each bin takes the logit that the same return had before."""
-        spacing = 2 * LIMIT / (BINS - 1)
-        bins = (torch.arange(BINS, device=self.head.weight.device) - BINS // 2) * spacing
-        was_covered = bins.abs() * ratio <= LIMIT
-        source = bins.clamp(bins[was_covered].min(), bins[was_covered].max())
-        mixing = (1 - (source[:, None] * ratio - bins).abs() / spacing).clamp(min=0)
-        weight = self.head.weight.view(*self.shape, -1)[signal]
-        bias = self.head.bias.view(self.shape)[signal]
-        weight.copy_(mixing @ weight)
-        bias.copy_(bias @ mixing.T)
-        # After a leap, most bins are new and must begin as unlikely. After a small rise, the edge
-        # that they copy already is, and lowering them would wall in returns that go on growing.
-        leap = min(max(ratio - 1, 0) / 10, 1)
-        bias[0] -= leap * torch.where(was_covered, 0, 6 + 3 * (bins - source).abs())
 
 
 class XQC(nn.Module):
     Settings = XQCSettings
     traits = Traits(scales_rewards=True, traces=True)
     warm_start_defaults: ClassVar = {"hyperparameters": {"random_steps": 0}}
-    bins: Tensor
-    scale: Tensor
-    entropy_share: Tensor
-    dropout: Tensor
-    least_temperature: Tensor
 
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, context: Context) -> None:
         super().__init__()
@@ -150,15 +89,16 @@ class XQC(nn.Module):
         if hyper.max_mates:
             offer = Member(self.replay, self.actor, self.signals.names, self.act, self.value)
             self.group = Group(offer, context.shared(Roster), context.findings)
-            n_in += SUMMARY_SIZE
+            n_in += Group.SUMMARY_SIZE
         shape = count, 1 + spec.mask_size, BINS
         self.critics = nn.ModuleList(BinCritic(n_in, network, shape) for _ in range(2))
         self.log_alpha = nn.Parameter(torch.full((2,), math.log(FIRST_ALPHA)))  # of each kind
-        self.register_buffer("bins", torch.linspace(-LIMIT, LIMIT, BINS), persistent=False)
-        self.register_buffer("scale", torch.ones(count), persistent=False)  # of each signal
-        self.register_buffer("entropy_share", torch.zeros(()), persistent=False)
-        self.register_buffer("dropout", torch.zeros(()), persistent=False)
-        self.register_buffer("least_temperature", torch.zeros(()), persistent=False)
+        self.bins = nn.Buffer(torch.linspace(-LIMIT, LIMIT, BINS), persistent=False)
+        # These change between updates. They are tensors, so that a taped step follows them.
+        self.scale = nn.Buffer(torch.ones(count), persistent=False)  # of each signal
+        self.entropy_share = nn.Buffer(torch.zeros(()), persistent=False)
+        self.dropout = nn.Buffer(torch.zeros(()), persistent=False)
+        self.least_temperature = nn.Buffer(torch.zeros(()), persistent=False)
         self.to(context.device)
         self.novelty = Novelty(self.replay, encoder, encoder.output_size)
         self.teacher = Teacher(self.actor)
@@ -189,12 +129,6 @@ class XQC(nn.Module):
         hidden = width * (inputs + width * max(network.num_layers - 1, 0))
         head = width * (1 + spec.mask_size) * BINS
         return 4 * encoder.multiplications + 14 * hidden + 9 * head
-
-    @staticmethod
-    def auto_defaults(spec: BehaviorSpec) -> dict[str, float]:
-        values = sum(math.prod(sensor.shape) for sensor in spec.sensors)
-        dropout = 0.3 if values >= LEAST_REDUNDANT else 0.0
-        return {"novelty": 0.02, "success_share": 0.25, "input_dropout": dropout}
 
     def demand(self) -> int:
         return self.schedule.demand()
@@ -240,33 +174,32 @@ class XQC(nn.Module):
 
     def rescale(self, size_before: Array) -> None:
         """Follows the size of each signal's returns, and keeps what the critics believe."""
-        self.scale.copy_(torch.from_numpy(self.returns.largest / USUAL))
-        for signal in np.flatnonzero((size_before > 0) & (size_before != self.returns.size)):
+        size = self.returns.size
+        self.scale.copy_(torch.from_numpy(self.returns.scale))
+        for signal in np.flatnonzero((size_before > 0) & (size_before != size)).tolist():
             for critic in self.modules():  # the targets too
                 if isinstance(critic, BinCritic):
-                    critic.rescale(
-                        int(signal), float(self.returns.size[signal] / size_before[signal])
-                    )
+                    critic.rescale(signal, float(size[signal] / size_before[signal]))
 
     def reward(self, transitions: Transitions, novelty: float) -> Tensor:
         """[B, signals], on the critics' scale."""
-        low, high = as_tensor(np.array(self.returns.limits(), np.float32), transitions.device)
-        reward: Tensor = self.signals(transitions).clamp(low, high) / self.scale
+        reward = self.returns.scaled(self.signals(transitions))
         return reward + novelty * self.novelty(transitions)[:, None] if novelty else reward
 
     def train_on(self, sample: Sample, step: int) -> dict[str, float]:
         """A gradient step on each of its batches. The metrics are those of the last."""
         hyper, errors, policy_losses = self.hyper, [], Losses()
-        rarity, unsettled = self.successes.rarity, self.left(step, 2 / 3)
+        left = partial(third_left, hyper.learning_rate_schedule, self.progress.at(step))
+        rarity, unsettled = self.successes.rarity, left(2 / 3)
         # Choices sharpen while the rate is still high enough to learn from where they lead.
-        openness = max(0.1 + 0.9 * self.left(step, 1 / 6), rarity if hyper.novelty else 0)
+        openness = max(0.1 + 0.9 * left(1 / 6), rarity if hyper.novelty else 0)
         self.entropy_share.fill_(openness * hyper.target_entropy_share)
         if hyper.stays_mixed:
             self.least_temperature.fill_(self.returns.mixing / float(self.scale.sum()))
         self.dropout.fill_(rarity * hyper.input_dropout)
         self.critic_optimizer.learning_rate = rate = unsettled * hyper.learning_rate
         self.actor_optimizer.learning_rate = ACTOR_RATE * rate
-        paid = partial(self.reward, novelty=USUAL * hyper.novelty * rarity**2 * unsettled)
+        paid = partial(self.reward, novelty=USUAL_RETURN * hyper.novelty * rarity**2 * unsettled)
         reward, discount, alive = n_step_rewards(sample, self.signals, paid)
         later = sample.next_rows()
         if self.group:
@@ -295,11 +228,6 @@ class XQC(nn.Module):
             "Policy/Reward Rarity": rarity,
         }
 
-    def left(self, step: int, start: float) -> float:
-        """The schedule, from 1 to 0, over the third of the run that begins at the share `start`."""
-        gone = self.progress.at(step) - start
-        return scheduled(1.0, self.hyper.learning_rate_schedule, gone, span=1 / 3)
-
     def fit_critics(self, batch: Batch, next_rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
         """Gives the encoding, each row's loss [critics, B, signals], and the mean targets."""
         rows, outcome, weight = batch
@@ -320,7 +248,7 @@ class XQC(nn.Module):
     def next_distribution(self, rows: Rows) -> Tensor:
         """Z(s', a' ~ π), as probabilities [B, signals, BINS]."""
         encoded = self.encode(rows)
-        action, _, choices = self.draw(self.pi(encoded, rows.action_mask))
+        action, _, choices = self.pi(encoded, rows.action_mask).draw()
         critics = self.target.network if self.target else self.critics
         logits = self.logits(critics.eval(), encoded, action)
         one, other = chosen(logits, choices).softmax(dim=-1).unbind()
@@ -331,7 +259,7 @@ class XQC(nn.Module):
 
     def improve_policy(self, encoded: Tensor, mask: Tensor | None, advice: Advice | None) -> Losses:
         policy, alpha = self.pi(encoded, mask), self.log_alpha.detach().exp()
-        action, log_prob, choices = self.draw(policy)
+        action, log_prob, choices = policy.draw()
         logits = self.logits(self.critics.eval(), encoded, action)
         losses, entropies, surplus, cooling = [], [], [], []
         if n := self.spec.continuous_size:
@@ -372,7 +300,7 @@ class XQC(nn.Module):
         return join([encoded, rows.columns["group"]]) if self.group else encoded
 
     def act(self, rows: Rows) -> Tensor:
-        action, _, choices = self.draw(self.pi(self.traces.encode(rows), rows.action_mask))
+        action, _, choices = self.pi(self.traces.encode(rows), rows.action_mask).draw()
         return join([action, choices])
 
     def value(self, rows: Rows) -> Tensor:
@@ -389,21 +317,12 @@ class XQC(nn.Module):
         if body.traces:
             encoded, _ = body.traces(encoded, rows.memory)
         logits = chosen(self.logits(self.critics.eval(), encoded, rows.continuous), rows.choices)
-        scale = self.bins.new_tensor(self.returns.largest / USUAL)
+        scale = self.bins.new_tensor(self.returns.scale)
         return logits.softmax(dim=-1).mean(dim=0) @ self.bins * scale
 
     def pi(self, encoded: Tensor, mask: Tensor | None) -> ActionDistribution:
         features, _ = self.actor.body.after_encoder(encoded[:, : self.actor.body.input_size])
         return self.actor.distribution(features, mask)
-
-    def draw(self, policy: ActionDistribution) -> tuple[Tensor, Tensor, Tensor]:
-        """A differentiable continuous action, its log-probability, and one-hot choices."""
-        action, log_prob = policy.rsample() if self.spec.continuous_size else [policy.mean] * 2
-        choices = [action.detach()[:, :0]]
-        for log_pi in policy.log_probs:  # by the Gumbel-max trick
-            scores = log_pi.detach() - torch.empty_like(log_pi).exponential_().log()
-            choices.append(torch.zeros_like(scores).scatter(1, scores.argmax(1, keepdim=True), 1.0))
-        return action, log_prob, join(choices)
 
     def logits(self, critics: nn.ModuleList, encoded: Tensor, continuous: Tensor) -> Tensor:
         return torch.stack([critic(encoded, continuous) for critic in critics])
@@ -428,21 +347,3 @@ def own_columns(hyper: XQCSettings, memory_size: int) -> Layout:
     novelty = Novelty.COLUMNS if hyper.novelty else {}
     mates: Layout = {"mates": (np.int64, (hyper.max_mates,))} if hyper.max_mates else {}
     return {**Successes.COLUMNS, **novelty, **mates, **ReplayTraces.columns(memory_size)}
-
-
-def chosen(logits: Tensor, choices: Tensor) -> Tensor:
-    """[critics, B, signals, 1 + choices, BINS] to the logits of one action for each row."""
-    if not choices.shape[1]:
-        return logits.squeeze(3)
-    return (logits * F.pad(choices, (1, 0), value=1.0)[:, None, :, None]).sum(dim=3)
-
-
-def shifted(probabilities: Tensor, bins: Tensor, reward: Tensor, discount: Tensor) -> Tensor:
-    """The distribution of reward + discount · Z, as [B, signals, BINS]. Each bin's probability is
-    split between the two bins around the place that it moves to."""
-    returns = torch.addcmul(reward[..., None], discount[..., None], bins)
-    place = (returns.clamp(-LIMIT, LIMIT) + LIMIT) * ((BINS - 1) / (2 * LIMIT))
-    below = place.nan_to_num().long().clamp(max=BINS - 2)
-    above = probabilities * (place - below)
-    result = torch.zeros_like(above).scatter_add_(2, below, probabilities - above)
-    return result.scatter_add_(2, below + 1, above)

@@ -27,6 +27,8 @@ from trainers.config.imports import import_object
 from trainers.config.merging import merge
 from trainers.config.network import BoardSettings
 from trainers.config.trainer_types import AUTO, Traits, trainer_type
+from trainers.learning.teacher import input_dropout
+from trainers.networks import encoder_cost
 
 Value = TypeVar("Value")
 
@@ -111,16 +113,17 @@ def choose(
     kind = trainer_type(trainer, trust_code=True)
     steps = choices.steps = _length(scene, settings, choices, kind.traits)
     _network(scene, choices, earlier, kind.traits)
-    learner = import_object(kind.learner)
-    if hasattr(learner, "auto_defaults"):
-        for key, value in learner.auto_defaults(scene.spec).items():
-            choices.pick(f"hyperparameters.{key}", value)
-    if issubclass(kind.settings, ReplaySettings):
-        _replay(scene, choices, learner, speed, min(MOST_REPLAY_BYTES, memory_budget / 2))
     if issubclass(kind.settings, XQCSettings | SoftQSettings):
         gamma = _gamma_and_rivals(scene, choices)
         if issubclass(kind.settings, XQCSettings):
             _xqc(scene, choices, gamma, taught=bool(earlier or settings.teachers))
+    if issubclass(kind.settings, ReplaySettings):
+        replay_bytes = min(MOST_REPLAY_BYTES, memory_budget / 2)
+        _replay(scene, choices, import_object(kind.learner), speed, replay_bytes)
+    # After the sizes, which would otherwise make room for far more mates than most groups have.
+    if issubclass(kind.settings, XQCSettings) and scene.grouped:
+        choices.pick("hyperparameters.max_mates", MOST_MATES)
+        choices.reasons.append("Its agents are in groups, so the critics see their mates.")
     if not kind.traits.scales_rewards:
         _rewards(scene, settings, choices)
     if issubclass(kind.settings, PPOSettings):
@@ -262,6 +265,8 @@ def _replay(
     """A `learner` that doesn't declare what an update costs is taken to be like XQC."""
     spec, pick, draft = scene.spec, choices.pick, choices.draft(scene.spec.name)
     cost = getattr(learner, "update_cost", XQC.update_cost)(spec, draft.network_settings)
+    if hasattr(draft.hyperparameters, "max_mates") and (mates := min(scene.mates, MOST_MATES)):
+        cost += 2 * mates * encoder_cost(spec, draft.network_settings).multiplications  # s and s'
     memory_need = getattr(learner, "memory_need", replay_need)
 
     def fits(batch: int, rows: int) -> bool:
@@ -294,9 +299,10 @@ def _xqc(scene: SceneStatistics, choices: Choices, gamma: float, taught: bool) -
     pick = choices.pick
     at_random = int(min(_round(100 * scene.episode_length), choices.steps // 12, 10_000))
     pick("hyperparameters.random_steps", 0 if taught else at_random)
-    if scene.grouped:
-        pick("hyperparameters.max_mates", MOST_MATES)
-        choices.reasons.append("Its agents are in groups, so the critics see their mates.")
+    pick("hyperparameters.novelty", 0.02)
+    pick("hyperparameters.success_share", 0.25)
+    values = sum(math.prod(sensor.shape) for sensor in scene.spec.sensors)
+    pick("hyperparameters.input_dropout", input_dropout(values))
     pick("hyperparameters.n_step", n_step_for(gamma, scene.spec.continuous_size > 0))
 
 
@@ -336,6 +342,9 @@ def _rewards(scene: SceneStatistics, settings: BehaviorSettings, choices: Choice
 
 def _ppo(scene: SceneStatistics, choices: Choices, memory_budget: float) -> None:
     spec, pick = scene.spec, choices.pick
+    pick("hyperparameters.learning_rate", 1e-3)
+    pick("hyperparameters.num_epoch", 4)
+    pick("hyperparameters.beta", 5e-3 if spec.discrete_branches else 1e-3)
     # Each agent adds a stretch long enough for GAE, and many actions need more to tell them apart.
     wanted = max(1024, 32 * scene.agents, 256 * spec.continuous_size, 4 * choices.written_batch)
     buffer = 2 ** round(math.log2(min(wanted, 2**16)))

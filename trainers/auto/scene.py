@@ -1,5 +1,7 @@
 """What a stretch of play shows of one behavior."""
 
+from collections import Counter
+
 import numpy as np
 
 from bridge import Array, BehaviorSpec, Experience
@@ -47,6 +49,17 @@ class SceneStatistics:
     def episode_length(self) -> float:
         """In decisions. Unfinished episodes count too, or only the short ones would."""
         return self.steps / self.episodes if self.episodes else np.inf
+
+    @property
+    def mates(self) -> int:
+        """The most that have decided together with an agent of their group."""
+        if (table := self.experience) is None:
+            return 0
+        rows = table.transitions[table.group_id[table.transitions] != 0]
+        together = Counter(
+            zip(table.player[rows], table.tick[rows], table.group_id[rows], strict=True)
+        )
+        return max(together.values(), default=1) - 1
 
     @property
     def rewards(self) -> Array:

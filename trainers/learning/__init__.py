@@ -1,7 +1,6 @@
 """What algorithms share: returns, schedules, target networks and the like."""
 
 from trainers.learning.anchor import Anchor as Anchor
-from trainers.learning.group import SUMMARY_SIZE as SUMMARY_SIZE
 from trainers.learning.group import Group as Group
 from trainers.learning.group import Member as Member
 from trainers.learning.group import Roster as Roster
@@ -9,6 +8,7 @@ from trainers.learning.metrics import Losses as Losses
 from trainers.learning.metrics import mean_losses as mean_losses
 from trainers.learning.metrics import q_metrics as q_metrics
 from trainers.learning.replay_traces import ReplayTraces as ReplayTraces
+from trainers.learning.return_statistics import USUAL_RETURN as USUAL_RETURN
 from trainers.learning.return_statistics import ReturnStatistics as ReturnStatistics
 from trainers.learning.returns import gae as gae
 from trainers.learning.returns import n_step_rewards as n_step_rewards
@@ -16,6 +16,7 @@ from trainers.learning.returns import standardized as standardized
 from trainers.learning.schedules import ReplaySignals as ReplaySignals
 from trainers.learning.schedules import UpdateSchedule as UpdateSchedule
 from trainers.learning.schedules import scheduled as scheduled
+from trainers.learning.schedules import third_left as third_left
 from trainers.learning.successes import Successes as Successes
 from trainers.learning.targets import Target as Target
 from trainers.learning.teacher import Advice as Advice

@@ -12,8 +12,6 @@ from bridge import Array, Experience, Findings
 from trainers.buffers import ReplayBuffer, Rows, Sample
 from trainers.networks import Actor, as_tensor
 
-SUMMARY_SIZE = 64
-
 
 class Member(NamedTuple):
     """What a behavior offers its mates' critics. A row is kept once, in its own `replay`."""
@@ -31,6 +29,8 @@ class Roster(dict[str, Member]):
 
 class Group:
     """One behavior's view of the roster. Its replay has a column `mates`, of links to rows."""
+
+    SUMMARY_SIZE = 64
 
     def __init__(self, own: Member, roster: Roster, findings: Findings) -> None:
         self.roster, self._own, self._findings = roster, own, findings
@@ -64,7 +64,7 @@ class Group:
     def summary(self, rows: Rows) -> Tensor:
         """[N, SUMMARY_SIZE]: the mean of random features of what the living mates see, and their
         count. It has one shape and no weights, whoever dies or joins."""
-        total = rows.continuous.new_zeros(len(rows.continuous), SUMMARY_SIZE)
+        total = rows.continuous.new_zeros(len(rows.continuous), self.SUMMARY_SIZE)
         for member, owner, mates in self.mates(rows, alive=True):
             encoded = member.actor.body.encoder(mates.observations)
             features = (encoded @ _projection(encoded.shape[1], encoded.device)).relu()
@@ -103,5 +103,5 @@ class Group:
 @cache
 def _projection(size: int, device: torch.device) -> Tensor:
     """The seed is fixed, so that a critic reads the same features after a resume."""
-    weights = np.random.default_rng(0).standard_normal((size, SUMMARY_SIZE), np.float32)
+    weights = np.random.default_rng(0).standard_normal((size, Group.SUMMARY_SIZE), np.float32)
     return as_tensor(weights / np.float32(size**0.5), device)

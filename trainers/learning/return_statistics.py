@@ -4,12 +4,13 @@ import math
 from typing import Any
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 
 from bridge import Array, BehaviorSpec, Ending, Experience
 from trainers.config.hyperparameters import n_step_for
 from trainers.rewards import RewardSignals
 
+USUAL_RETURN = 2.5  # what the largest return that we expect is scaled to
 WINDOW = 2000  # steps, over which the recent past fades
 PEAK_HALF_LIFE = 10_000  # steps
 MOST_RISE, MOST_FALL = 1.25, 4  # by which the peak may move before `size` follows it
@@ -50,10 +51,10 @@ class ReturnStatistics(nn.Module):
         self.recent_rewards, self.recent_sizes = np.zeros((2, count))
 
     @property
-    def largest(self) -> Array:
-        """[signals]: `size`, but never 0."""
-        largest: Array = np.maximum(self.size, 1e-20)
-        return largest
+    def scale(self) -> Array:
+        """[signals]: the reward that a critic counts as 1. It is never 0."""
+        scale: Array = np.maximum(self.size, 1e-20) / USUAL_RETURN
+        return scale
 
     @property
     def mixing(self) -> float:
@@ -92,13 +93,16 @@ class ReturnStatistics(nn.Module):
     def clipped(self, reward: Array) -> Array:
         """[N, signals]. A reward that is over ten times all others counts in full once it has come
         three times. Until then it may be luck, and would outweigh all that has been learnt."""
-        clipped: Array = reward.clip(*self.limits())
+        low, high = MOST_SURPRISE * self.lowest[-1], MOST_SURPRISE * self.highest[0]
+        # The first rewards of each sign have nothing to outweigh, and no limit.
+        low, high = np.where(low < 0, low, -np.inf), np.where(high > 0, high, np.inf)
+        clipped: Array = reward.clip(low, high)
         return clipped
 
-    def limits(self) -> tuple[Array, Array]:
-        """Of `clipped`. The first rewards of each sign have nothing to outweigh, and no limit."""
-        low, high = MOST_SURPRISE * self.lowest[-1], MOST_SURPRISE * self.highest[0]
-        return np.where(low < 0, low, -np.inf), np.where(high > 0, high, np.inf)
+    def scaled(self, reward: Tensor) -> Tensor:
+        """[N, signals]: clipped, and on a critic's scale."""
+        clipped = reward.new_tensor(self.clipped(reward.numpy(force=True)))
+        return clipped / reward.new_tensor(self.scale)
 
     def gammas(self) -> Array:
         most = min(EPISODES_AHEAD * self.longest_episode, self.most_horizon)

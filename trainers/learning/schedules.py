@@ -19,6 +19,11 @@ def scheduled(
     return start if schedule == "constant" else start + (end - start) * share
 
 
+def third_left(schedule: str, progress: float, start: float = 2 / 3) -> float:
+    """The schedule from 1 to 0, over the third of the run that begins at the share `start`."""
+    return scheduled(1.0, schedule, progress - start, span=1 / 3)
+
+
 class UpdateSchedule:
     """One update for every `period` steps that replay has taken, past `buffer_init_steps`.
 

@@ -23,11 +23,16 @@ from trainers.rewards import Demonstrations
 
 BATCH_SIZE, LEARNING_RATE = 128, 2e-3
 PASSES, LEAST_UPDATES, MOST_UPDATES = 60, 300, 2000
-DROPOUT, LEAST_REDUNDANT = 0.3, 32  # or it would learn a few episodes of many values by heart
 MOST_ACTION = 0.97  # where a bounded action still has a slope
 BONUS = 0.1  # on the critics' scale, where a large return is 2.5
 HALF_LIFE, LAST_UPDATE = 500, 5000  # of the bonus, in updates
 MOST_REPLAYED = 5000  # rows of a recording; the game waits for the updates that they bring
+
+
+def input_dropout(values: int) -> float:
+    """The share of its inputs that a network does without, or it would learn a few episodes by
+    heart. Of a few values it needs each one."""
+    return 0.3 if values >= 32 else 0.0
 
 
 def fit_clone(actor: Actor, demos: Sequence[Demonstrations]) -> Actor:
@@ -48,8 +53,7 @@ def fit_clone(actor: Actor, demos: Sequence[Demonstrations]) -> Actor:
 def _loss(clone: Actor, taught: Transitions, real: Array) -> Tensor:
     """Over sequences, in which `real` [S, length] tells the rows from the padding."""
     encoded = clone.body.encoder(taught.observations)
-    if encoded.shape[1] >= LEAST_REDUNDANT:
-        encoded = F.dropout(encoded, DROPOUT)
+    encoded = F.dropout(encoded, input_dropout(encoded.shape[1]))
     features, _ = clone.body.after_encoder(encoded, encoded.new_zeros(len(real), clone.memory_size))
     policy = clone.distribution(features, None)  # a recording's masks are sometimes stale
     wanted = policy.to_raw(taught.continuous.clamp(-MOST_ACTION, MOST_ACTION))

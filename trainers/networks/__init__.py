@@ -8,6 +8,7 @@ from trainers.networks.critics import Critic as Critic
 from trainers.networks.critics import QNetworks as QNetworks
 from trainers.networks.distributions import MASKED as MASKED
 from trainers.networks.distributions import ActionDistribution as ActionDistribution
+from trainers.networks.distributions import greedy as greedy
 from trainers.networks.distributions import one_hot as one_hot
 from trainers.networks.encoders.encoder import Encoder as Encoder
 from trainers.networks.encoders.encoder import encoder_cost as encoder_cost

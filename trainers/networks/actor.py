@@ -26,7 +26,6 @@ class Actor(nn.Module):
     """
 
     log_std: Tensor
-    temperature: Tensor  # of a board's head, which gives the advantages of its moves
     logits_head: nn.Module | None
 
     def __init__(self, spec: BehaviorSpec, settings: NetworkSettings, kind: Kind) -> None:
@@ -51,7 +50,7 @@ class Actor(nn.Module):
         self.log_std_head = linear(width, n, gain=0.2) if n and kind == "squashed" else None
         if settings.board:
             self.logits_head = MoveHead(settings.board, width, spec.mask_size)
-            self.register_buffer("temperature", torch.ones(1))
+            self.temperature = nn.Buffer(torch.ones(1))  # that head gives advantages
         else:
             self.logits_head = linear(width, spec.mask_size, gain=0.1) if spec.mask_size else None
         if n and kind == "clipped":

@@ -104,19 +104,17 @@ class MoveHead(nn.Module):
     """A number for each choice: the sum of what its cells say of it, or for a choice that has no
     cells, such as a pass, the mean over all. Where `moves` are `other`, the sums are learnt."""
 
-    sums: Tensor
-
     def __init__(self, board: BoardSettings, channels: int, choices: int) -> None:
         super().__init__()
         places, cells = move_places(board, choices), board.rows * board.columns
         if places is None:
-            self.sums = linear(4 * cells, choices).weight
+            self.sums: Tensor = linear(4 * cells, choices).weight
         else:
             others = np.setdiff1d(np.arange(choices), places)
             owner = np.concatenate([places.ravel(), others.repeat(cells)])
             sums = (owner == np.arange(choices)[:, None]).astype(np.float32)
             sums[others] /= cells
-            self.register_buffer("sums", torch.from_numpy(sums), persistent=False)
+            self.sums = nn.Buffer(torch.from_numpy(sums), persistent=False)
         self.by_cell = nn.Conv2d(channels, self.sums.shape[1] // cells, 1)
         self.bias = nn.Parameter(torch.zeros(choices))
         nn.init.normal_(self.by_cell.weight, std=0.01)

@@ -36,6 +36,11 @@ def one_hot(discrete: Tensor, branches: Sequence[int]) -> Tensor:
     return (torch.cat(parts, dim=-1) if parts else discrete[..., :0]).float()
 
 
+def greedy(scores: Tensor) -> Tensor:
+    """A one-hot of each row's highest score."""
+    return torch.zeros_like(scores).scatter(1, scores.argmax(dim=1, keepdim=True), 1.0)
+
+
 @dataclass(eq=False)
 class ActionDistribution:
     """A batch of B distributions. A kind of action that the behavior lacks has width 0."""
@@ -75,6 +80,12 @@ class ActionDistribution:
         noise = torch.empty_like(self.mean).normal_(generator=generator)
         raw_action = torch.addcmul(self.mean, noise, self.log_std.exp())
         return self.to_engine(raw_action), self._log_density(raw_action, noise)
+
+    def draw(self) -> tuple[Tensor, Tensor, Tensor]:
+        """`rsample`'s two, and one-hot choices [B, sum of branches] by the Gumbel-max trick."""
+        action, log_prob = self.rsample() if self.mean.shape[1] else (self.mean, self.mean)
+        noisy = (it.detach() - torch.empty_like(it).exponential_().log() for it in self.log_probs)
+        return action, log_prob, join([action.detach()[:, :0], *map(greedy, noisy)])
 
     def mode(self) -> Tensor:
         """The continuous action without noise, on the engine's scale: [B, n]."""

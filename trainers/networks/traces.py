@@ -24,14 +24,11 @@ class Traces(nn.Module):
     An agent's memory is one row: its peaks, then its last encoding.
     """
 
-    change_scale: Tensor  # brings each value's usual change to a size of 1
-    fitted_rows: Tensor  # how many `change_scale` was measured on
-
     def __init__(self, size: int) -> None:
         super().__init__()
         self.size = 2 * size  # of the memory, and of the traces
-        self.register_buffer("change_scale", torch.ones(size))
-        self.register_buffer("fitted_rows", torch.zeros(()))
+        self.change_scale = nn.Buffer(torch.ones(size))  # brings a usual change to a size of 1
+        self.fitted_rows = nn.Buffer(torch.zeros(()))  # how many that was measured on
 
     def forward(self, encoded: Tensor, memory: Tensor | None) -> tuple[Tensor, Tensor]:
         """[S * T, n], sequence after sequence, and [S, 2n] to the encoding with its traces,

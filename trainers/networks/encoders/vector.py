@@ -19,15 +19,11 @@ class Normalizer(nn.Module):
     rows, and not every device has float64. The network reads float32 copies.
     """
 
-    mean: Tensor
-    scale: Tensor
-
     def __init__(self, size: int, sensor: int) -> None:
         super().__init__()
         self.sensor = sensor
         self.moments = Moments(1, np.zeros(size), np.ones(size))  # a first guess
-        self.register_buffer("mean", torch.zeros(size))
-        self.register_buffer("scale", torch.ones(size))
+        self.mean, self.scale = nn.Buffer(torch.zeros(size)), nn.Buffer(torch.ones(size))
 
     def forward(self, x: Tensor) -> Tensor:
         return ((x - self.mean) * self.scale).clamp(-LIMIT, LIMIT)
