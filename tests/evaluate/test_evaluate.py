@@ -157,6 +157,12 @@ def test_with_success_policies_are_ranked_by_that_stat(command):
     assert [(it["policy"], it["score"]) for it in results] == [("zero", 1), ("plus1.py:act", 0)]
 
 
+def test_with_success_an_episode_that_is_cut_has_failed(command):
+    line = "evaluate --episodes 4 --max-episode-length 9 --success Goal --json - zero"
+    done = command(line, constant(1), on=Lives(lambda *_: (math.inf, 0)))
+    assert first(done.data)["success"]["mean"] == done.data["results"][0]["score"] == 0
+
+
 def test_a_game_with_no_end_is_cut_as_a_draw(command):
     class Endless(Duel):
         def step(self, actions, engine):

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -104,7 +104,8 @@ class Score(Metrics):
             if self.group_reward.low or self.group_reward.high:
                 yield f"  group reward  {_describe(self.group_reward)}"
             if parts := self.to_dict()["reward_parts"]:
-                yield f"  reward parts  {describe_parts(parts)}"
+                paid = ", ".join(f"{name} {amount:+.3g}" for name, amount in parts.items())
+                yield f"  reward parts  {printable(paid)}"
             if len(self._teams) > 1:
                 for team, (reward, group) in sorted(self._teams.items()):
                     yield f"  team {team:<8} {reward.mean + group.mean:.4g}"
@@ -116,10 +117,6 @@ class Score(Metrics):
 
 def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
-
-
-def describe_parts(parts: Mapping[str, float]) -> str:
-    return printable(", ".join(f"{name} {paid:+.3g}" for name, paid in parts.items()))
 
 
 def _describe(values: Spread) -> str:

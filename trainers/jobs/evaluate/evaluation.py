@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from bridge import Experience, Findings, Harvest, InputError, Intake, Players
+from bridge import Ending, Experience, Findings, Harvest, InputError, Intake, Players
 from bridge.findings import Finding, forwarding
 from bridge.players import SAME_SEED
 from trainers.config import RunConfig, load_config
@@ -157,6 +157,7 @@ class Evaluation:
                 self._meet_rivals(sides[0])
             for name in successes.keys() & harvest.tallies.keys():
                 successes[name].mark(harvest.tallies[name].events, harvest)
+                harvest.tallies[name].running["success"] = 0  # or a cut would hide a failure
             referee.follow(harvest)
 
         def keep(table: Experience) -> None:
@@ -224,7 +225,7 @@ class Evaluation:
             why = "Then they left, or lost every episode. If they come back, raise --silence-limit."
         for (behavior, _), shares in referee.shares.items():
             episodes, warn = shares.counted(), partial(self._findings.warn, about=behavior)
-            if any(each.cut for each in episodes):
+            if any(each.ending == Ending.OPEN for each in episodes):
                 what = f"Episodes of {behavior!r} reached {self._options.max_episode_length:,}"
                 cure = "To let them go on, raise --max-episode-length."
                 warn("episodes-cut", f"{what} decisions, and count as they stood then.", cure)

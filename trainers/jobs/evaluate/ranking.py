@@ -2,19 +2,20 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bridge import Array, Experience
+from bridge import Array, Ending, Experience
+from bridge.experience.episodes import Episode
 from bridge.moments import Moments
 from bridge.text import columns
-from trainers.jobs.evaluate.referee import Referee, Return
-from trainers.play.scores import counted, describe_parts
+from trainers.jobs.evaluate.referee import Referee
+from trainers.play.games import party_name
+from trainers.play.scores import counted
 from trainers.results.estimates import Estimate, average, estimate
 from trainers.results.history import mean_parts
 
@@ -22,28 +23,29 @@ _MOST_STATS_SHOWN = 20
 MEAN_RATING = 1200.0
 
 
-@dataclass
 class Record:
-    """What one contestant has played."""
+    """What one contestant has played, by behavior."""
 
-    name: str
-    episodes: defaultdict[str, list[Return]] = field(default_factory=lambda: defaultdict(list))
-    lost: defaultdict[str, int] = field(default_factory=lambda: defaultdict(int))
-    stats: defaultdict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
-    jumps: defaultdict[str, Moments] = field(default_factory=lambda: defaultdict(Moments))
-    rounds: int = 0
-    stopped: bool = False  # in mid-round, so that its episodes may be the short ones
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.episodes: defaultdict[str, list[Episode]] = defaultdict(list)
+        self.stats: defaultdict[str, list[float]] = defaultdict(list)  # by key, of each round
+        self.stopped = False  # in mid-round, so that its episodes may be the short ones
+        self._games: defaultdict[str, list[Hashable]] = defaultdict(list)  # of each episode
+        self._lost: defaultdict[str, int] = defaultdict(int)
+        self._jumps: defaultdict[str, Moments] = defaultdict(Moments)
 
     def add(self, referee: Referee, side: int) -> None:
-        self.rounds += 1
         self.stopped |= not referee.is_over
         for (behavior, own), shares in referee.shares.items():
             if own == side and (episodes := shares.counted()):
-                # Each round counts its exchanges from 0, so its games get their own numbers.
-                self.episodes[behavior] += [
-                    it._replace(game=(self.rounds, *it.game)) for it in episodes
+                # Group mates who end together share a game. Each round counts its ticks from 0.
+                turn = len(self.episodes[behavior])
+                self._games[behavior] += [
+                    (turn, it.player, it.tick, party_name(it)) for it in episodes
                 ]
-                self.lost[behavior] += shares.lost
+                self.episodes[behavior] += episodes
+                self._lost[behavior] += shares.lost
         for key, series in referee.stats.items():
             self.stats[key].append(series.value)
 
@@ -51,32 +53,30 @@ class Record:
         """Notes how far each continuous action moves from these decisions to their agents' next."""
         rows = rows[table.next[table.next[rows]] >= 0]  # or the next row has no action
         actions = table.continuous.clip(-1, 1)
-        self.jumps[table.spec.name].add(np.abs(actions[table.next[rows]] - actions[rows]).ravel())
+        self._jumps[table.spec.name].add(np.abs(actions[table.next[rows]] - actions[rows]).ravel())
 
     def success(self, behavior: str) -> Estimate | None:
-        """With `--success`, over the episodes that the game ended."""
-        known = [it for it in self.episodes[behavior] if not math.isnan(it.episode.success)]
-        values = [each.episode.success for each in known]
-        return estimate(values, [each.game for each in known]) if known else None
+        values = [each.success for each in self.episodes[behavior]]
+        return None if math.isnan(values[0]) else estimate(values, self._games[behavior])
 
     def reward(self, behavior: str) -> Estimate:
-        episodes = self.episodes[behavior]
-        return estimate([each.reward for each in episodes], [each.game for each in episodes])
+        values = [each.total_reward for each in self.episodes[behavior]]
+        return estimate(values, self._games[behavior])
 
     def to_dict(self, behavior: str) -> dict[str, Any]:
         episodes, reward = self.episodes[behavior], self.reward(behavior)
-        success, jumps = self.success(behavior), self.jumps[behavior]
+        success, jumps = self.success(behavior), self._jumps[behavior]
         return {
             "success": success and success.to_dict(),
             "action_jump": float(jumps.mean) if jumps.count else None,
-            "reward_parts": mean_parts(each.episode.reward_parts for each in episodes),
+            "reward_parts": mean_parts(each.reward_parts for each in episodes),
             "mean_reward": reward.mean,
             "interval": reward.interval,
             "episodes": len(episodes),
             "mean_group_reward": fmean(each.group_reward for each in episodes),
             "mean_length": fmean(each.length for each in episodes),
-            "cut_episodes": sum(each.cut for each in episodes),
-            "lost_episodes": self.lost[behavior],
+            "cut_episodes": sum(each.ending == Ending.OPEN for each in episodes),
+            "lost_episodes": self._lost[behavior],
         }
 
 
@@ -115,15 +115,10 @@ def rank(records: Sequence[Record], matches: Sequence[Match]) -> dict[str, Any]:
     """By the mean over the behaviors that all have played, or after matches by the rating."""
     played = {n: record for n, record in enumerate(records) if record.episodes}
     common = set.intersection(*(set(it.episodes) for it in played.values())) if played else set()
-    scores = {
-        n: average(
-            [
-                record.success(name) or record.reward(name)
-                for name in sorted(common or record.episodes)
-            ]
-        )
-        for n, record in played.items()
-    }
+    scores = {}
+    for n, it in played.items():
+        behaviors = sorted(common or it.episodes)
+        scores[n] = average([it.success(name) or it.reward(name) for name in behaviors])
     rating = ratings(matches)
     order = sorted(played, key=lambda n: -rating.get(n, scores[n].mean))
 
@@ -155,34 +150,36 @@ def lines(data: dict[str, Any]) -> Iterator[str]:
     results = data["results"]
     for behavior in dict.fromkeys(name for each in results for name in each["behaviors"]):
         played = {it["policy"]: own for it in results if (own := it["behaviors"].get(behavior))}
-        cells = {policy: _cells(own) for policy, own in played.items()}
-        heads = list(dict.fromkeys(head for each in cells.values() for head in each))
-        rows = [[f"  {name}", *(own.get(it, "") for it in heads)] for name, own in cells.items()]
-        yield from (*columns([[behavior, *heads], *rows]), "")
-        for policy, own in played.items():
-            if own["reward_parts"]:
-                yield from (f"Reward parts of {policy}: {describe_parts(own['reward_parts'])}", "")
+        yield from _table(behavior, {policy: _cells(own) for policy, own in played.items()})
+        parts = {policy: own["reward_parts"] for policy, own in played.items()}
+        yield from _table("Reward parts", parts, "+.3g")
     keys = list(dict.fromkeys(key for each in results for key in each["stats"]))
     for key in keys[:_MOST_STATS_SHOWN]:
-        values = [(each["policy"], each["stats"].get(key)) for each in results]
-        rows = [[f"  {name}", f"{value:.4g}"] for name, value in values if value is not None]
-        yield from (*columns([[key, "stat"], *rows]), "")
+        having = (each for each in results if key in each["stats"])
+        yield from _table(key, {it["policy"]: {"stat": it["stats"][key]} for it in having}, ".4g")
     if more := len(keys[_MOST_STATS_SHOWN:]):
         yield from (f"--json has {counted(more, 'more stat')}.", "")
     if matches := data.get("matches"):
-        rows = [["Match", "wins", "draws", "losses"]]
-        for each in matches:
-            counts_of = (f"{each[key]:,}" for key in rows[0][1:])
-            rows.append([f"  {each['a']} against {each['b']}", *counts_of])
-        yield from (*columns(rows), "")
-        rated = [[f"  {each['policy']}", f"{each['rating']:.0f}"] for each in results]
-        yield from (*columns([["Policy", "rating"], *rated]), "")
+        heads = "wins", "draws", "losses"
+        games = {f"{it['a']} against {it['b']}": {key: it[key] for key in heads} for it in matches}
+        yield from _table("Match", games, ",")
+        yield from _table(
+            "Policy", {it["policy"]: {"rating": it["rating"]} for it in results}, ".0f"
+        )
     yield from _verdict(results)
 
 
-def _cells(played: dict[str, Any]) -> dict[str, str]:
-    """One policy's row in a behavior's table, by heading."""
+def _table(title: str, rows: Mapping[str, Mapping[str, object]], form: str = "") -> list[str]:
+    """Each row has its cells by heading. With no cell there is no table."""
+    heads = list(dict.fromkeys(head for cells in rows.values() for head in cells))
+    body = (
+        [f"  {name}", *(format(cells[it], form) if it in cells else "" for it in heads)]
+        for name, cells in rows.items()
+    )
+    return [*columns([[title, *heads], *body]), ""] if heads else []
 
+
+def _cells(played: dict[str, Any]) -> dict[str, str]:
     def span(interval: list[float] | None) -> str:
         return "{:.4g} to {:.4g}".format(*interval) if interval else "?"
 

@@ -4,14 +4,13 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
 from bridge import Ending, Harvest
 from bridge.experience.episodes import Episode, Episodes, rows_of
 from trainers.jobs.evaluate.shares import Seat, Shares
-from trainers.play.games import DRAW, Event, Games, Party, Phase, party_name
+from trainers.play.games import DRAW, Event, Games, Party, Phase
 from trainers.results.metrics import MOST_TAGS, Series
 
 _CHECK_EVERY = 64  # exchanges between looks for seats that stay vacant
@@ -25,44 +24,25 @@ class Rules(NamedTuple):
     patience: float | None  # seconds, after which a game that sends nothing isn't waited for
 
 
-class Return(NamedTuple):
-    """Of an episode, or of a stretch of `Rules.longest` decisions that was `cut` from one."""
-
-    reward: float  # with the group's
-    group_reward: float
-    length: int
-    game: tuple[object, ...]  # group mates who end together share it, and most of their luck
-    cut: bool
-    episode: Episode  # as it stood then
-
-
-@dataclass
-class _Seated:
-    """A running episode's seat, and how much of the episode has been counted in cuts."""
-
-    seat: Seat
-    reward: float = 0.0
-    group_reward: float = 0.0
-    length: int = 0
-
-
 class Referee:
     """`side_of` gives a behavior and team its contestant, 0 or 1, or None to leave it unscored.
 
+    What it counts of an episode that was cut is the stretch up to the cut, with no `ending`.
     With `match`, it also counts the games of side 0.
     """
 
     def __init__(
         self, rules: Rules, side_of: Callable[[str, int], int | None], match: bool = False
     ) -> None:
-        self.shares: defaultdict[tuple[str, int], Shares[Return]]  # by behavior and side
+        self.shares: defaultdict[tuple[str, int], Shares[Episode]]  # by behavior and side
         self.shares = defaultdict(lambda: Shares(rules.episodes))
         self.match = _MatchReferee(rules) if match else None
         self.stats: dict[str, Series] = {}
         self.is_over = False
         self.game_fell_silent = False
         self._rules, self._side_of = rules, side_of
-        self._seated: dict[int, _Seated] = {}  # by episode
+        self._seats: dict[int, Seat] = {}  # by running episode
+        self._cuts: dict[int, Episode] = {}  # how it stood at its last cut, if it has had one
         self._exchanges = 0
         self._next_cut = rules.longest  # the first exchange in which an episode could be too long
         self._heard_at: float | None = None
@@ -105,40 +85,38 @@ class Referee:
             shares, episodes = self.shares[behavior, side], [each.episode for each in alike]
             if starting:
                 seats = shares.seat(place, [each.agent_id for each in episodes])
-                for episode, seat in zip(episodes, seats, strict=True):
-                    self._seated[episode.id] = _Seated(seat)
+                self._seats.update(zip((each.id for each in episodes), seats, strict=True))
                 continue
             for episode in episodes:
-                self._count(shares, episode, episode.length)
-                shares.leave(self._seated.pop(episode.id).seat, self._exchanges)
+                self._count(shares, episode)
+                shares.leave(self._seats.pop(episode.id), episode.agent_id, self._exchanges)
 
     def _cut_long_episodes(self, running: Mapping[str, Episodes]) -> None:
         longest, most_uncounted = self._rules.longest, 0
         for side, behavior, episode in self._scored(running):
             answered = episode.length - 1  # the reward of its latest decision is still to come
-            uncounted = answered - self._seated[episode.id].length
+            uncounted = answered - (cut.length if (cut := self._cuts.get(episode.id)) else 0)
             if uncounted >= longest:
-                self._count(self.shares[behavior, side], episode, answered)
+                self._count(self.shares[behavior, side], episode._replace(length=answered))
+                self._cuts[episode.id] = episode._replace(length=answered)
             else:
                 most_uncounted = max(most_uncounted, uncounted)
         self._next_cut = self._exchanges + longest - most_uncounted
 
-    def _count(self, shares: Shares[Return], episode: Episode, length: int) -> None:
-        """Counts an episode's first `length` decisions, less those that earlier cuts took."""
-        seated, cut = self._seated[episode.id], episode.ending == Ending.OPEN
-        group_reward = episode.group_reward - seated.group_reward
-        reward = episode.reward - seated.reward + group_reward
-        game = episode.player, episode.tick, party_name(episode)
-        counted = Return(reward, group_reward, length - seated.length, game, cut, episode)
-        is_sound = not episode.spoiled if cut else episode.has_return
-        shares.record(seated.seat, counted if is_sound else None)
-        seated.reward, seated.group_reward = episode.reward, episode.group_reward
-        seated.length = length
+    def _count(self, shares: Shares[Episode], episode: Episode) -> None:
+        if cut := self._cuts.pop(episode.id, None):  # so much has been counted
+            episode = episode._replace(
+                reward=episode.reward - cut.reward,
+                group_reward=episode.group_reward - cut.group_reward,
+                length=episode.length - cut.length,
+            )
+        is_sound = not episode.spoiled if episode.ending == Ending.OPEN else episode.has_return
+        shares.record(self._seats[episode.id], episode if is_sound else None)
         if self.match:
-            self.match.note_played(episode, counted.length)
+            self.match.note_played(episode)
 
     def _check_shares(self) -> None:
-        every: list[Shares[Return] | Shares[float]] = [*self.shares.values()]
+        every: list[Shares[Episode] | Shares[float]] = [*self.shares.values()]
         if self.match:
             every.append(self.match.shares)
         long_ago = self._exchanges - self._rules.silence_limit
@@ -148,7 +126,7 @@ class Referee:
 
     def _check_silence(self, is_stalled: bool) -> None:
         """A game that stalls in mid-episode is left to the supervisor, which restarts a build."""
-        if not (self._rules.patience and self._heard_at) or (is_stalled and self._seated):
+        if not (self._rules.patience and self._heard_at) or (is_stalled and self._seats):
             return
         if time.monotonic() - self._heard_at > _PATIENCE_USED * self._rules.patience:
             self.is_over = self.game_fell_silent = True
@@ -170,7 +148,7 @@ class _MatchReferee:
                 [self._seats[party]] = self.shares.seat(party.player, [party.name])
                 self._played[party] = 0
             elif change is Phase.ENDED:
-                self.shares.leave(self._seats[party], exchange)
+                self.shares.leave(self._seats[party], party.name, exchange)
                 del self._played[party]
             else:
                 self.shares.record(self._seats.pop(party), party.result)
@@ -179,7 +157,7 @@ class _MatchReferee:
                 self.shares.record(self._seats[party], DRAW)
                 self._played[party] = 0
 
-    def note_played(self, episode: Episode, decisions: int) -> None:
+    def note_played(self, episode: Episode) -> None:
         party = self._games.party_of(episode)
         if party is not None and party in self._played:
-            self._played[party] += decisions
+            self._played[party] += episode.length

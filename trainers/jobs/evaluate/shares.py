@@ -25,9 +25,8 @@ class Seat:
     number: int
     place: Hashable  # only an agent of the same place, such as a player's team, can take it over
     retired: bool  # the rest of its share goes to the others
-    holder: Hashable = None
     played: int = 0
-    left_at: int | None = None  # the exchange since which it has been vacant
+    left_at: int = 0  # the exchange in which it was last left
     lost_in_a_row: int = 0
 
     @property
@@ -44,33 +43,25 @@ class Shares(Generic[Result]):
         self.lost = 0
         self._results: list[tuple[tuple[float, float], Result]] = []  # by turn
         self._seats: list[Seat] = []
-        self._by_holder: dict[tuple[Hashable, Hashable], Seat] = {}
-        self._vacant: defaultdict[Hashable, set[Seat]] = defaultdict(set)  # by place
+        # By place and then by whoever left it, the longest vacant first.
+        self._vacant: defaultdict[Hashable, dict[Hashable, Seat]] = defaultdict(dict)
 
     def seat(self, place: Hashable, holders: Sequence[Hashable]) -> list[Seat]:
-        """The seats of those who begin an episode together."""
+        """The seats of those who begin an episode together. Agents come back in the order in which
+        they left, so most get their own seat again even under a new id."""
         vacant = self._vacant[place]
-        strangers = [each for each in holders if (place, each) not in self._by_holder]
-        vacant.difference_update(self._by_holder.get((place, each)) for each in holders)
-        neediest = sorted(vacant, key=lambda it: (it.played, it.number))[: len(strangers)]
-        vacant.difference_update(neediest)
-        # Agents come back in the order in which they left, so most get their own seat again.
-        neediest.sort(key=lambda it: (it.left_at, it.number))
-        while len(neediest) < len(strangers):
-            is_late = len(self._results) == self.total
-            neediest.append(Seat(len(self._seats), place, retired=is_late))
-            self._seats.append(neediest[-1])
-        for holder, seat in zip(strangers, neediest, strict=True):
-            self._by_holder.pop((place, seat.holder), None)
-            seat.holder, self._by_holder[place, holder] = holder, seat
-        seats = [self._by_holder[place, each] for each in holders]
-        for seat in seats:
-            seat.left_at = None
-        return seats
+        own = [vacant.pop(each, None) for each in holders]
+        return [seat or self._next_seat(place) for seat in own]
 
-    def leave(self, seat: Seat, exchange: int) -> None:
+    def _next_seat(self, place: Hashable) -> Seat:
+        if vacant := self._vacant[place]:
+            return vacant.pop(next(iter(vacant)))
+        self._seats.append(Seat(len(self._seats), place, retired=len(self._results) == self.total))
+        return self._seats[-1]
+
+    def leave(self, seat: Seat, holder: Hashable, exchange: int) -> None:
         seat.left_at = exchange
-        self._vacant[seat.place].add(seat)
+        self._vacant[seat.place][holder] = seat
 
     def record(self, seat: Seat, result: Result | None) -> None:
         """None is an episode without a result, in whose place a later one counts."""
@@ -84,8 +75,9 @@ class Shares(Generic[Result]):
             seat.played, seat.lost_in_a_row = seat.played + 1, 0
 
     def retire(self, vacant_since: int) -> None:
-        for seat in self._seats:
-            seat.retired |= seat.left_at is not None and seat.left_at < vacant_since
+        for vacant in self._vacant.values():
+            for seat in vacant.values():
+                seat.retired |= seat.left_at < vacant_since
 
     def is_full(self) -> bool:
         last = self._results[-1][0] if len(self._results) == self.total else (math.inf, 0)
