@@ -127,3 +127,13 @@ def test_six_equal_groups_of_three_are_six_samples_and_no_certainty():
     episodes.group_id = 1 + np.arange(18) // 3
     found = score(episodes)
     assert (found.episodes, found.interval, found.is_measured) == (6, [0.75, 1.5], False)
+
+
+def test_equal_results_allow_for_an_outcome_that_none_has_had():
+    assert estimate([1.5] * 30).interval == pytest.approx([1.35, 1.5])
+    assert estimate([0.0] * 30).interval == pytest.approx([0, 0.1])
+    assert estimate([1.5] * 30).is_measured
+    rare_wins, rare_losses = estimate([1] * 50 + [0] * 950), estimate([0] * 50 + [1] * 950)
+    assert not rare_wins.beats(estimate([0] * 32))
+    assert not estimate([1] * 32).beats(rare_losses)
+    assert estimate([100] * 32).beats(estimate([94, 96] * 16))

@@ -140,7 +140,7 @@ def test_the_page_of_a_failed_run_says_so_and_its_command_can_be_pasted(tmp_path
     assert argument(name, "win32") == f'"{name}"'
 
 
-def test_a_finding_about_the_whole_run_is_shown_once(run):
+def test_a_finding_about_the_whole_run_stands_under_each_behavior(run):
     warn = Hooks(on_start=lambda run: run.findings.warn("shared", "All is odd."))
     folder = run(Paid([1], names="AB"), small(max_steps=100), callbacks=[warn])
-    assert Page(folder / "report.html").text.count("All is odd.") == 1
+    assert Page(folder / "report.html").text.count("All is odd.") == 2

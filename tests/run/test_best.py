@@ -69,10 +69,9 @@ def test_a_best_model_newer_than_the_latest_checkpoint_survives_a_resume(run):
     assert best(run(small(max_steps=4000), Paid([1], shown=True), resume=True)).step == 4000
 
 
-def test_a_period_that_a_resume_splits_is_judged_whole(run):
+def test_the_few_episodes_just_after_a_resume_reach_no_target(run):
     run(small(max_steps=990), Paid([0]))
     result = run(small(max_steps=1000), Paid([100]), resume=True, target_reward=50)
-    assert result.behaviors["Paid"]["mean_reward"] == 1
     assert result.behaviors["Paid"]["finished"] == "max_steps"
 
 

@@ -39,22 +39,13 @@ def test_waiting_for_play_is_not_the_games_time(run):
     assert spent[0] == 0 < spent[-1]
 
 
-@pytest.mark.parametrize(
-    ("part", "threaded", "advice"),
-    [
-        ("game", False, "raise --num-areas or --time-scale, or make a build"),
-        ("learning", False, "set threaded, update less"),
-        ("learning", True, "update less"),
-    ],
-)
-def test_the_advice_is_something_that_the_run_could_do(part, threaded, advice, run, caplog):
+def test_a_run_ends_by_saying_where_its_time_went(run, caplog):
     class Slow(Callback):
         def on_start(self, run):
-            run.seconds[part] = 1e6
+            run.seconds["learning"] = 1e6
 
-    players = LocalPlayers([Identity(continuous=1)])
-    run(small(max_steps=100, threaded=threaded), players, callbacks=[Slow()])
-    assert f"Time went to {part} 100%. To go faster, {advice}" in caplog.text
+    run(small(max_steps=100), LocalPlayers([Identity(continuous=1)]), callbacks=[Slow()])
+    assert "Time went to learning 100%." in caplog.text
 
 
 def test_a_run_says_that_it_goes_on_for_a_behavior_that_has_left_the_scene(run, caplog):

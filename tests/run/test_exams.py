@@ -120,6 +120,23 @@ def test_a_run_that_finds_nothing_says_so_and_goes_on_to_its_limit(run, caplog):
     assert entry["finished"] == "nothing_learnt" and 3000 <= entry["training_steps"] < 3600
 
 
+def test_a_resume_does_not_make_a_run_that_has_found_nothing_pass_for_learnt(run):
+    run(examined(max_steps=1000, planned_steps=500), Paid([1]))
+    result = run(examined(max_steps=100_000, planned_steps=500), Paid([1]), resume=True)
+    assert result.behaviors["Paid"]["finished"] == "nothing_learnt"
+
+
+@pytest.mark.parametrize("stop_at", [2900, 3050])
+def test_a_run_that_is_stopped_before_or_in_its_last_exam_sits_it_after_a_resume(run, stop_at):
+    def stop(run, harvest):
+        if any(each.step >= stop_at for each in run.behaviors.values()):
+            run.stop()
+
+    config = examined(max_steps=3200, summary_freq=50)
+    assert run(config, Identity(0, (2,)), callbacks=[Hooks(on_harvest=stop)]).status == "stopped"
+    assert run(config, Identity(0, (2,)), resume=True).behaviors["Identity"]["score"]
+
+
 def test_it_never_stops_in_the_middle_of_a_curriculum(run):
     criteria = {"measure": "reward", "behavior": "Identity", "threshold": 2}
     lessons = [
@@ -150,6 +167,13 @@ def test_luck_seldom_makes_an_earlier_model_the_better_one():
     assert not standing.challenge(Point(50, Estimate(0.0, 0.1, 0.1, 3)))
     assert not standing.challenge(Point(51, estimate(rng.normal(-2, size=40))))
     assert standing.fell and standing.best == best
+
+
+def test_one_lucky_prize_does_not_hide_the_gains_after_it():
+    plateau = Standing().training
+    for step, (usual, prize) in enumerate([(0, 0), (0.1, 100), (0.2, 0), (0.3, 0)]):
+        plateau.add(Point(step, estimate([usual] * 31 + [usual + prize])))
+    assert plateau.step == 3
 
 
 class Throws:

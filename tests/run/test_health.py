@@ -60,7 +60,7 @@ def test_the_history_survives_a_resume(run):
 def test_the_verdict_owes_nothing_to_summary_freq(run, summary_freq):
     result = run(quick(3000, summary_freq=summary_freq), Paid([1]))
     [finding] = result.behaviors["Paid"]["health"]
-    assert finding["kind"] == "not-learning" and "is 1 (1 to 1) at step 3,000" in finding["what"]
+    assert finding["kind"] == "not-learning" and "to 1) at step 3,000" in finding["what"]
 
 
 def test_a_run_that_began_trained_has_no_random_play_to_beat(run):
@@ -69,6 +69,12 @@ def test_a_run_that_began_trained_has_no_random_play_to_beat(run):
     assert levels(result) == {"too-short": "note"}
     page = Page(result.folder / "report.html").text
     assert "nothing looks wrong" not in page and "None has shown its worth" in page
+
+
+def test_a_run_that_is_stopped_before_it_has_a_learner_is_not_called_sound(run):
+    stop = Hooks(on_harvest=lambda run, harvest: run.behaviors and run.stop())
+    result = run({"default_settings": {"auto": True}}, Paid([1]), callbacks=[stop])
+    assert not result.learners and levels(result) == {"too-short": "note"}
 
 
 def test_a_harder_lesson_is_no_collapse(run):

@@ -118,7 +118,7 @@ def launch(
     return Result(
         run.status,
         folder.path,
-        {name: behavior.report() for name, behavior in behaviors.items()},
+        {name: behavior.report(run.findings) for name, behavior in behaviors.items()},
         {name: folder.model(name) for name in behaviors if folder.model(name).exists()},
         {name: behavior.learner for name, behavior in behaviors.items() if behavior.learner},
     )
@@ -130,7 +130,7 @@ def _own_callbacks(config: RunConfig, seed: int, live_display: bool) -> list[Cal
     from trainers.run.callbacks.curriculum import Curriculum
     from trainers.run.callbacks.display import Display
     from trainers.run.callbacks.exams import Exams
-    from trainers.run.callbacks.health import Health, LastExamination
+    from trainers.run.callbacks.health import Health
     from trainers.run.callbacks.memory import AddMemory
     from trainers.run.callbacks.ratings import Ratings
     from trainers.run.callbacks.recording import Recording
@@ -141,8 +141,7 @@ def _own_callbacks(config: RunConfig, seed: int, live_display: bool) -> list[Cal
     from trainers.run.callbacks.showreels import Showreels
     from trainers.run.callbacks.stop_rule import StopRule
 
-    health = Health(console=live_display)
-    own: list[Callback] = [Rivals(), health, Display(live_display)]
+    own: list[Callback] = [Rivals(), Health(live_display), Display(live_display)]
     own += [Curriculum(config, seed), SelfPlay(seed)]
     if (data := config.data_settings).record:
         # First, so that it gets the last harvest even if another one fails on it.
@@ -156,7 +155,7 @@ def _own_callbacks(config: RunConfig, seed: int, live_display: bool) -> list[Cal
         own.append(Reports())
         if not data.data:  # a recording doesn't show how the agent plays
             own.append(Showreels())
-    return [*own, LastExamination(health)]
+    return own
 
 
 def _only_watches(config: RunConfig) -> bool:

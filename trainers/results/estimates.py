@@ -32,19 +32,34 @@ class Estimate(NamedTuple):
     episodes: int = 0  # that have ended. In a `score`, group mates who end together are one
 
     @property
+    def is_constant(self) -> bool:
+        """Whether all its episodes had one result, which says nothing of how others might end."""
+        return self.episodes > 0 and self.below + self.above <= 1e-5 * abs(self.mean)
+
+    @property
     def interval(self) -> list[float] | None:
-        bounded = math.isfinite(self.below + self.above)
-        return [self.mean - self.below, self.mean + self.above] if bounded else None
+        """By the rule of three, 3 in so many may end as none has yet. Those are taken to lose as
+        much as the others score, and unless that is above 0, to gain as much, or else 1."""
+        mean, below, above = self.mean, self.below, self.above
+        if self.is_constant:
+            unseen = min(3 / self.episodes, 1.0)
+            below, above = unseen * abs(mean), 0.0 if mean > 0 else unseen * (-mean or 1.0)
+        return [mean - below, mean + above] if math.isfinite(below + above) else None
 
     @property
     def is_measured(self) -> bool:
         """Whether it is bounded, and from enough episodes for its interval to be trusted."""
         return self.episodes >= FEW_EPISODES and self.interval is not None
 
-    def beats(self, other: "Estimate", by: float = 0.0) -> bool:
-        """Whether the interval of the difference lies above `by`."""
+    def beats(self, other: "Estimate", by: float = 0.0, caution: float = 1.0) -> bool:
+        """Whether the interval of the difference, times `caution`, lies above `by`. A constant one
+        of fewer episodes may only have missed the other's rare outcome, so variances are pooled."""
+        reach = caution * math.hypot(self.below, other.above)
+        fewer, more = sorted((self, other), key=lambda each: each.episodes)
+        if fewer.is_constant:
+            reach *= math.sqrt(more.episodes / fewer.episodes)
         rounding = 1e-6 * abs(other.mean) + 1e-9  # rewards come as 32-bit floats
-        return self.mean - other.mean > math.hypot(self.below, other.above) + by + rounding
+        return self.mean - other.mean > reach + by + rounding
 
     def to_dict(self) -> dict[str, Any]:
         return {"mean": self.mean, "interval": self.interval, "episodes": self.episodes}
@@ -86,10 +101,6 @@ def score(episodes: Episodes, values: Array | None = None) -> Estimate | None:
     handed_on = np.where(counts, 0.0, _sum_from(own) / _sum_from(weight * counts) * weight)
     influence = own + handed_on - np.cumsum(np.r_[0.0, (handed_on / longer)[:-1]])
     result = _with_interval(mean, influence, _games(episodes), len({*_games(episodes[ended])}))
-    if result.episodes < FEW_EPISODES and result.below + result.above <= 1e-5 * abs(mean):
-        # A few equal results rule out no other. By the rule of three, so many might score 0.
-        unseen = 3 * mean / max(result.episodes, 3)
-        result = result._replace(below=max(unseen, 0.0), above=max(-unseen, 0.0))
     if not heirless.any():
         return result
 

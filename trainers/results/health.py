@@ -16,6 +16,7 @@ from trainers.results.history import MEASURES, History, clearly_above, mean_part
 
 _LONG_EPISODE = 5000  # decisions
 _ELO_SPAN = 1200.0  # a tenth of it makes the odds two to one
+NOT_JUDGED = Finding("note", "too-short", "It hasn't been judged yet.")
 
 
 class Facts(NamedTuple):
@@ -128,8 +129,11 @@ def _last_gain(history: History, facts: Facts) -> Iterator[Finding]:
     if not (earlier := [each for each in curve.points if each.step <= 0.85 * curve.latest.step]):
         return
     before, last = earlier[-1], curve.latest.score
-    span = _span(history, last.mean)
-    if last.beats(before.score, by=span / 20) and _room(history, facts) > span / 5:
+    span, room = _span(history, last.mean), np.inf  # a rating has no ceiling
+    if history.measure in ("reward", "success") and len(ended := with_returns(facts.recent)):
+        each = ended.success if history.measure == "success" else ended.reward + ended.group_reward
+        room = each.max() - each.mean()  # by which its usual episode falls short of its best
+    if last.beats(before.score, by=span / 20) and room > span / 5:
         yield Finding(
             "note",
             "still-improving",
@@ -137,15 +141,6 @@ def _last_gain(history: History, facts: Facts) -> Iterator[Finding]:
             f"{before.score.mean:.4g} at step {before.step:,} to {last.mean:.4g}.",
             "To go on, add --resume, with a higher max_steps if it has reached them.",
         )
-
-
-def _room(history: History, facts: Facts) -> float:
-    """How far its usual episode falls short of its best. A rating has no ceiling."""
-    if history.measure not in ("reward", "success"):
-        return _ELO_SPAN
-    ended = with_returns(facts.recent)
-    values = ended.success if history.measure == "success" else ended.reward + ended.group_reward
-    return float(values.max() - values.mean()) if len(values) else 0.0
 
 
 def _fall(history: History, facts: Facts) -> Iterator[Finding]:

@@ -4,7 +4,6 @@ A point is taken when enough episodes have ended and play has gone on by a tenth
 nothing to `summary_freq`, and a billion steps leave under two hundred of them.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
@@ -25,8 +24,7 @@ MEASURES = {"success": "success", "rating": "rating", "elo": "Elo rating", "rewa
 
 def clearly_above(high: Estimate, low: Estimate, by: float = 0.0) -> bool:
     """A verdict looks at many pairs, so it asks more of each than `beats` does."""
-    margin = (_CAUTION - 1) * math.hypot(high.below, low.above)
-    return high.beats(low, by + margin)
+    return high.beats(low, by, _CAUTION)
 
 
 @dataclass(frozen=True)

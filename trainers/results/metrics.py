@@ -3,11 +3,10 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from pydantic import TypeAdapter
 
 from bridge.experience.episodes import Tally
 from bridge.experience.table import Ending
@@ -152,11 +151,11 @@ class Metrics:
             self._period[tag].add(value)
 
     def summarize(self, step: int, full: bool = True) -> Summary:
-        """Ends a full period. The episodes of any other stay, for a resumed run to complete."""
+        """Ends the period."""
         self.add("Agents/Live", [self.live_agents], Aggregation.MOST_RECENT)
         for name, count in {**self.episodes, "dropped": self.dropped_episodes}.items():
             self.add(f"Episodes/{name.replace('_', ' ').title()}", [count], Aggregation.MOST_RECENT)
-        series, self._period = self._period, {} if full else self._episode_series()
+        series, self._period = self._period, {}
         if PART + OTHER in series and series[PART + OTHER].is_all_zero:
             del series[PART + OTHER]
         summary, self._stats = Summary(step, series, full, [*self._stats]), {}
@@ -188,19 +187,6 @@ class Metrics:
     def forget_returns(self) -> None:
         """After a change of the rewards."""
         self.mean_reward, self.reward_parts = None, {}
-        for tag in self._episode_series():
-            del self._period[tag]
-
-    def open_period(self) -> dict[str, Any]:
-        """This period's episodes. Without them, a resumed run would judge it by its last few."""
-        return {
-            tag: asdict(series) | {"aggregation": int(series.aggregation)}
-            for tag, series in self._episode_series().items()
-        }
-
-    def reopen(self, period: Mapping[str, Any]) -> None:
-        self._period |= TypeAdapter(dict[str, Series]).validate_python(period)
-
-    def _episode_series(self) -> dict[str, Series]:
-        tags = REWARD, GROUP_REWARD, LENGTH
-        return {tag: it for tag, it in self._period.items() if tag in tags or tag.startswith(PART)}
+        for tag in [*self._period]:
+            if tag in (REWARD, GROUP_REWARD, LENGTH) or tag.startswith(PART):
+                del self._period[tag]

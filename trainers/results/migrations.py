@@ -68,11 +68,6 @@ def _from_version_1(data: Data) -> None:
         data["learner"]["successes._extra_state"] = {}
     if league := parts.get("SelfPlay"):
         league["saved_at"], league["turn_began_at"], league["since_swap"] = league.pop("clocks")
-    for series in parts.get("Reports", {}).values():
-        count, raw_squares = series.pop("count"), series.pop("squares")
-        mean = series["total"] / count
-        squares = max(raw_squares - count * mean**2, 0.0)
-        series["moments"] = {"count": count, "mean": mean, "squares": squares}
     if health := parts.get("Health"):
         _estimate_periods(health)
     if best := parts.get("BestModel"):

@@ -25,7 +25,9 @@ class Plateau:
         self.first = score if self.level is None else self.first
         least = LEAST_GAIN * abs(score - self.first) if min_delta is None else min_delta
         self.scores_since += 1
-        if self.level is None or score > self.level + least + ROUNDING:
+        # One lucky prize would set a level that no true gain could pass. It shows in the interval.
+        is_luck = min_delta is None and score - point.score.below < self.first
+        if self.level is None or (score > self.level + least + ROUNDING and not is_luck):
             self.level, self.step, self.scores_since = score, point.step, 0
 
 

@@ -1,5 +1,6 @@
 """One behavior in a run: its stage, who plays it, who learns from it, and how far it has come."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from enum import Enum
 from pathlib import Path
@@ -12,9 +13,11 @@ from bridge.experience.episodes import Episodes
 from bridge.experience.intake import Guest
 from bridge.experience.ranges import UsualRanges
 from bridge.files import safe_name
+from bridge.findings import LEVELS, Finding
 from trainers.config import BehaviorSettings
 from trainers.learner import Learner, Progress
 from trainers.results.estimates import Estimate, RecentEpisodes, score, success_of
+from trainers.results.health import NOT_JUDGED
 from trainers.results.history import History, Point
 from trainers.results.metrics import Metrics
 from trainers.results.standing import Standing
@@ -56,6 +59,7 @@ class Behavior:
         self.accounts = StepAccounts(spec.name, self.findings)
         self.episodes = RecentEpisodes()  # since the game last changed, less its opponents'
         self.scores = History()  # what the verdict goes by
+        self.verdict = [NOT_JUDGED] if settings.policy is None else []
         self.success = SuccessStat(settings.success, self.findings) if settings.success else None
         self.standing = Standing()
         self.history: list[dict[str, Any]] = []  # its numbered checkpoints
@@ -168,7 +172,12 @@ class Behavior:
         self.notes.update(policy_lag=updates)
         self.metrics.note({"Policy/Lag": updates})
 
-    def report(self) -> dict[str, Any]:
+    def health(self, of_the_run: Iterable[Finding] = ()) -> list[Finding]:
+        """The most urgent first."""
+        found = *self.verdict, *self.findings, *of_the_run
+        return sorted(found, key=lambda each: LEVELS.index(each.level))
+
+    def report(self, of_the_run: Iterable[Finding] = ()) -> dict[str, Any]:
         """Its entry in summary.json."""
         model, shipped, best = f"{safe_name(self.name)}.onnx", self.shipped, self.standing.best
         return {
@@ -182,6 +191,10 @@ class Behavior:
             "step_accounts": self.accounts.report(self.metrics.steps),
             "clipped_outliers": self.accounts.clipped,
             "rollbacks": self.trainer.guard.rollbacks if self.trainer else 0,
+            "health": [
+                each._asdict() | {"behavior": self.name, "message": each.message}
+                for each in self.health(of_the_run)
+            ],
             **self.notes,
         }
 

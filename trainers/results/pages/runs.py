@@ -74,37 +74,27 @@ def runs_page(runs: Sequence[StoredRun]) -> str:
 
 
 def _verdicts(run: StoredRun, named: bool) -> Iterator[str]:
-    """What all of several behaviors have, such as a finding about the run, is shown once."""
     name = run.name if named else ""
     if run.status == "failed":
         yield card("error", "The run failed", _FAILED, place=name)
-    several, shared = len(run.behaviors) > 1, []
-    if several:
-        first, *others = (run.health.get(behavior, []) for behavior in run.behaviors)
-        shared = [found for found in first if all(found in each for each in others)]
-    for each in shared:
-        yield finding(each._replace(behavior=name), "To try")
     for behavior in run.behaviors:
-        place = ", ".join(filter(None, [name, behavior])) if several else name
-        yield from _verdict(run, behavior, place, shared)
+        place = ", ".join(filter(None, [name, behavior])) if len(run.behaviors) > 1 else name
+        yield from _verdict(run, behavior, place)
 
 
-def _verdict(run: StoredRun, behavior: str, place: str, shown: list[Finding]) -> Iterator[str]:
+def _verdict(run: StoredRun, behavior: str, place: str) -> Iterator[str]:
     health = run.health.get(behavior)
     if health is None:
         yield card("note", "No verdict on its health", _NO_VERDICT, place=place)
     elif _trouble(run, behavior) == _SOUND:
         yield card("good", f"Health: {_SOUND}", place=place)
     for each in health or ():
-        if each not in shown:
-            yield finding(each._replace(behavior=place), "To try")
+        yield finding(each._replace(behavior=place), "To try")
     model, scored = _model_to_ship(run, behavior), run.scores.get(behavior, {}).get("model")
-    if model and scored and model == run.models(behavior)[0]:
-        ship = f"`{model}`, which scored {scored}."
-    elif model:
-        ship = f"`{model}`"
-    else:
-        ship = "It is still training." if run.status == "running" else "None has shown its worth."
+    ship = "It is still training." if run.status == "running" else "None has shown its worth."
+    if model:
+        is_scored = scored and model == run.models(behavior)[0]
+        ship = f"`{model}`, which scored {scored}." if is_scored else f"`{model}`"
     advice = f"<b>To try next:</b> {prose(_advice(run, health or []))}"
     scores = ", ".join(f"{name} {each}" for name, each in _scores(run, behavior).items())
     headline = f"{scores or 'No score'} after {_steps_of(run, behavior):,} steps"
@@ -169,15 +159,9 @@ def _advice(run: StoredRun, health: list[Finding]) -> str:
     if run.status in ("stopped", "failed"):
         flags = f"--resume --run-id {argument(run.folder.run_id)}"
         return f"The run didn't reach its end. To go on, add `{flags}`."
-    if longer := [each for each in health if each.kind == "still-improving"]:
-        return f"Train for longer. {longer[0].cure}"
     game = "".join(f" {argument(each)}" for each in run.game)
-    if any(each.kind == "too-short" for each in health):
-        return f"Compare it with random play: `playbridge evaluate {path} random{game}`."
-    return (
-        f"Compare its checkpoints with `playbridge evaluate {path} --all-checkpoints{game}`, "
-        "or look for better settings with `playbridge sweep`."
-    )
+    command = f"playbridge evaluate {path} random --all-checkpoints{game}"
+    return f"Compare its checkpoints, and random play, with `{command}`."
 
 
 def _by_settings(runs: Sequence[StoredRun]) -> list[Group]:

@@ -26,14 +26,6 @@ logger = logging.getLogger(__name__)
 
 _REFRESH = 0.25  # seconds
 _MOST_STATS = 4  # of the game's, in a line
-_ADVICE = {
-    "game": "raise --num-envs, --num-areas or --time-scale, or use a build with --no-graphics",
-    "bridge": "put more agents in the scene, or raise their decision period",
-    "inference": "put more agents in the scene, or shrink the network or its images",
-    "learning": "update less ({keys}), or shrink the network",
-    "reading": "keep the recordings on a faster disk",
-    "saving": "raise checkpoint_interval and summary_freq",
-}
 
 
 class Display(Callback):
@@ -92,7 +84,7 @@ class Display(Callback):
                 logger.info("The run has already reached its max_steps. Raise them to go on.")
             return
         if run.status != "failed":
-            logger.info("Time went to %s. To go faster, %s.", _shares(run), _advice(run))
+            logger.info("Time went to %s.", _shares(run))
         if run.inference:
             return
         for name in run.behaviors:
@@ -166,21 +158,7 @@ def _scores(behavior: Behavior, summary: Summary | None = None) -> Iterator[str]
         yield f"ELO {behavior.elo:.0f}"
 
 
-def _advice(run: Run) -> str:
-    """For the slowest part, and only what this run could do."""
-    slowest = max(_ADVICE, key=lambda part: run.seconds.get(part, 0))
-    if slowest == "game" and run.config.env_settings.env_path is None:
-        return "raise --num-areas or --time-scale, or make a build and give it --num-envs"
-    if slowest == "learning" and run.config.data_settings.data:
-        return "shrink the network, or learn on a GPU with --torch-device"
-    every = [each.settings for each in run.behaviors.values()]
-    keys = {"num_epoch" if each.trainer.traits.on_policy else "steps_per_update" for each in every}
-    advice = _ADVICE[slowest].format(keys=", ".join(sorted(keys)))
-    threading_helps = slowest == "learning" and not any(each.threaded for each in every)
-    return f"set threaded, {advice}" if threading_helps else advice
-
-
 def _shares(run: Run) -> str:
     total = sum(run.seconds.values()) or 1
-    parts = [part for part in _ADVICE if run.seconds.get(part, 0) >= total / 200]
+    parts = sorted(part for part, seconds in run.seconds.items() if seconds >= total / 200)
     return ", ".join(f"{part} {run.seconds[part] / total:.0%}" for part in parts)

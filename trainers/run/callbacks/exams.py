@@ -8,7 +8,7 @@ from itertools import count
 import numpy as np
 
 from bridge import Actions, Harvest, InputError, Steps
-from bridge.experience.episodes import Episodes, with_returns
+from bridge.experience.episodes import with_returns
 from bridge.experience.intake import Guest
 from trainers.export.runtime import OnnxPolicy
 from trainers.results.checkpoints import Checkpoint
@@ -90,6 +90,14 @@ class Exams(Callback):
             if exam:
                 self._exams[name] = exam
 
+    def state(self, behavior: Behavior) -> dict[str, int]:
+        return {"budget": behavior.settings.max_steps, "reserve": behavior.progress.reserve}
+
+    def restore(self, behavior: Behavior, state: dict[str, int]) -> None:
+        """Or a run that was stopped near the end of its budget would have no last exam."""
+        if behavior.settings.exams and state["budget"] == behavior.settings.max_steps:
+            behavior.progress.reserve = state["reserve"]
+
 
 def _hold(run: Run, behavior: Behavior, exam: Exam | None) -> Exam | None:
     """Gives the exam that is under way from now on."""
@@ -114,7 +122,7 @@ def _hold_last(run: Run, behavior: Behavior, exam: Exam | None) -> Exam | None:
     has_steps, reason = behavior.step < behavior.settings.max_steps, behavior.finished or ""
     if exam:
         score, took = behavior.score_of(exam.episodes[0].since(0)), behavior.step - exam.began
-        ended = _games(exam.episodes[0].since(0)) if score and score.interval else 0
+        ended = score.episodes if score and score.interval else 0
         needed = LEAST_GAMES if took >= LAST_SHARE * exam.began else AMPLE_GAMES
         is_over = ended >= needed or took >= LONGEST_WAIT * behavior.metrics.peak_live_agents
         if has_steps and (reason == "max_steps" or not is_over):  # a budget is spent to its end
@@ -130,19 +138,13 @@ def _hold_last(run: Run, behavior: Behavior, exam: Exam | None) -> Exam | None:
     return None
 
 
-def _games(episodes: Episodes) -> int:
-    """How many have ended. Group mates who end together have played one."""
-    ended = with_returns(episodes)
-    parties = np.where(ended.group_id != 0, ended.group_id, -1 - np.arange(len(ended)))
-    return len(set(zip(ended.player, ended.tick, parties, strict=True)))
-
-
 def _steps_for(behavior: Behavior, games: float) -> float:
     """Until the running episodes and so many more games have ended, at their recent length."""
     recent, running = behavior.episodes.latest(), 1.5 * behavior.metrics.live_agents
-    if not (ended := len(with_returns(recent))):
+    if not (found := behavior.score_of(recent)):
         return np.inf
-    return float(recent.length.sum() * (games / _games(recent) + running / ended))
+    ended = len(with_returns(recent))
+    return float(recent.length.sum() * (games / found.episodes + running / ended))
 
 
 def _reserve_steps(behavior: Behavior) -> None:

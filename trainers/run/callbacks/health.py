@@ -6,12 +6,13 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from bridge import Harvest
-from bridge.findings import LEVELS, Finding, Level
+from bridge.findings import Finding, Level
 from bridge.text import printable
 from trainers.results.estimates import LEAST_RECENT
-from trainers.results.health import Facts, judge
+from trainers.results.health import NOT_JUDGED, Facts, judge
 from trainers.results.history import History, Point, elo_estimate
 from trainers.results.metrics import Summary
+from trainers.results.standing import Standing
 from trainers.run.behavior import Behavior, Stage
 from trainers.run.callbacks import Callback
 from trainers.run.loop import Run
@@ -26,14 +27,7 @@ class Health(Callback):
     def __init__(self, console: bool) -> None:
         self._console = console  # whose start may have scrolled away. A log gets no repeats
         self._ended: dict[str, int] = {}  # each behavior's episodes, as of its last point
-        self._verdicts: dict[str, list[Finding]] = {}
         self._said: set[tuple[str, str]] = set()
-
-    def on_start(self, run: Run) -> None:
-        self.publish(run)
-
-    def on_team(self, run: Run, behavior: Behavior, team: int) -> None:
-        self.publish(run)
 
     def on_harvest(self, run: Run, harvest: Harvest) -> None:
         for name, behavior in run.behaviors.items():
@@ -46,43 +40,47 @@ class Health(Callback):
             if episodes.ended - self._ended[name] >= enough and history.is_due(behavior.step):
                 self._ended[name] = episodes.ended
                 _note_scores(behavior, keep=True)
+            if run.status != "running":  # this harvest is the last
+                self._examine(run, behavior)
+                if behavior.success and episodes.ended:
+                    behavior.success.check()
+        if run.status != "running":
+            _note_absent(run)
 
     def on_summary(self, run: Run, behavior: Behavior, summary: Summary) -> None:
         if stopped := summary.series.get("Policy/Stopped Early"):
             behavior.scores.stopped_updates += round(stopped.total)
-        self.examine(run, behavior)
-        for finding in self._verdicts.get(behavior.name, ()):
-            new = (behavior.name, finding.kind) not in self._said
-            if new and finding.level != "note" and run.status == "running":
+        self._examine(run, behavior)
+        if run.status == "running":
+            for finding in self._news(behavior):
                 self._said.add((behavior.name, finding.kind))
                 logger.warning("%s", _line(finding, behavior.name))
-        self.publish(run)
 
     def on_rewards_changed(self, run: Run, behavior: Behavior) -> None:
         behavior.scores.restart(behavior.step, same_rewards=False)
-        self._verdicts.pop(behavior.name, None)
-        self.publish(run)
+        behavior.verdict = [NOT_JUDGED]
 
     def on_end(self, run: Run) -> None:
         if run.status == "failed" or not run.behaviors:
             return
         lines = [_line(each, "The run", self._console) for each in run.findings]
         for name, behavior in run.behaviors.items():
-            verdict = self._verdicts.get(name, ())
-            for each in self._findings(behavior):
-                lines.append(_line(each, name, self._console or each in verdict))
-        news = any(
-            each.level != "note" and (name, each.kind) not in self._said
-            for name, verdict in self._verdicts.items()
-            for each in verdict
-        )
+            for each in behavior.health():
+                lines.append(_line(each, name, self._console or each in behavior.verdict))
         text = "\n  ".join(["Health:", *lines]) if lines else "Health: nothing looks wrong."
-        logger.log(logging.WARNING if news else logging.INFO, "%s", text)
+        has_news = any(map(self._news, run.behaviors.values()))
+        logger.log(logging.WARNING if has_news else logging.INFO, "%s", text)
 
-    def examine(self, run: Run, behavior: Behavior) -> None:
+    def _news(self, behavior: Behavior) -> list[Finding]:
+        """The warnings and errors of its verdict that haven't been said yet."""
+        urgent = (each for each in behavior.verdict if each.level != "note")
+        return [each for each in urgent if (behavior.name, each.kind) not in self._said]
+
+    def _examine(self, run: Run, behavior: Behavior) -> None:
         self._follow(run, behavior)
         _note_scores(behavior, keep=False)
-        if run.inference or not behavior.learner:
+        if run.inference or behavior.settings.policy is not None:
+            behavior.verdict = []
             return
         metrics, settings, success = behavior.metrics, behavior.settings, behavior.success
         signals, best = settings.reward_signals, run.folder.best_files(behavior.name)
@@ -107,28 +105,19 @@ class Health(Callback):
             success=success.name if success and success.heard else None,
             recent=behavior.episodes.latest(100 if success else LEAST_RECENT),
         )
-        self._verdicts[behavior.name] = judge(behavior.scores, facts)
-
-    def publish(self, run: Run) -> None:
-        for name, behavior in run.behaviors.items():
-            found = sorted([*self._findings(behavior), *run.findings], key=_urgency)
-            behavior.notes["health"] = [
-                each._asdict() | {"behavior": name, "message": each.message} for each in found
-            ]
-
-    def _findings(self, behavior: Behavior) -> list[Finding]:
-        return sorted([*self._verdicts.get(behavior.name, ()), *behavior.findings], key=_urgency)
+        behavior.verdict = judge(behavior.scores, facts)
 
     def _follow(self, run: Run, behavior: Behavior) -> History:
         """Begins its history, and begins it again with each lesson or another `--success`."""
         history, settings = behavior.scores, behavior.settings
         if behavior.name not in self._ended:
             given = run.config.checkpoint_settings.initialize_from or settings.init_path
-            history.warm |= bool(given or settings.teachers or behavior.updates)
+            is_unmeasured = behavior.updates and not history.curve("reward").chance
+            history.warm |= bool(given or settings.teachers or is_unmeasured)
             self._ended[behavior.name] = 0
             stat = behavior.success.name if behavior.success else None
             if history.success != stat:
-                history.success = stat
+                history.success, behavior.standing = stat, Standing(behavior.step)
                 history.curves.pop("success", None)
         if history.lessons not in (None, run.lesson_numbers):
             history.restart(behavior.step, same_rewards=True)
@@ -142,21 +131,6 @@ class Health(Callback):
         history = behavior.scores = TypeAdapter(History).validate_python(state)
         if history.success and "success" not in behavior.settings.model_fields_set:
             behavior.success = SuccessStat(history.success, behavior.findings)
-
-
-class LastExamination(Callback):
-    """It comes after the reports, so that its `on_end` is called before theirs."""
-
-    def __init__(self, health: Health) -> None:
-        self._health = health
-
-    def on_end(self, run: Run) -> None:
-        for behavior in run.behaviors.values():
-            self._health.examine(run, behavior)
-            if behavior.success and behavior.episodes.ended:
-                behavior.success.check()
-        _note_absent(run)
-        self._health.publish(run)
 
 
 def _note_absent(run: Run) -> None:
@@ -190,10 +164,6 @@ def _is_relative(behavior: Behavior) -> bool:
     """Only a rating against its own earlier selves is sure to rise as it learns."""
     is_rated = behavior.scores.measure in ("rating", "elo") and not behavior.in_circles
     return bool(behavior.rivals) and not (is_rated and behavior.rivals == (behavior.name,))
-
-
-def _urgency(finding: Finding) -> int:
-    return LEVELS.index(finding.level)
 
 
 def _line(finding: Finding, owner: str, in_full: bool = True) -> str:

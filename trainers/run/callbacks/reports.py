@@ -103,12 +103,6 @@ class Reports(Callback):
         except Exception as error:  # whatever went wrong, the run is worth more than its page
             run.findings.warn("report-gaps", f"{REPORT} can't be written: {error}", about=REPORT)
 
-    def state(self, behavior: Behavior) -> Any:
-        return behavior.metrics.open_period() or None
-
-    def restore(self, behavior: Behavior, state: Any) -> None:
-        behavior.metrics.reopen(state)
-
     def _open_metrics(self, run: Run) -> MetricsFile:
         if self._metrics is None:
             resume = run.config.checkpoint_settings.resume
@@ -159,7 +153,7 @@ def summary_of(run: Run) -> dict[str, Any]:
         "status": run.status,
         "seed": run.seed,
         "seconds": {"total": time.monotonic() - run.began, **run.seconds},
-        "behaviors": {name: behavior.report() for name, behavior in run.behaviors.items()},
+        "behaviors": {name: each.report(run.findings) for name, each in run.behaviors.items()},
         **run.notes,
     }
 
