@@ -52,8 +52,7 @@ from trainers.learning import (
     n_step_rewards,
     third_left,
 )
-from trainers.networks import ActionDistribution, Actor, encoder_cost, join, update_normalizers
-from trainers.networks.bins import BINS, LIMIT, BinCritic, chosen, shifted
+from trainers.networks import ActionDistribution, Actor, bins, encoder_cost, update_normalizers
 from trainers.optim import Adam
 from trainers.policy import WarmUpPolicy
 from trainers.rewards import Demonstrations, Novelty
@@ -90,10 +89,10 @@ class XQC(nn.Module):
             offer = Member(self.replay, self.actor, self.signals.names, self.act, self.value)
             self.group = Group(offer, context.shared(Roster), context.findings)
             n_in += Group.SUMMARY_SIZE
-        shape = count, 1 + spec.mask_size, BINS
-        self.critics = nn.ModuleList(BinCritic(n_in, network, shape) for _ in range(2))
+        shape = count, 1 + spec.mask_size, bins.BINS
+        self.critics = nn.ModuleList(bins.BinCritic(n_in, network, shape) for _ in range(2))
         self.log_alpha = nn.Parameter(torch.full((2,), math.log(FIRST_ALPHA)))  # of each kind
-        self.bins = nn.Buffer(torch.linspace(-LIMIT, LIMIT, BINS), persistent=False)
+        self.atoms = nn.Buffer(torch.linspace(-bins.LIMIT, bins.LIMIT, bins.BINS), persistent=False)
         # These change between updates. They are tensors, so that a taped step follows them.
         self.scale = nn.Buffer(torch.ones(count), persistent=False)  # of each signal
         self.entropy_share = nn.Buffer(torch.zeros(()), persistent=False)
@@ -127,7 +126,7 @@ class XQC(nn.Module):
         encoder, width = encoder_cost(spec, network), network.hidden_units
         inputs = encoder.output_size * (3 if network.memory else 1) + spec.continuous_size
         hidden = width * (inputs + width * max(network.num_layers - 1, 0))
-        head = width * (1 + spec.mask_size) * BINS
+        head = width * (1 + spec.mask_size) * bins.BINS
         return 4 * encoder.multiplications + 14 * hidden + 9 * head
 
     def demand(self) -> int:
@@ -178,7 +177,7 @@ class XQC(nn.Module):
         self.scale.copy_(torch.from_numpy(self.returns.scale))
         for signal in np.flatnonzero((size_before > 0) & (size_before != size)).tolist():
             for critic in self.modules():  # the targets too
-                if isinstance(critic, BinCritic):
+                if isinstance(critic, bins.BinCritic):
                     critic.rescale(signal, float(size[signal] / size_before[signal]))
 
     def reward(self, transitions: Transitions, novelty: float) -> Tensor:
@@ -215,7 +214,7 @@ class XQC(nn.Module):
                 advice = self.teacher.advice(batch.rows, self.updates)
                 policy_losses = self.actor_step(encoded, batch.rows.action_mask, advice)
         for critic in self.critics:
-            cast(BinCritic, critic).normalize_weights()
+            cast(bins.BinCritic, critic).normalize_weights()
         if self.target:
             self.target.blend(1 - (1 - hyper.tau) ** sample.count)
         sample.reprioritize(errors)
@@ -235,15 +234,16 @@ class XQC(nn.Module):
         seen = encoded
         if self.hyper.input_dropout:
             seen = encoded * ((torch.rand_like(encoded) >= self.dropout) / (1 - self.dropout))
-        logits = chosen(self.logits(self.critics.train(), seen, rows.continuous), rows.choices)
+        logits = bins.chosen(self.logits(self.critics.train(), seen, rows.continuous), rows.choices)
         with torch.no_grad():
             # Both sides of the equation go by this batch's statistics, so their noise cancels.
             if self.target:
                 self.logits(self.target.network.train(), seen, rows.continuous)
-            target = shifted(self.next_distribution(next_rows), self.bins, *outcome.unbind(dim=1))
+            reward, discount = outcome.unbind(dim=1)
+            target = bins.shifted(self.next_distribution(next_rows), self.atoms, reward, discount)
         cross_entropy = -(target * logits.log_softmax(dim=-1)).sum(dim=-1)
         self.critic_optimizer.minimize((weight * cross_entropy).sum())
-        return encoded.detach(), cross_entropy.detach(), target.mean(dim=0) @ self.bins
+        return encoded.detach(), cross_entropy.detach(), target.mean(dim=0) @ self.atoms
 
     def next_distribution(self, rows: Rows) -> Tensor:
         """Z(s', a' ~ π), as probabilities [B, signals, BINS]."""
@@ -251,11 +251,11 @@ class XQC(nn.Module):
         action, _, choices = self.pi(encoded, rows.action_mask).draw()
         critics = self.target.network if self.target else self.critics
         logits = self.logits(critics.eval(), encoded, action)
-        one, other = chosen(logits, choices).softmax(dim=-1).unbind()
+        one, other = bins.chosen(logits, choices).softmax(dim=-1).unbind()
         if not self.spec.continuous_size:
             return (one + other) / 2
         # The actor's gradient would find each place where a critic is too hopeful.
-        return torch.where((one @ self.bins < other @ self.bins)[..., None], one, other)
+        return torch.where((one @ self.atoms < other @ self.atoms)[..., None], one, other)
 
     def improve_policy(self, encoded: Tensor, mask: Tensor | None, advice: Advice | None) -> Losses:
         policy, alpha = self.pi(encoded, mask), self.log_alpha.detach().exp()
@@ -264,7 +264,7 @@ class XQC(nn.Module):
         losses, entropies, surplus, cooling = [], [], [], []
         if n := self.spec.continuous_size:
             entropy = -log_prob.sum(dim=1).mean()
-            losses.append(-self.q_value(chosen(logits, choices)).mean() - alpha[0] * entropy)
+            losses.append(-self.q_value(bins.chosen(logits, choices)).mean() - alpha[0] * entropy)
             if advice:
                 losses.append(advice.bonus * (action - advice.continuous).square().mean())
             wanted = n * math.log(self.hyper.target_deviation * math.sqrt(2 * math.pi * math.e))
@@ -274,7 +274,8 @@ class XQC(nn.Module):
             assert mask is not None
             with torch.no_grad():  # Q for each choice, with the other branches as they were drawn
                 own = logits[:, :, :, 1:][:, :, :, branch]
-                rest = chosen(logits, choices) - (own * choices[:, None, branch, None]).sum(dim=3)
+                drawn = (own * choices[:, None, branch, None]).sum(dim=3)
+                rest = bins.chosen(logits, choices) - drawn
                 q, allowed = self.q_value(rest[:, :, :, None] + own), mask[:, branch]
                 if advice:
                     q = q + advice.bonus * advice.choices[:, branch]
@@ -297,17 +298,17 @@ class XQC(nn.Module):
     def encode(self, rows: Rows) -> Tensor:
         """What the actor's hidden layers read, and then what only the critics see."""
         encoded = self.traces.encode(rows)
-        return join([encoded, rows.columns["group"]]) if self.group else encoded
+        return torch.cat([encoded, rows.columns["group"]], dim=1) if self.group else encoded
 
     def act(self, rows: Rows) -> Tensor:
         action, _, choices = self.pi(self.traces.encode(rows), rows.action_mask).draw()
-        return join([action, choices])
+        return torch.cat([action, choices], dim=1)
 
     def value(self, rows: Rows) -> Tensor:
-        """[B, signals], for a mate that has died."""
+        """[B, signals], for a mate that has died. It may ask before `scale` has been set."""
         assert self.group
         rows.columns["group"] = self.group.summary(rows)
-        return self.next_distribution(rows) @ self.bins * self.scale
+        return self.next_distribution(rows) @ self.atoms * self.scale.new_tensor(self.returns.scale)
 
     def episode_values(self, rows: Rows) -> Tensor | None:
         if self.group:
@@ -316,9 +317,11 @@ class XQC(nn.Module):
         encoded = body.encoder(rows.observations)
         if body.traces:
             encoded, _ = body.traces(encoded, rows.memory)
-        logits = chosen(self.logits(self.critics.eval(), encoded, rows.continuous), rows.choices)
-        scale = self.bins.new_tensor(self.returns.scale)
-        return logits.softmax(dim=-1).mean(dim=0) @ self.bins * scale
+        logits = bins.chosen(
+            self.logits(self.critics.eval(), encoded, rows.continuous), rows.choices
+        )
+        scale = self.atoms.new_tensor(self.returns.scale)
+        return logits.softmax(dim=-1).mean(dim=0) @ self.atoms * scale
 
     def pi(self, encoded: Tensor, mask: Tensor | None) -> ActionDistribution:
         features, _ = self.actor.body.after_encoder(encoded[:, : self.actor.body.input_size])
@@ -329,7 +332,7 @@ class XQC(nn.Module):
 
     def q_value(self, logits: Tensor) -> Tensor:
         """[critics, B, signals, ..., BINS] to [B, ...]: all signals' sum, from both critics."""
-        by_signal = (logits.softmax(dim=-1) @ self.bins).movedim(2, -1)
+        by_signal = (logits.softmax(dim=-1) @ self.atoms).movedim(2, -1)
         q = by_signal @ (self.scale / self.scale.sum())
         return q.amin(dim=0) if self.spec.continuous_size else q.mean(dim=0)
 
