@@ -1,12 +1,13 @@
-"""Runs the examples of a page in docs/, so that none can go stale."""
+"""Runs the examples of a page of the reference, so that none can go stale."""
 
 import re
 from pathlib import Path
 
 DOCS = Path(__file__).parents[1] / "docs"
+REFERENCE = DOCS / "reference"
 
 
-def code_blocks(page, language="python", manual=DOCS):
+def code_blocks(page, language="python", manual=REFERENCE):
     """A page's fenced blocks. Each is padded to its place, so tracebacks name the page's lines."""
     text = (manual / page).read_text(encoding="utf-8")
     fences = re.finditer(rf"^```{language}\n(.*?)^```$", text, re.DOTALL | re.MULTILINE)
@@ -15,7 +16,7 @@ def code_blocks(page, language="python", manual=DOCS):
     return blocks
 
 
-def run_blocks(page, manual=DOCS, **names):
+def run_blocks(page, manual=REFERENCE, **names):
     """Runs a page's Python blocks in order, as one script that starts with `names`.
 
     Returns the script's variables.

@@ -1,6 +1,5 @@
 """The manual agrees with the code."""
 
-import argparse
 import importlib
 import re
 import shlex
@@ -11,11 +10,12 @@ import pytest
 import yaml
 
 import trainers
-from tests.docs import code_blocks
-from trainers.cli.flags import PLAYER_FLAGS, TRAIN_FLAGS
+from tests.docs import DOCS, REFERENCE, code_blocks
+from trainers.cli import COMMANDS, parser_of
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "unity_sample/README.md", *sorted(ROOT.glob("docs/*.md"))]
+MANUAL = sorted(DOCS.rglob("*.md"))
+PAGES = [ROOT / "README.md", ROOT / "unity_sample/README.md", ROOT / "CHANGELOG.md", *MANUAL]
 
 
 def text(path):
@@ -31,9 +31,13 @@ def anchors(path):
     return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
 
 
+def first_cells(path):
+    return " ".join(re.findall(r"^\| (.*?) \|", text(path), flags=re.MULTILINE))
+
+
 def public_names():
     """By module: the names in the first column under its heading in api.md."""
-    sections = re.findall(r"^## `(.*?)`\n(.*?)(?=^## )", text(ROOT / "docs/api.md"), re.M | re.S)
+    sections = re.findall(r"^## `(.*?)`\n(.*?)(?=^## )", text(REFERENCE / "api.md"), re.M | re.S)
     return {
         module: set(re.findall(r"\w+", " ".join(re.findall(r"^\| (`.*?) \|", section, re.M))))
         for module, section in sections
@@ -51,16 +55,34 @@ def test_the_public_names_are_those_listed(name):
 def test_every_package_of_building_blocks_is_listed():
     exports = re.compile(r"__all__|import (\w+) as \1")
     exporting = [it for it in ROOT.glob("trainers/*/__init__.py") if exports.search(text(it))]
-    page = text(ROOT / "docs/api.md")
-    assert exporting and all(f"| `trainers.{it.parent.name}` |" in page for it in exporting)
+    page = text(REFERENCE / "api.md")
+    assert exporting and all(f"`trainers.{it.parent.name}`" in page for it in exporting)
 
 
-def test_every_flag_of_train_is_described():
-    groups, page = [*PLAYER_FLAGS.values(), *TRAIN_FLAGS.values()], text(ROOT / "docs/cli.md")
-    flags = [
-        it for group in groups for it, meaning in group.items() if meaning != argparse.SUPPRESS
-    ]
-    assert not [flag for flag in flags if f"`{flag}`" not in page]
+def test_every_flag_in_a_table_exists():
+    """tests/config/test_docs.py checks that none is missing."""
+    known = {flag for command in COMMANDS for flag in parser_of(command)._option_string_actions}
+    listed = set(re.findall(r"`(--[a-z][\w-]*)", first_cells(REFERENCE / "cli.md")))
+    assert len(listed) > 70 and not listed - known
+
+
+def test_the_findings_are_those_listed():
+    """A finding's kind is known by its hyphen, so a new one of a single word goes unnoticed."""
+    files = [*ROOT.glob("bridge/**/*.py"), *ROOT.glob("trainers/**/*.py")]
+    words = set(re.findall(r'"([a-z]+(?:-[a-z]+)*)"', "".join(map(text, files))))
+    listed = set(re.findall(r"`([a-z-]+)`", first_cells(REFERENCE / "findings.md")))
+    others = ("content-", "grpc-", "playbridge-", "mlagents-")  # headers, threads and a folder
+    assert not listed - words
+    assert not {it for it in words if "-" in it and not it.startswith(others)} - listed
+
+
+def test_the_manual_is_short():
+    guide, reference = (
+        sum(len(text(page).split()) for page in DOCS.glob(f"{part}/*.md"))
+        for part in ("guide", "reference")
+    )
+    assert 0 < guide <= 8000
+    assert guide + reference <= 25_000
 
 
 def test_the_documented_copy_of_ppo_takes_its_edits_and_trains(tmp_path, monkeypatch):
@@ -92,7 +114,16 @@ def test_every_link_leads_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert not [p.name for p in PAGES[2:] if f"(docs/{p.name})" not in text(ROOT / "README.md")]
+    links = re.findall(r"\]\((docs/[^)#]+)", text(ROOT / "README.md"))
+    assert {ROOT / link for link in links} == set(MANUAL)
+
+
+def test_the_source_names_pages_that_exist():
+    files = [
+        it for part in ("bridge", "trainers", "benchmarks") for it in ROOT.glob(f"{part}/**/*.py")
+    ]
+    named = re.findall(r"docs/[\w/-]+\.md", "".join(map(text, files)))
+    assert named and not [it for it in named if not (ROOT / it).exists()]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -105,7 +136,7 @@ def test_every_source_path_exists(page):
 def test_the_architecture_page_has_the_layers_that_are_checked(package):
     contracts = tomllib.loads(text(ROOT / "pyproject.toml"))["tool"]["importlinter"]["contracts"]
     (layers,) = (it["layers"] for it in contracts if it.get("containers") == [package])
-    table = text(ROOT / "docs/architecture.md").partition(f"| In `{package}/` |")[2]
+    table = text(DOCS / "contributing/architecture.md").partition(f"| In `{package}/` |")[2]
     cells = re.findall(r"^\| (`.*?) \|", table.partition("\n\n")[0], re.M)
     named = [it for it in layers if it != "__main__" and ":" not in it]  # but the base modules
     assert [" | ".join(re.findall(r"`(\w+)", cell)) for cell in cells] == named

@@ -1,7 +1,7 @@
 """Finite numbers far outside their usual range: clipping them, unless they prove to be usual.
 
 One such value ruins a normalizer's variance and Adam's moments for the rest of a run. Values that
-are not outliers pass untouched. docs/training.md gives the rules in full.
+are not outliers pass untouched. docs/contributing/internals.md gives the rules in full.
 """
 
 import math

@@ -1,7 +1,7 @@
 """A recording's files: Parquet shards that hold an `Experience`'s columns, each row once.
 
 In place of `next`, a shard has `next_serial`, which still holds when the next row is in a later
-shard. docs/recordings.md gives the schema. pyarrow is slow to import, so it waits until needed.
+shard. docs/reference/files.md has the schema. pyarrow is slow to import, so it waits until needed.
 """
 
 import json

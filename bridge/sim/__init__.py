@@ -1,4 +1,4 @@
-"""The engine's side of the protocol: any Python simulator as a player. See docs/simulators.md."""
+"""The engine's side of the protocol, for Python simulators. See docs/reference/simulators.md."""
 
 import lazy_loader
 

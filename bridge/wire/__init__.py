@@ -1,4 +1,4 @@
-"""ML-Agents' protocol as bytes in and arrays out, with no I/O. See docs/protocol.md."""
+"""ML-Agents' protocol: bytes in, arrays out, and no I/O. See docs/contributing/protocol.md."""
 
 METHOD = "/communicator_objects.UnityToExternalProto/Exchange"
 API_VERSION = "1.5.0"

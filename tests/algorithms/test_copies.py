@@ -14,7 +14,7 @@ from trainers.config.trainer_types import TRAINER_TYPES
 from trainers.export.loader_checks import check_model
 from trainers.optim import BETA2
 
-API = Path(__file__).parents[2] / "docs" / "api.md"
+API = Path(__file__).parents[2] / "docs/reference/api.md"
 FILES = sorted(each for each in FOLDER.glob("*.py") if each.stem != "__init__")
 
 

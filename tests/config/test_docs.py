@@ -1,21 +1,18 @@
 """No key or flag is missing from the docs."""
 
 import re
-from pathlib import Path
 
 import pytest
 
+from tests.docs import REFERENCE, code_blocks
 from trainers.cli import COMMANDS, parser_of
 from trainers.config.base import Settings
-from trainers.config.hyperparameters import AutoSettings, MARWILSettings, ReplaySettings
+from trainers.config.hyperparameters import AutoSettings
 from trainers.config.trainer_types import TRAINER_TYPES
-
-DOCS = Path(__file__).parents[2] / "docs"
-PAGES = {ReplaySettings: "off-policy.md", MARWILSettings: "recordings.md"}
 
 
 def code_in(*pages):
-    text = "".join((DOCS / page).read_text(encoding="utf-8") for page in pages)
+    text = "".join((REFERENCE / page).read_text(encoding="utf-8") for page in pages)
     spans = re.findall("`([^`]+)`", re.sub("```.*?```", "", text, flags=re.DOTALL))
     return set(re.findall(r"[\w-]+", " ".join(spans)))
 
@@ -28,9 +25,11 @@ def sections(base=Settings):
 
 
 def test_every_key_is_documented():
-    missing = set(TRAINER_TYPES) - code_in("configuration.md")
+    missing = set(TRAINER_TYPES) - code_in("configuration.md", "trainers.md")
     for section in set(sections()) - {AutoSettings}:  # which has only the keys of two others
-        page = next((PAGES[base] for base in section.__mro__ if base in PAGES), "configuration.md")
+        page = (
+            "trainers.md" if section.__module__ == AutoSettings.__module__ else "configuration.md"
+        )
         missing |= {*section.model_fields, *section.obsolete} - code_in(page)
     assert not missing
 
@@ -42,14 +41,17 @@ def test_every_flag_is_documented(command):
     assert not {command, *flags} - code_in("cli.md")
 
 
-def test_the_example_loads(load):
-    text = (DOCS / "configuration.md").read_text(encoding="utf-8")
-    examples = re.findall("```yaml\n(.*?)```", text, flags=re.DOTALL)
-    assert load("".join(examples)).behaviors
+def test_every_key_in_a_table_exists():
+    known = {key for it in sections() for key in (*it.model_fields, *it.obsolete)}
+    text = "".join(
+        (REFERENCE / it).read_text("utf-8") for it in ("configuration.md", "trainers.md")
+    )
+    tables = re.findall(r"^\| [^\n]*\| Meaning \|\n(.*?)\n\n", text, re.M | re.S)
+    cells = re.findall(r"^\| (.*?) \|", "\n".join(tables), re.M)
+    listed = set(re.findall(r"`(\w+)`", " ".join(cells)))
+    assert len(listed) > 80 and not listed - known
 
 
-def test_the_examples_of_features_load_together(load, caplog):
-    text = (DOCS / "features.md").read_text(encoding="utf-8")
-    examples = "".join(re.findall("```yaml\n(.*?)```", text, flags=re.DOTALL))
-    assert len(load("behaviors:\n" + examples.replace("behaviors:\n", "")).behaviors) == 4
-    assert not caplog.text
+def test_the_examples_load_together(load, caplog):
+    config = load("".join(code_blocks("configuration.md", "yaml")))
+    assert config.behaviors and config.environment_parameters and not caplog.text

@@ -13,7 +13,7 @@ from bridge.errors import InputError
 from bridge.link import pool
 from bridge.sim.local import LocalPlayers
 from bridge.specs import SensorSpec
-from tests.docs import DOCS
+from tests.docs import REFERENCE
 from tests.doctor.sick import SENSORS, SPEC, Sick, sets
 from tests.pages import Page
 from tests.scenes import SpecScene
@@ -80,7 +80,7 @@ def test_a_bad_flag_is_refused_before_the_game_starts(command, tmp_path, flags):
 def test_every_kind_of_finding_is_documented():
     source = "".join(map(Path.read_text, Path(checks.__file__).parent.glob("*checks.py")))
     kinds = set(re.findall(r'Finding\(\s*[^,]+,\s*"([a-z-]+)"', source))
-    page = (DOCS / "debugging.md").read_text(encoding="utf-8")
+    page = (REFERENCE / "findings.md").read_text(encoding="utf-8")
     assert kinds == set(
         re.findall(r"^\| `([a-z-]+)` \| (?:error|warning|note)", page, re.MULTILINE)
     )

@@ -5,7 +5,6 @@ import pytest
 
 import trainers
 from bridge.sim.local import LocalPlayers
-from tests.docs import run_blocks
 from tests.evaluate.scenes import Duel, Lives
 from tests.play.harness import heuristic
 from tests.run.helpers import Paid
@@ -249,7 +248,3 @@ def test_the_json_has_all_that_its_first_version_had(command):
     stored = read_json(Path(__file__).parents[1] / "fixtures/evaluate-v1.json")
     line = "evaluate zero random --tournament --require 0 --episodes 10 --seed 1 --json -"
     assert paths(stored) <= paths(command(line, on=Duel()).data)
-
-
-def test_the_manuals_example_runs(command):
-    assert run_blocks("evaluate.md")["best"]["behaviors"]["Balance"]["episodes"] == 32

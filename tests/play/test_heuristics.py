@@ -183,8 +183,8 @@ def test_a_heuristic_or_a_frozen_run_plays_beside_a_learner(tmp_path):
 
 
 def test_the_documented_examples_work(command, tmp_path):
-    (tmp_path / "goalie.py").write_text(code_blocks("debugging.md")[0], encoding="utf-8")
-    (tmp_path / "c.yaml").write_text(code_blocks("debugging.md", "yaml")[0], encoding="utf-8")
+    (tmp_path / "goalie.py").write_text(code_blocks("cli.md")[0], encoding="utf-8")
+    (tmp_path / "c.yaml").write_text(code_blocks("cli.md", "yaml")[0], encoding="utf-8")
     scene = SpecScene(SPEC, episode_length=99)
     assert command("play --steps 200 --policy goalie.py:act --record rec", on=scene).status == 0
     for table in open_dataset("rec").read("Walker"):

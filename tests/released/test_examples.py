@@ -51,9 +51,6 @@ def test_training_callbacks_and_the_manuals_learner(manual):
 
 
 def test_the_walkthrough(manual):
-    skip_while_unchanged(
-        manual, "walkthrough.md", "play/test_walkthrough.py", ("python", "yaml", "sh")
-    )
     for language in ("python", "yaml"):
         for block in code_blocks("walkthrough.md", language, manual):
             Path(block.split()[1]).write_text(block, encoding="utf-8")  # named in its first line

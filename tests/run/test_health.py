@@ -181,9 +181,3 @@ def test_an_offline_run_is_asked_for_updates_only(run, tmp_path, steps, found):
     config = {"default_settings": {"trainer_type": "bc", "hyperparameters": {"batch_size": 16}}}
     result = train(config, data=tmp_path / "data", results_dir=tmp_path, max_steps=steps)
     assert levels(result) == found
-
-
-def test_every_kind_of_the_verdict_is_in_the_manual():
-    source = (ROOT / "trainers/results/health.py").read_text(encoding="utf-8")
-    page = (ROOT / "docs/health.md").read_text(encoding="utf-8")
-    assert not [it for it in re.findall(r'"([a-z]+-[a-z]+)"', source) if f"`{it}`" not in page]

@@ -1,4 +1,4 @@
-"""`trainers.train` as a library, and the examples of docs/python.md."""
+"""`trainers.train` as a library, and the examples of docs/reference/python.md."""
 
 import operator
 import threading

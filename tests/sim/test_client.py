@@ -173,7 +173,7 @@ def test_a_launched_scene_plays_as_it_does_in_process(tmp_path, monkeypatch):
 
 
 def test_the_script_in_the_docs_is_a_player(tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "simulators.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/simulators.md").read_text(encoding="utf-8")
     script = tmp_path / "echo.py"
     script.write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], encoding="utf-8")
     with PlayerPool(PlayerSettings(str(script), ("--its-own", "flag"), no_graphics=True)) as pool:

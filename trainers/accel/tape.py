@@ -3,7 +3,7 @@
 On a small network most of a step goes on Python, autograd and allocation, not on arithmetic. A tape
 is the list of kernels that one step called, forward and backward. Playing it calls those kernels
 and nothing else, so the numbers are the same. This is the idea of a CUDA graph, on the CPU and with
-no compiler. docs/performance.md compares it with onnxruntime and `torch.compile`.
+no compiler. docs/reference/measurements.md compares it with onnxruntime and `torch.compile`.
 """
 
 import logging

@@ -64,7 +64,7 @@ class Trace(TorchFunctionMode):
             raise ExportError(
                 f"The network can't be exported: {what}, at {self.graph.origin}, has no "
                 "translation to Unity's operators. Write that line with the operations that "
-                "docs/onnx.md lists."
+                "docs/reference/networks.md lists."
             ) from None
 
     def _translate(self, call: str, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:

@@ -19,7 +19,7 @@ def buffer_size(settings: BehaviorSettings) -> int:
 
 
 class StepAccounts:
-    """Counts each decision under one heading; docs/training.md lists them."""
+    """Counts each decision under one heading; docs/reference/files.md lists them."""
 
     def __init__(self, behavior: str, findings: Findings) -> None:
         self._name, self._findings = behavior, findings
