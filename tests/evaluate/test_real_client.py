@@ -33,7 +33,7 @@ def test_builds_launch_once_and_each_policy_starts_from_a_reset(command, unity_b
     done = command(line, unity_builds / "Balance.x86_64", "random", script, "zero", *more)
     best, *rest = done.data["results"]
     assert best["policy"] == script and len(launches) == 2
-    assert best["behaviors"]["Balance"]["interval"] == pytest.approx([100, 100], abs=0.2)
+    assert best["behaviors"]["Balance"]["mean_reward"] == pytest.approx(100, abs=0.2)
     assert all(each["score"] < 5 and each["stats"] == {"Balance/Mass": 3} for each in rest)
 
 

@@ -65,7 +65,8 @@ def test_summary_json_is_rewritten_at_each_summary_and_at_exit(run, tmp_path):
     entry = summary["behaviors"]["Walker"]
     assert [each["kind"] for each in entry["health"]] == ["too-short"]
     for estimate in entry["recent"]["reward"], entry["random"]["reward"]:
-        assert [estimate["mean"], *estimate["interval"]] == pytest.approx([5, 5, 5])
+        low = 5 * (1 - 3 / estimate["episodes"])  # all are equal, so by the rule of three
+        assert [estimate["mean"], *estimate["interval"]] == pytest.approx([5, low, 5])
     expected = {
         "steps": 2008,
         "training_steps": 2000,

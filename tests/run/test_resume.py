@@ -29,8 +29,9 @@ def at_start(seen):
     return [Hooks(on_team=note)]
 
 
-def test_a_seed_repeats_a_run_whenever_it_saves(run):
+def test_a_seed_repeats_a_run_whenever_it_saves_and_however_slow_the_game(run, monkeypatch):
     first = run(NORMALIZED, run_id="first")
+    monkeypatch.setattr("trainers.run.loop._PATIENCE", 1e-3)
     again = run(NORMALIZED, run_id="again", checkpoint_seconds=1e-3)
     other = run(NORMALIZED, run_id="other", seed=2)
     assert first.behaviors == again.behaviors

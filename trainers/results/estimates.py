@@ -8,6 +8,7 @@ longer than it has so far. That is Kaplan and Meier's estimate, in Efron's form.
 import math
 from collections import deque
 from collections.abc import Collection, Hashable, Iterable, Sequence
+from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -84,7 +85,7 @@ def score(episodes: Episodes, values: Array | None = None) -> Estimate | None:
     """
     returns = episodes.reward + episodes.group_reward if values is None else values
     ended = (episodes.ending == Ending.TERMINAL) | (episodes.ending == Ending.INTERRUPTED)
-    order = np.lexsort((ended, episodes.length))
+    order = np.lexsort((episodes.id, ended, episodes.length))
     order = order[~episodes.spoiled[order]]
     episodes, returns, ended = episodes[order], returns[order].astype(np.float64), ended[order]
     if not ended.any():
@@ -171,12 +172,19 @@ def _games(episodes: Episodes) -> Iterable[Hashable]:
     return zip(episodes.player.tolist(), episodes.tick.tolist(), party.tolist(), strict=True)
 
 
+@dataclass
+class _Stretch:
+    """The play up to a harvest that the clock didn't end, so that a seed repeats every score."""
+
+    decisions: int = 0  # by its end, since `restart`
+
+
 class _Ended(NamedTuple):
-    """A tally's ended episodes, and how many had begun and how many decisions were made by then."""
+    """A tally's ended episodes, and how many had begun by then."""
 
     episodes: Episodes
     begun: int
-    decisions: int
+    stretch: _Stretch
 
 
 class RecentEpisodes:
@@ -188,7 +196,7 @@ class RecentEpisodes:
     def __init__(self, guest: int = 0) -> None:
         self.guest = guest  # whose episodes these are; 0 for the behavior's own policy
         self.begun = self.ended = 0
-        self._decisions = 0  # since `restart`
+        self._decisions, self._stretch = 0, _Stretch()  # since `restart`, and the one under way
         self._first = 0  # before this place, ended episodes may be missing
         self._places: dict[int, int] = {}  # of the running episodes, by the queues' id
         self._running = NO_EPISODES
@@ -203,12 +211,16 @@ class RecentEpisodes:
         self._ended.clear()
         self._first, self._kept, self._decisions = self.begun, 0, 0
 
-    def add(self, tally: Tally, left_out: Collection[int] = (), stale: bool = False) -> None:
+    def add(
+        self, tally: Tally, left_out: Collection[int] = (), stale: bool = False, early: bool = False
+    ) -> None:
         """Takes every tally. Only its `guest`'s episodes count, and none of the `left_out` teams.
         With `stale`, any of it may be from before the game had its latest parameters."""
         self._running, events = tally.running, tally.events
         self._most_running = max(self._most_running, tally.peak_live_agents)
         self._decisions += tally.decisions
+        stretch, self._stretch = self._stretch, self._stretch if early else _Stretch()
+        stretch.decisions = self._decisions
         if not len(events):
             return
         starts = events.ending == Ending.OPEN
@@ -220,7 +232,7 @@ class RecentEpisodes:
             self._places[episode_id] = self.begun
             self.begun += 1
         if len(ended := self._placed(events[~starts])):
-            self._ended.append(_Ended(ended, self.begun, self._decisions))
+            self._ended.append(_Ended(ended, self.begun, stretch))
             self.ended += len(ended)
             self._kept += len(ended)
         while self._kept > _MOST_KEPT and len(self._ended) > 1:
@@ -249,8 +261,8 @@ class RecentEpisodes:
         """
         mates = len(self._running) // max(len({*_games(self._running)}), 1)
         least, count, first = max(least * max(mates, 1), len(self._running)), 0, self.begun
-        for ended, _, decisions in reversed(self._ended):
-            wanted = max(least, most) if decisions > 0.9 * self._decisions else least
+        for ended, _, stretch in reversed(self._ended):
+            wanted = max(least, most) if stretch.decisions > 0.9 * self._decisions else least
             if count >= wanted:
                 return self.since(first)
             first = min(first, int(ended.id[count - wanted :].min()))

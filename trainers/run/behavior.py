@@ -143,7 +143,7 @@ class Behavior:
             self.metrics.count(tally, self.opponents)
             if self.success:
                 self.success.mark(tally.events, harvest)
-            self.episodes.add(tally, self.opponents, harvest.stale)
+            self.episodes.add(tally, self.opponents, harvest.stale, harvest.early)
             self.ranges = tally.ranges or self.ranges
             if tally.ranges and self.learner:
                 self.learner.policy.actor.ranges = tally.ranges  # for the exported model

@@ -37,7 +37,8 @@ class Health(Callback):
             if behavior.stage is Stage.PROBING and behavior.settings.teachers:
                 episodes.restart()  # they may be its teacher's
             enough = max(LEAST_RECENT, behavior.metrics.live_agents)
-            if episodes.ended - self._ended[name] >= enough and history.is_due(behavior.step):
+            is_due = history.is_due(behavior.step) and not harvest.early  # a seed must repeat it
+            if is_due and episodes.ended - self._ended[name] >= enough:
                 self._ended[name] = episodes.ended
                 _note_scores(behavior, keep=True)
             if run.status != "running":  # this harvest is the last
