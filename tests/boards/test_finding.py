@@ -12,7 +12,7 @@ from bridge.sim.scenes.pixels import Pixels
 from tests.auto.test_chooser import written
 from tests.boards.games import Hands, random_play
 from tests.scenes import SpecScene
-from trainers.auto.chooser import choose
+from trainers.auto.chooser import Earlier, choose
 from trainers.auto.scene import SceneStatistics
 
 
@@ -93,6 +93,12 @@ SHUFFLED = np.random.default_rng(0).permutation(80)
 )
 def test_other_games_get_no_board(game, keys):
     assert choices_for(game, **keys).chosen["trainer_type"] == "xqc"
+
+
+def test_a_teacher_never_silently_costs_a_run_the_board_that_it_starts_from():
+    scene, keys = SceneStatistics(Lines().spec), written(teachers=["random"])
+    with pytest.raises(InputError, match="takes neither a teacher"):
+        choose(scene, keys, Earlier({"board": {"rows": 6, "columns": 6}}, on_policy=False))
 
 
 def test_what_a_config_states_of_a_board_holds_and_the_rest_is_found():

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from bridge import InputError
 from bridge.text import printable
 from trainers.algorithms.xqc import XQC
 from trainers.auto.boards import find_board
@@ -139,23 +140,29 @@ def choose(
 def _board(
     scene: SceneStatistics, settings: BehaviorSettings, earlier: Earlier | None
 ) -> BoardSettings | None:
-    """One that the config states, or else that the scene has, if soft Q-learning can do all that
-    the config asks for."""
+    """One that the config states or the earlier model plays on. Or else one that the scene has, if
+    soft Q-learning can do all that the config asks for."""
     spec, network = scene.spec, settings.network_settings
     if spec.continuous_size or len(spec.discrete_branches) != 1:
         return network.board  # which its network refuses
+    is_open = settings.trainer_type in (AUTO, "soft_q") and "board" not in network.model_fields_set
+    kept = earlier.network.get("board") if earlier and is_open else None
+    if (network.board or kept) and (settings.teachers or network.memory):
+        raise InputError(
+            f"{spec.name!r} has a `board`, whose learner takes neither a teacher nor `memory`. "
+            "Leave those out, or set `board: null` under `network_settings`."
+        )
     if network.board:
         return find_board(scene, network.board.model_dump(exclude_unset=True)) or network.board
     asks_for_more = (
-        settings.trainer_type not in (AUTO, "soft_q")
-        or settings.hyperparameters.model_fields_set - SoftQSettings.model_fields.keys()
-        or network.model_fields_set & {"board", "vis_encode_type"}
+        settings.hyperparameters.model_fields_set - SoftQSettings.model_fields.keys()
+        or "vis_encode_type" in network.model_fields_set
         or settings.reward_signals.keys() != {"extrinsic"}
         or any([settings.teachers, network.memory, network.custom_network])
     )
-    if asks_for_more or scene.grouped or (earlier and not earlier.network.get("board")):
+    if not is_open or asks_for_more or scene.grouped or (earlier and not kept):
         return None
-    return BoardSettings(**earlier.network["board"]) if earlier else find_board(scene, {})
+    return BoardSettings(**kept) if kept else find_board(scene, {})
 
 
 def _trainer(

@@ -56,9 +56,8 @@ class SceneStatistics:
         if (table := self.experience) is None:
             return 0
         rows = table.transitions[table.group_id[table.transitions] != 0]
-        together = Counter(
-            zip(table.player[rows], table.tick[rows], table.group_id[rows], strict=True)
-        )
+        groups = table.player[rows], table.tick[rows], table.group_id[rows]
+        together = Counter(zip(*groups, strict=True))
         return max(together.values(), default=1) - 1
 
     @property
