@@ -343,7 +343,7 @@ class XQC(nn.Module):
         self.teacher.hold(weights)
 
     def anchor_weights(self) -> Mapping[str, Any]:
-        return self.teacher.clone.state_dict() if self.teacher.clone else {}
+        return self.teacher.weights()
 
 
 def own_columns(hyper: XQCSettings, memory_size: int) -> Layout:

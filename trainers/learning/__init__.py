@@ -1,6 +1,5 @@
 """What algorithms share: returns, schedules, target networks and the like."""
 
-from trainers.learning.anchor import Anchor as Anchor
 from trainers.learning.group import Group as Group
 from trainers.learning.group import Member as Member
 from trainers.learning.group import Roster as Roster
@@ -20,6 +19,7 @@ from trainers.learning.schedules import third_left as third_left
 from trainers.learning.successes import Successes as Successes
 from trainers.learning.targets import Target as Target
 from trainers.learning.teacher import Advice as Advice
+from trainers.learning.teacher import Anchor as Anchor
 from trainers.learning.teacher import Teacher as Teacher
 from trainers.learning.teacher import fit_clone as fit_clone
 from trainers.learning.turns import Turns as Turns

@@ -1,9 +1,4 @@
-"""Learning from a teacher: a clone of its play, and that clone's advice to a learner with replay.
-
-A few episodes cover few states, and a critic can't rank the actions that a teacher never took. So
-the clone advises in the learner's own states, as in kickstarting (Schmitt et al. 2018). Its advice
-is a fading bonus on Q, so a critic that has found something better overrules it.
-"""
+"""Learning from a teacher: a clone of its play, and two ways for a learner to follow that."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -15,9 +10,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from bridge import Array, Experience
-from trainers.buffers import Rows, Transitions
-from trainers.learning.anchor import shapes_of
-from trainers.networks import Actor, as_tensor, join, update_normalizers
+from trainers.buffers import Minibatch, Rows, Transitions
+from trainers.networks import ActionDistribution, Actor, as_tensor, join, update_normalizers
 from trainers.optim import Adam
 from trainers.rewards import Demonstrations
 
@@ -61,19 +55,75 @@ def _loss(clone: Actor, taught: Transitions, real: Array) -> Tensor:
     return errors[as_tensor(real.ravel() > 0, clone.device)].mean()
 
 
+class Clone:
+    """No torch module, so that the clone stays out of its learner's weights and normalizers."""
+
+    def __init__(self, actor: Actor) -> None:
+        self.clone: Actor | None = None
+        self._actor = actor
+
+    def hold(self, weights: Mapping[str, Any]) -> None:
+        """An actor of another shape is no clone of this one, and is ignored."""
+        clone = self._blank()
+        if _shapes(weights) == _shapes(clone.state_dict()):
+            clone.load_state_dict(weights)
+            self.clone = clone.requires_grad_(False).eval()
+
+    def weights(self) -> dict[str, Any]:
+        return dict(self.clone.state_dict()) if self.clone else {}
+
+    def _blank(self) -> Actor:
+        return copy.deepcopy(self._actor)
+
+
+class Anchor(Clone):
+    """Holds a policy near the clone that it started from, while its critic learns what failure is.
+
+    A clone of good play has seen no mistakes, and nor has its critic. So the first advantages are
+    mostly noise, which standardizing makes as loud as any signal, and PPO follows it until the
+    policy breaks. Training the critic alone for a while doesn't help, since the clone still makes
+    no mistakes. A fading KL penalty does, as in VPT (Baker et al. 2022).
+    """
+
+    def __init__(self, actor: Actor, strength: float, steps: int) -> None:
+        super().__init__(actor)
+        self.strength = 0.0  # of the penalty, as `fade` last set it
+        self._first_strength, self._steps = strength, steps
+
+    def fade(self, step: int) -> None:
+        left = max(1 - step / self._steps, 0.0) if self.clone else 0.0
+        self.strength = self._first_strength * left
+        if not self.strength:
+            self.clone = None
+
+    def divergence(self, policy: ActionDistribution, batch: Minibatch) -> Tensor:
+        """KL(clone ‖ policy), averaged over action dimensions and branches as PPO's loss is.
+
+        Only the Gaussian's mean is held. How much to explore is for PPO to say.
+        """
+        assert self.clone
+        with torch.no_grad():
+            clone, _ = self.clone(batch.observations, batch.action_mask, batch.actor_memory)
+        parts = [0.5 * ((policy.mean - clone.mean) / clone.log_std.exp()).square()]
+        for theirs, ours in zip(clone.log_probs, policy.log_probs, strict=True):
+            parts.append((theirs.exp() * (theirs - ours)).sum(dim=1, keepdim=True))
+        return batch.mean(torch.cat(parts, dim=1))
+
+
 class Advice(NamedTuple):
     bonus: Tensor  # what it is worth to follow it
     continuous: Tensor  # [B, n]
     choices: Tensor  # [B, sum of branches]: the clone's probabilities
 
 
-class Teacher:
-    """No torch module, so that the clone stays out of its learner's weights and normalizers.
+class Teacher(Clone):
+    """A few episodes cover few states, and a critic can't rank the actions that a teacher never
+    took. So the clone advises a learner with replay in its own states, as in kickstarting (Schmitt
+    et al. 2018). That is a fading bonus on Q, so a critic that has found better overrules it.
     The clone has no memory, so it goes on advising a learner that gains one."""
 
     def __init__(self, actor: Actor) -> None:
-        self.clone: Actor | None = None
-        self._actor = actor
+        super().__init__(actor)
         self._unconfirmed: list[Experience] = []
 
     def learn_from(self, demos: Sequence[Demonstrations], begin_as_clone: bool) -> None:
@@ -83,13 +133,6 @@ class Teacher:
             actor.load_state_dict(self.clone.state_dict())
         recorded = [each.table for each in demos if each.is_recorded]
         self._unconfirmed = [it.take(np.arange(len(it))[:MOST_REPLAYED]) for it in recorded]
-
-    def hold(self, weights: Mapping[str, Any]) -> None:
-        """Takes a saved clone. An actor of another shape is ignored."""
-        clone = self._blank()
-        if shapes_of(weights) == shapes_of(clone.state_dict()):
-            clone.load_state_dict(weights)
-            self.clone = clone.eval()
 
     @torch.no_grad()
     def advice(self, rows: Rows, updates: int) -> Advice | None:
@@ -119,6 +162,10 @@ class Teacher:
     def _blank(self) -> Actor:
         actor, settings = self._actor, self._actor.settings.model_copy(update={"memory": None})
         return Actor(actor.spec, settings, actor.kind).to(actor.device)
+
+
+def _shapes(state: Mapping[str, Any]) -> dict[str, object]:
+    return {name: getattr(value, "shape", None) for name, value in state.items()}
 
 
 def _rewards(table: Experience) -> Array:
