@@ -88,7 +88,7 @@ def test_a_tape_follows_the_pull_to_a_clone(tapes, tmp_path):
         run("ppo", tmp_path, run_id=str(plain), initialize_from="clone", plain_torch=plain)
         for plain in (False, True)
     )
-    assert fast.learners["A"].anchor.strength and set(refusals(tapes)) == {None}
+    assert fast.learners["A"].teacher.strength and set(refusals(tapes)) == {None}
     assert_same_state(fast, plain, **ROUNDING)
 
 

@@ -91,12 +91,13 @@ def test_the_clone_outlasts_added_memory_and_a_resume(tmp_path, demo):
 
         def on_harvest(self, run, harvest):
             if (behavior := run.behaviors["Identity"]).learning and not self.clone:
-                self.clone = behavior.learner.anchor_weights()
+                self.clone = behavior.learner.teacher.anchor_weights()
                 run.replace_learner(behavior, {"network_settings": {"memory": {}}})
 
     train_on(game(), UNLEARNT, tmp_path, auto=True, teacher=demo, callbacks=[first := Replace()])
     resumed = train_on(game(), UNLEARNT, tmp_path, auto=True, resume=True, max_steps=520)
-    assert first.clone and same(resumed.learners["Identity"].anchor_weights(), first.clone)
+    clone = resumed.learners["Identity"].teacher.anchor_weights()
+    assert first.clone and same(clone, first.clone)
 
 
 @pytest.mark.parametrize(
@@ -120,7 +121,7 @@ def test_replay_gets_only_the_rewards_that_the_game_has_paid_too(monkeypatch, re
     monkeypatch.setattr("trainers.learning.teacher.LEAST_UPDATES", 1)
     demos = Demonstrations(episode(recorded), spec, Context())
     demos.is_recorded, teacher = True, Teacher(Actor(spec, NetworkSettings(), "squashed"))
-    teacher.learn_from([demos], begin_as_clone=False)
+    teacher.teach([demos], begin_as_clone=False)
     assert not teacher.confirmed_by(episode([-0.1] * 5))
     success = episode([-0.1] * 4 + [1])
     assert [len(each) for each in teacher.confirmed_by(success)] == ([rows] if rows else [])

@@ -96,7 +96,7 @@ def test_other_games_get_no_board(game, keys):
 
 
 def test_a_teacher_never_silently_costs_a_run_the_board_that_it_starts_from():
-    scene, keys = SceneStatistics(Lines().spec), written(teachers=["random"])
+    scene, keys = SceneStatistics(RAYS), written(teachers=["random"])
     with pytest.raises(InputError, match="takes neither a teacher"):
         choose(scene, keys, Earlier({"board": {"rows": 6, "columns": 6}}, on_policy=False))
 

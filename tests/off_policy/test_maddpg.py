@@ -9,7 +9,7 @@ from bridge.specs import BehaviorSpec, SensorSpec
 from tests.off_policy.group_scenes import Gifts, Relay, Sacrifice
 from tests.off_policy.harness import Run, build, settings_for
 from tests.scenes import SpecScene
-from trainers.learning import Roster
+from trainers.learning.group import Roster
 
 SPEC = BehaviorSpec("A", (SensorSpec("x", (2,)),), 1)
 

@@ -16,7 +16,7 @@ from trainers.algorithms.td3 import TD3
 from trainers.buffers import Rows, Sample
 from trainers.config import BehaviorSettings, MADDPGSettings, NetworkSettings, Traits
 from trainers.learner import Context
-from trainers.learning import Group, Member, Roster, Target
+from trainers.learning import Group, Member, Target
 from trainers.networks import Encoder, QNetworks, join, mlp, update_normalizers
 from trainers.optim import Adam
 
@@ -88,11 +88,9 @@ class MADDPG(TD3):
         # Each batch has other mates, and the critics may be rebuilt, so no tape would last.
         self.critic_step, self.actor_step = self.update_critics, self.update_actor
         self.intake = Intake(horizon=1, mates=True, groups=hyper.groups)
-        own = Member(
-            self.replay, self.actor, self.signals.names, self.target_action, self.target_value
-        )
-        self.findings = context.findings
-        self.group = Group(own, context.shared(Roster), context.findings)
+        self.findings, names = context.findings, self.signals.names
+        offer = Member(self.replay, self.actor, names, self.target_action, self.target_value)
+        self.group = Group(offer, context)
 
     def build_critics(self, others: Others | None = None) -> GroupCritics:
         count, outputs = 2 if self.hyper.twin_critics else 1, len(self.signals.names)

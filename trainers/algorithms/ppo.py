@@ -8,9 +8,8 @@ The passes end early if π runs away from π_old, which the clip alone doesn't p
 """
 
 import math
-from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, cast
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -20,11 +19,11 @@ from trainers.accel import taped
 from trainers.buffers import Indices, Minibatch, Rollout, RolloutBuffer, Rows, Transitions
 from trainers.config import BehaviorSettings, PPOSettings, Traits
 from trainers.learner import Context
-from trainers.learning import Anchor, Losses, fit_clone, gae, mean_losses, scheduled, standardized
+from trainers.learning import Anchor, Losses, gae, mean_losses, scheduled, standardized
 from trainers.networks import ActionDistribution, Actor, Critic, update_normalizers, value_head
 from trainers.optim import Adam
 from trainers.policy import ActorPolicy
-from trainers.rewards import Demonstrations, RewardSignals
+from trainers.rewards import RewardSignals
 
 KL = "Policy/Approx KL"
 MOST_KL = 0.2  # ten times that of a policy whose every r is at a clip of 0.2
@@ -52,9 +51,8 @@ class PPO(nn.Module):
             self.critic_optimizer = Adam(apart, hyper.learning_rate)
 
         self.signals = RewardSignals(spec, settings, context)
-        self.anchor = Anchor(
-            self.actor, hyper.anchor_strength, hyper.anchor_updates * hyper.buffer_size
-        )
+        anchor_steps = hyper.anchor_updates * hyper.buffer_size
+        self.teacher = Anchor(self.actor, hyper.anchor_strength, anchor_steps)
         self.buffer = RolloutBuffer(hyper.buffer_size, network.memory, context.device)
         critic_body = self.critic.body if self.critic else None  # acting advances its memory
         self.policy = ActorPolicy(self.actor, context.seed, network.deterministic, critic_body)
@@ -126,7 +124,7 @@ class PPO(nn.Module):
         self.optimizer.learning_rate = rate
         if self.critic:
             self.critic_optimizer.learning_rate = rate
-        self.anchor.fade(step)
+        self.teacher.fade(step)
         return {
             "Policy/Learning Rate": rate,
             "Policy/Epsilon": self.epsilon,
@@ -164,8 +162,8 @@ class PPO(nn.Module):
 
         loss = policy_loss - self.beta * entropy
         losses = {"Losses/Policy Loss": policy_loss.abs(), "Policy/Entropy": entropy, KL: kl}
-        if self.anchor.strength:
-            loss = loss + self.anchor.strength * self.anchor.divergence(policy, batch)
+        if self.teacher.strength:
+            loss = loss + self.teacher.strength * self.teacher.divergence(policy, batch)
         if self.hyper.shared_critic:
             error = self.value_head(policy.features) - batch["returns"]
             losses["Losses/Value Loss"] = value_loss = batch.mean(error.square())
@@ -202,15 +200,3 @@ class PPO(nn.Module):
         2022), since the last update has used up the room around 1."""
         policy, _ = self.actor(batch.observations, batch.action_mask, batch.actor_memory)
         return self.ratio(policy, batch)
-
-    def teach(self, demos: Sequence[Demonstrations], begin_as_clone: bool) -> None:
-        weights = fit_clone(self.actor, demos).state_dict()
-        if begin_as_clone:
-            self.actor.load_state_dict(weights)
-        self.anchor.hold(weights)
-
-    def anchor_to(self, weights: Mapping[str, Any]) -> None:
-        self.anchor.hold(weights)
-
-    def anchor_weights(self) -> Mapping[str, Any]:
-        return self.anchor.weights()

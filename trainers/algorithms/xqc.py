@@ -21,9 +21,8 @@ With a teacher, the actions that it would take get a bonus on Q, which fades.
 """
 
 import math
-from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, ClassVar, cast
+from typing import ClassVar, cast
 
 import numpy as np
 import torch
@@ -43,7 +42,6 @@ from trainers.learning import (
     ReplaySignals,
     ReplayTraces,
     ReturnStatistics,
-    Roster,
     Successes,
     Target,
     Teacher,
@@ -55,7 +53,7 @@ from trainers.learning import (
 from trainers.networks import ActionDistribution, Actor, bins, encoder_cost, update_normalizers
 from trainers.optim import Adam
 from trainers.policy import WarmUpPolicy
-from trainers.rewards import Demonstrations, Novelty
+from trainers.rewards import Novelty
 
 FIRST_ALPHA = 0.01
 ACTOR_RATE = 0.4  # of the critics': a faster actor settles on their first mistakes
@@ -87,7 +85,7 @@ class XQC(nn.Module):
         self.group: Group | None = None
         if hyper.max_mates:
             offer = Member(self.replay, self.actor, self.signals.names, self.act, self.value)
-            self.group = Group(offer, context.shared(Roster), context.findings)
+            self.group = Group(offer, context)
             n_in += Group.SUMMARY_SIZE
         shape = count, 1 + spec.mask_size, bins.BINS
         self.critics = nn.ModuleList(bins.BinCritic(n_in, network, shape) for _ in range(2))
@@ -335,15 +333,6 @@ class XQC(nn.Module):
         by_signal = (logits.softmax(dim=-1) @ self.atoms).movedim(2, -1)
         q = by_signal @ (self.scale / self.scale.sum())
         return q.amin(dim=0) if self.spec.continuous_size else q.mean(dim=0)
-
-    def teach(self, demos: Sequence[Demonstrations], begin_as_clone: bool) -> None:
-        self.teacher.learn_from(demos, begin_as_clone)
-
-    def anchor_to(self, weights: Mapping[str, Any]) -> None:
-        self.teacher.hold(weights)
-
-    def anchor_weights(self) -> Mapping[str, Any]:
-        return self.teacher.weights()
 
 
 def own_columns(hyper: XQCSettings, memory_size: int) -> Layout:

@@ -2,7 +2,6 @@
 
 from trainers.learning.group import Group as Group
 from trainers.learning.group import Member as Member
-from trainers.learning.group import Roster as Roster
 from trainers.learning.metrics import Losses as Losses
 from trainers.learning.metrics import mean_losses as mean_losses
 from trainers.learning.metrics import q_metrics as q_metrics
@@ -21,5 +20,4 @@ from trainers.learning.targets import Target as Target
 from trainers.learning.teacher import Advice as Advice
 from trainers.learning.teacher import Anchor as Anchor
 from trainers.learning.teacher import Teacher as Teacher
-from trainers.learning.teacher import fit_clone as fit_clone
 from trainers.learning.turns import Turns as Turns

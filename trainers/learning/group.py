@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bridge import Array, Experience, Findings
+from bridge import Array, Experience
 from trainers.buffers import ReplayBuffer, Rows, Sample
+from trainers.learner import Context
 from trainers.networks import Actor, as_tensor
 
 
@@ -32,10 +33,10 @@ class Group:
 
     SUMMARY_SIZE = 64
 
-    def __init__(self, own: Member, roster: Roster, findings: Findings) -> None:
-        self.roster, self._own, self._findings = roster, own, findings
+    def __init__(self, own: Member, context: Context) -> None:
+        self.roster, self._own, self._findings = context.shared(Roster), own, context.findings
         self.most_mates = 0  # that any agent has had
-        roster[own.replay.spec.name] = own
+        self.roster[own.replay.spec.name] = own
 
     def remember(self, experience: Experience, links: Array) -> None:
         """Stores the mates of the rows that have just come into replay."""

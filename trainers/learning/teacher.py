@@ -62,14 +62,20 @@ class Clone:
         self.clone: Actor | None = None
         self._actor = actor
 
-    def hold(self, weights: Mapping[str, Any]) -> None:
+    def teach(self, demos: Sequence[Demonstrations], begin_as_clone: bool) -> None:
+        weights = fit_clone(self._actor, demos).state_dict()
+        if begin_as_clone:
+            self._actor.load_state_dict(weights)
+        self.anchor_to(weights)
+
+    def anchor_to(self, weights: Mapping[str, Any]) -> None:
         """An actor of another shape is no clone of this one, and is ignored."""
         clone = self._blank()
         if _shapes(weights) == _shapes(clone.state_dict()):
             clone.load_state_dict(weights)
             self.clone = clone.requires_grad_(False).eval()
 
-    def weights(self) -> dict[str, Any]:
+    def anchor_weights(self) -> dict[str, Any]:
         return dict(self.clone.state_dict()) if self.clone else {}
 
     def _blank(self) -> Actor:
@@ -126,7 +132,7 @@ class Teacher(Clone):
         super().__init__(actor)
         self._unconfirmed: list[Experience] = []
 
-    def learn_from(self, demos: Sequence[Demonstrations], begin_as_clone: bool) -> None:
+    def teach(self, demos: Sequence[Demonstrations], begin_as_clone: bool) -> None:
         actor = self._actor
         self.clone = fit_clone(self._blank() if actor.memory_size else actor, demos).eval()
         if begin_as_clone and not actor.memory_size:
@@ -162,6 +168,12 @@ class Teacher(Clone):
     def _blank(self) -> Actor:
         actor, settings = self._actor, self._actor.settings.model_copy(update={"memory": None})
         return Actor(actor.spec, settings, actor.kind).to(actor.device)
+
+
+def teacher_of(learner: object) -> object:
+    """What has the members for a clone: a learner's `teacher`, or else the learner itself."""
+    teacher = getattr(learner, "teacher", None)
+    return teacher if isinstance(teacher, Clone) else learner
 
 
 def _shapes(state: Mapping[str, Any]) -> dict[str, object]:

@@ -14,6 +14,7 @@ from bridge.findings import Finding
 from trainers.buffers import replay_of
 from trainers.config import BehaviorSettings
 from trainers.learner import Learner
+from trainers.learning.teacher import teacher_of
 from trainers.mlagents.checkpoint import open_checkpoint
 from trainers.mlagents.sensors import UnknownSensors
 from trainers.networks import Actor
@@ -170,11 +171,11 @@ class Replaced:
 
 def anchor_of(learner: Learner) -> dict[str, Any]:
     """The weights of the clone that it still stays near, if any."""
-    return dict(getattr(learner, "anchor_weights", dict)())
+    return dict(getattr(teacher_of(learner), "anchor_weights", dict)())
 
 
 def _anchor(learner: Learner, weights: Mapping[str, Any]) -> None:
-    if weights and (anchor_to := getattr(learner, "anchor_to", None)):
+    if weights and (anchor_to := getattr(teacher_of(learner), "anchor_to", None)):
         anchor_to(weights)
 
 

@@ -9,6 +9,7 @@ from trainers.auto.pace import Speedometer
 from trainers.auto.scene import LEAST_STEPS, MOST_BYTES, SceneStatistics
 from trainers.config import BehaviorSettings
 from trainers.learner import Context, Learner
+from trainers.learning.teacher import teacher_of
 from trainers.networks import Normalizer
 from trainers.play.policies import load_policy, sort_teachers
 from trainers.rewards import Demonstrations
@@ -45,7 +46,7 @@ class Teachers:
         sources: list[str | Experience] = [*self.recordings, *([played] if played else [])]
         if not sources:
             return
-        if not (teach := getattr(learner, "teach", None)):
+        if not (teach := getattr(teacher_of(learner), "teach", None)):
             raise InputError(f"{type(learner).__name__} takes no teacher. Use xqc, ppo or poca.")
         actor = learner.policy.actor
         length = actor.settings.lstm.sequence_length if actor.settings.lstm else 1
@@ -102,7 +103,8 @@ class Probe:
                 each.start_from(seen[each.sensor])
         # A clone for another kind of actor teaches like any model: its weights mean something else.
         is_on_policy = learner.policy.actor.kind == "clipped"
-        is_clone = self.start_is_a_clone and hasattr(learner, "teach") and not is_on_policy
+        can_be_taught = hasattr(teacher_of(learner), "teach")
+        is_clone = self.start_is_a_clone and can_be_taught and not is_on_policy
         played = table if self.scene.steps and (self._teachers.player or is_clone) else None
         self._teachers.teach(learner, played, begin_as_clone=is_clone or not self.start)
 
