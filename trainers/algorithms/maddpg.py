@@ -96,9 +96,6 @@ class MADDPG(TD3):
         count, outputs = 2 if self.hyper.twin_critics else 1, len(self.signals.names)
         return GroupCritics(self.spec, self.network, others or {}, count, outputs)
 
-    def episode_values(self, rows: Rows) -> None:
-        """Its critics need the whole group."""
-
     def encode(self, rows: Rows, *, target: bool = False) -> Tensor:
         """Mates do what they did, or in a target what their own target actors would do."""
         mates = []

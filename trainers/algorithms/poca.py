@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from bridge import Array, BehaviorSpec, Ending, Experience, Intake
 from trainers.algorithms.ppo import PPO
-from trainers.buffers import Indices, Minibatch, Rollout, Rows
+from trainers.buffers import Indices, Minibatch, Rollout
 from trainers.config import BehaviorSettings, NetworkSettings, POCASettings, Traits
 from trainers.learner import Context
 from trainers.learning import Losses, gae, standardized
@@ -68,9 +68,6 @@ class POCA(PPO):
     def __init__(self, spec: BehaviorSpec, settings: BehaviorSettings, context: Context) -> None:
         super().__init__(spec, settings, context)
         self.intake = Intake(settings.time_horizon, mates=True, departed=True)
-
-    def episode_values(self, rows: Rows) -> None:
-        """Its critic needs the whole group."""
 
     def build_critic(self, spec: BehaviorSpec) -> None:
         network, heads = self.settings.network_settings, len(self.settings.reward_signals)

@@ -308,19 +308,6 @@ class XQC(nn.Module):
         rows.columns["group"] = self.group.summary(rows)
         return self.next_distribution(rows) @ self.atoms * self.scale.new_tensor(self.returns.scale)
 
-    def episode_values(self, rows: Rows) -> Tensor | None:
-        if self.group:
-            return None
-        body = self.actor.body
-        encoded = body.encoder(rows.observations)
-        if body.traces:
-            encoded, _ = body.traces(encoded, rows.memory)
-        logits = bins.chosen(
-            self.logits(self.critics.eval(), encoded, rows.continuous), rows.choices
-        )
-        scale = self.atoms.new_tensor(self.returns.scale)
-        return logits.softmax(dim=-1).mean(dim=0) @ self.atoms * scale
-
     def pi(self, encoded: Tensor, mask: Tensor | None) -> ActionDistribution:
         features, _ = self.actor.body.after_encoder(encoded[:, : self.actor.body.input_size])
         return self.actor.distribution(features, mask)

@@ -146,9 +146,8 @@ def play(args: Namespace) -> None:
     config_flags({"scoring": {"--success STAT": "rank by this stat of the game's"}}),
     argument("--relaunch", "start a build anew for each policy, from the seed"),
     argument("--max-episode-length N", "decisions that count (10000)", type=count),
-    argument("--report FILE", "write a page that replays a few episodes"),
     argument("--json FILE", "write the results here; - is the standard output"),
-    argument("--force", "let those two replace any file"),
+    argument("--force", "let --json replace any file"),
     argument(
         "--policy [NAME=]P",
         "who plays a behavior or team unscored; may be repeated",
@@ -167,8 +166,6 @@ def evaluate(args: Namespace) -> int:
     given = {name: getattr(args, name) for name in vars(Options())}
     options = Options(**{name: value for name, value in given.items() if value is not None})
     output = Output(args.json, JSON_START, args.force) if args.json else None
-    if args.report and args.report in (args.json, "-"):
-        raise InputError("--report needs a file of its own.")
     with _printing_beside(output):
         evaluation = Evaluation(args.policies, config, options)
         try:

@@ -138,7 +138,6 @@ def _own_callbacks(config: RunConfig, seed: int, live_display: bool) -> list[Cal
     from trainers.run.callbacks.reward_changes import RewardChanges
     from trainers.run.callbacks.rivals import Rivals
     from trainers.run.callbacks.self_play import SelfPlay
-    from trainers.run.callbacks.showreels import Showreels
     from trainers.run.callbacks.stop_rule import StopRule
 
     own: list[Callback] = [Rivals(), Health(live_display), Display(live_display)]
@@ -153,8 +152,6 @@ def _own_callbacks(config: RunConfig, seed: int, live_display: bool) -> list[Cal
     own += [RewardChanges(), AddMemory(), BestModel(), StopRule(), Exams(), Ratings()]
     if not _only_watches(config):
         own.append(Reports())
-        if not data.data:  # a recording doesn't show how the agent plays
-            own.append(Showreels())
     return own
 
 

@@ -27,8 +27,6 @@ class Options:
     best: bool = False
     trust_code: bool = False
     deterministic: bool = False
-    report: str | None = None
-    force: bool = False
 
 
 class Contestant(NamedTuple):
@@ -87,10 +85,6 @@ class Lineup:
     def paths(self) -> list[Path]:
         """Of the trained policies, the contestants' first."""
         return [path for each in (*self._own, self.others) for path in each.paths]
-
-    @property
-    def paths_by_name(self) -> dict[str, list[Path]]:
-        return {it.name: own.paths for it, own in zip(self.contestants, self._own, strict=True)}
 
     def field(self, sides: Sequence[int]) -> None:
         """Begins a round of one contestant, or of two against each other. Their generators, and a

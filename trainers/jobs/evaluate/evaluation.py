@@ -19,15 +19,13 @@ from bridge.findings import Finding, forwarding
 from bridge.players import SAME_SEED
 from trainers.config import RunConfig, load_config
 from trainers.jobs.evaluate.contestants import Lineup, Options
-from trainers.jobs.evaluate.episodes import EpisodeReport
 from trainers.jobs.evaluate.ranking import Match, Record, rank
 from trainers.jobs.evaluate.referee import Referee, Rules
 from trainers.play.games import DRAW, LOSS, WIN
 from trainers.play.parameters import parameters_for
 from trainers.play.playthrough import Playthrough
 from trainers.play.wrappers import Turns
-from trainers.results.outputs import Output, to_json
-from trainers.results.pages.parts import HTML_START
+from trainers.results.outputs import to_json
 from trainers.run.interrupts import catch_interrupts
 from trainers.run.success import SuccessStat
 
@@ -74,8 +72,6 @@ class Evaluation:
         self._games: dict[tuple[int, int], Counter[float]] = {}  # by pair, the first's results
         self._findings = Findings()
         self._complete = False
-        self._page = Output(options.report, HTML_START, options.force) if options.report else None
-        self._episodes = EpisodeReport(options.trust_code)
 
     def run(self, players: Players | None = None) -> None:
         """`players` replaces the config's, and stays the caller's to close."""
@@ -86,9 +82,6 @@ class Evaluation:
             self._warn_of_unshared()
         if players:
             players.set_parameters({SAME_SEED: 0.0})
-        if self._page:
-            self._page.write(self._episodes.page(self.to_dict(), self._lineup.paths_by_name))
-            logger.info("The report is %s.", self._options.report)
 
     def to_dict(self) -> dict[str, Any]:
         matches = [Match(*pair, it[WIN], it[DRAW], it[LOSS]) for pair, it in self._games.items()]
@@ -144,7 +137,6 @@ class Evaluation:
         referee = Referee(rules, self._lineup.side_of, match=len(sides) > 1)
 
         records, side_of = [self._records[each] for each in sides], self._lineup.side_of
-        show = self._episodes.keeper([it.name for it in records], side_of) if self._page else None
         teams, successes = set[int](), dict[str, SuccessStat]()
 
         def watch(harvest: Harvest) -> None:
@@ -165,14 +157,11 @@ class Evaluation:
             for team in np.unique(table.team[rows]).tolist():
                 if (side := side_of(table.spec.name, team)) is not None:
                     records[side].add_jumps(table, rows[table.team[rows] == team])
-            if show:
-                show(table)
 
         playthrough = Playthrough(
             players, self._lineup.policy, config.queue_limits(), keep, watch, most_exchanges=1
         )
-        if not show:
-            playthrough.intake_for = lambda spec: _FOR_JUMPS if spec.continuous_size else None
+        playthrough.intake_for = lambda spec: _FOR_JUMPS if spec.continuous_size else None
         try:
             with forwarding(self._findings.add):  # or each round would repeat the warnings
                 playthrough.play(stop=lambda: referee.is_over or stop())
