@@ -298,33 +298,19 @@ def inspect(args: Namespace) -> int:
     argument("--against PATH", "a model or doctor's JSON, for the sensors' shapes"),
     argument("--unity-package VERSION", "of com.unity.ml-agents (default: the game's)"),
     argument("--trust-code", "import the custom network that it names"),
-    argument("--skill X", "play worse: 0 as random play does, 1 as the run", type=number),
-    argument("--hidden-units N", "teach a smaller network", type=count),
-    argument("--episodes N", "the most to check each model by (1000)", type=count, default=1000),
-    argument("--policy [NAME=]P", "who plays what the run doesn't", action="append", default=[]),
-    config_flags({**flags.PLAY_FLAGS, **flags.PLAYER_FLAGS}),
+    _RESULTS_DIR,
 )
 def export(args: Namespace) -> None:
-    """Write ONNX from a checkpoint, or with a game a weaker or smaller model."""
+    """Write ONNX from a checkpoint, with no engine."""
     from trainers.results.folder import find_checkpoints
 
-    config, plays = read_config(args), args.skill is not None or args.hidden_units
-    if args.env and not plays:
-        raise InputError("export needs a game only for --skill or --hidden-units. Add one of them.")
-    results_dir = config.checkpoint_settings.results_dir
-    paths = find_checkpoints(args.run, results_dir, best=args.best)
+    paths = find_checkpoints(args.run, args.results_dir, best=args.best)
 
     # Only now, so that a wrong path fails before torch loads.
-    from trainers.jobs.export import export, plan_exports
-    from trainers.jobs.ship.shipping import Order, ship
+    from trainers.jobs.export import export
 
-    planned = plan_exports(
-        args.run, paths, args.output, results_dir, args.against, args.unity_package
-    )
-    if plays:
-        ship(planned, Order(*(getattr(args, name) for name in Order._fields)), config)
-    else:
-        export(planned, args.trust_code)
+    options = {key: getattr(args, key) for key in ("trust_code", "against", "unity_package")}
+    export(args.run, paths, args.output, args.results_dir, **options)
 
 
 def _read_policies(args: Namespace, config: RunConfig) -> PolicyMap:

@@ -3,7 +3,6 @@
 import logging
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from bridge.errors import InputError, explaining
 from bridge.files import safe_name, write_file
@@ -15,35 +14,21 @@ from trainers.mlagents.checkpoint import StockCheckpoint, open_checkpoint
 from trainers.mlagents.runs import is_stock_checkpoint, keep_their_model, with_its_name
 from trainers.mlagents.sensors import UnknownSensors
 from trainers.results.checkpoints import Checkpoint
-from trainers.results.folder import LATEST, RunFolder, is_behavior_folder
+from trainers.results.folder import LATEST, RunFolder
 
 logger = logging.getLogger(__name__)
 
 
-class Export(NamedTuple):
-    """One model that is to be written."""
-
-    source: Path
-    checkpoint: Checkpoint
-    package: str
-    target: Path
-    replaces_a_runs_model: bool
-
-    def write(self, model: bytes) -> None:
-        keep_their_model(self.target)
-        write_file(self.target, model)
-        made_for = f", for Unity's package {self.package}" if self.package else ""
-        logger.info("Wrote %s, from step %s%s.", self.target, f"{self.checkpoint.step:,}", made_for)
-
-
-def plan_exports(
+def export(
     run: str,
     paths: list[Path],
     to: str | None,
     results_dir: str,
+    *,
+    trust_code: bool,
     against: str | None = None,
     unity_package: str | None = None,
-) -> list[Export]:
+) -> None:
     """`paths` are the checkpoints of `run`. `to` is an .onnx file or a folder. Without it, each
     model goes where training puts it."""
     Package.parse(unity_package or "")
@@ -52,31 +37,24 @@ def plan_exports(
     single = output is not None and output.suffix.lower() == ".onnx"
 
     every = {path: _read(path, scene, unity_package) for path in paths}
-    trained = {path: each for path, each in every.items() if each[1].kind is not None} or every
+    trained = {path: each for path, each in every.items() if each.kind is not None} or every
     if single and len(trained) > 1:
         raise InputError(f"{run} has {len(trained)} behaviors, so --output must be a folder.")
-    exports = []
-    for path, (source, checkpoint) in trained.items():
+    for path, checkpoint in trained.items():
         package = unity_package or checkpoint.spec.unity_package
-        target = usual = _model_path(path, checkpoint.spec.name, run)
+        target = _model_path(path, checkpoint.spec.name, run)
         if output:
-            target = output if single else output / usual.name
+            target = output if single else output / target.name
         with explaining(f"Can't create {target.parent}"):
             target.parent.mkdir(parents=True, exist_ok=True)
-        is_a_runs = is_behavior_folder(target.with_suffix("")) or target.with_suffix(".pt").exists()
-        is_a_runs |= target.resolve() == usual.resolve()
-        exports.append(Export(source, checkpoint, package, target, is_a_runs))
-    return exports
+        model = export_onnx(checkpoint.actor(trust_code), package)
+        keep_their_model(target)
+        write_file(target, model)
+        made_for = f", for Unity's package {package}" if package else ""
+        logger.info("Wrote %s, from step %s%s.", target, f"{checkpoint.step:,}", made_for)
 
 
-def export(exports: list[Export], trust_code: bool) -> None:
-    for each in exports:
-        each.write(export_onnx(each.checkpoint.actor(trust_code), each.package))
-
-
-def _read(
-    path: Path, scene: Inspection | None, unity_package: str | None
-) -> tuple[Path, Checkpoint]:
+def _read(path: Path, scene: Inspection | None, unity_package: str | None) -> Checkpoint:
     """The checkpoint whose model ships, which may be the best and not the latest."""
     saved = open_checkpoint(path)
     checkpoint = saved if isinstance(saved, Checkpoint) else _convert(saved, scene)
@@ -94,7 +72,7 @@ def _read(
         logger.warning(
             "%s is from the time of package 1.x. For that, add --unity-package 1.x.", path
         )
-    return path, checkpoint
+    return checkpoint
 
 
 def _convert(theirs: StockCheckpoint, scene: Inspection | None) -> Checkpoint:
