@@ -1,14 +1,13 @@
 """Fuzzes the wire's decoders: `pip install atheris; python benchmarks/fuzz.py -max_total_time=120`.
 
-Any exception but a ProtocolError is a fault, and so is any difference between the two ways to read
-a list of agents. Arguments go to libFuzzer, which writes a failing input to the current folder.
+Any exception but a ProtocolError is a fault. Arguments go to libFuzzer, which writes a failing
+input to the current folder.
 """
 
 import io
 import sys
 import tempfile
 from contextlib import suppress
-from dataclasses import astuple
 from pathlib import Path
 
 import atheris
@@ -16,12 +15,11 @@ import numpy as np
 from PIL import Image
 
 from bridge.errors import ProtocolError
-from bridge.steps import Actions, Steps
+from bridge.steps import Actions
 from bridge.wire import unity_pb2 as pb
 
 with atheris.instrument_imports(include=["bridge.wire"]):
-    from bridge.wire.actions import decode_actions, read_action_sizes
-    from bridge.wire.behaviors import BehaviorDecoder
+    from bridge.wire.actions import decode_actions
     from bridge.wire.channels import parameter_frames, read_parameter, read_stat, stat_frame
     from bridge.wire.session import Session, Stepped
     from bridge.wire.side_channels import pack, unpack
@@ -58,11 +56,6 @@ def seeds() -> list[bytes]:
     return messages
 
 
-def contents(steps: Steps) -> list[bytes]:
-    observations, *columns = astuple(steps)
-    return [each.tobytes() for each in observations + columns if each is not None]
-
-
 def exchange(data: bytes) -> None:
     with suppress(ProtocolError):
         Session(0, 0).receive(data)
@@ -75,15 +68,8 @@ def exchange(data: bytes) -> None:
         return
     if not isinstance(event, Stepped):
         return
-    output = pb.Message.FromString(data).output
-    brains = {each.brain_name: each for each in output.initialization.brain_parameters}
-    entries = [entry for entry in output.step.agent_infos if entry.value.infos]
-    for entry, (_, _, steps) in zip(entries, event.lists, strict=True):
-        sizes = read_action_sizes(brains[entry.key])
-        plain = BehaviorDecoder(entry.key, sizes, entry.value.infos[0], channels_first=True)
-        assert contents(plain.decode(entry.value.infos)) == contents(steps)
     with suppress(ProtocolError):
-        pb.Message.FromString(session.step([Actions()] * len(entries)))
+        pb.Message.FromString(session.step([Actions()] * len(event.lists)))
         for _, payload in unpack(event.side_channel):
             with suppress(ProtocolError):
                 read_stat(payload, 0)

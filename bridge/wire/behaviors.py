@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from operator import attrgetter
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from bridge.steps import Array, Steps
 from bridge.wire import MAX_DECODED_BYTES
 from bridge.wire import unity_pb2 as pb
 from bridge.wire.actions import ActionSizes
-from bridge.wire.columns_pb2 import Columns
 from bridge.wire.sensors import SensorDecoder
 
 MAX_NAME_LENGTH = 1024
@@ -70,64 +68,47 @@ class BehaviorDecoder:
             )
         return budget
 
-    def decode(
-        self, infos: Sequence[pb.AgentInfo], player: int = 0, columns: Columns | None = None
-    ) -> Steps:
-        """A row for each info. Values pass as they came, finite or not.
-
-        `columns`, the same bytes read by protos/columns.proto, changes nothing but the speed.
-        """
+    def decode(self, infos: Sequence[pb.AgentInfo], player: int = 0) -> Steps:
+        """A row for each info. Values pass as they came, finite or not."""
         count = len(infos)
         self.reserve(count, MAX_DECODED_BYTES)
         infos = infos[:]  # protobuf makes a new object at every look into its own lists
 
-        def column(field: Any, dtype: type) -> Array:
-            if columns is not None and not columns.HasField(field):
-                return np.zeros(count, dtype)
+        def column(field: str, dtype: type) -> Array:
             return np.fromiter(map(attrgetter(field), infos), dtype, count)
 
         done = column("done", bool)
-        players = np.empty(count, np.int32)
-        players.fill(player)
         return Steps(
-            self._decode_observations(infos, columns),
+            self._decode_observations(infos),
             agent_id=column("id", np.int32),
             reward=column("reward", np.float32),
             group_reward=column("group_reward", np.float32),
             done=done,
             interrupted=column("max_step_reached", bool) & done,
             group_id=column("group_id", np.int32),
-            action_mask=self._decode_masks(infos, columns),
-            player=players,
+            action_mask=self._decode_masks(infos),
+            player=np.full(count, player, np.int32),
         )
 
-    def _decode_observations(
-        self, infos: Sequence[pb.AgentInfo], columns: Columns | None
-    ) -> list[Array]:
-        width = len(self.sensors)
-        if wrong := {len(info.observations) for info in infos} - {width}:
+    def _decode_observations(self, infos: Sequence[pb.AgentInfo]) -> list[Array]:
+        width, rows = len(self.sensors), [info.observations[:] for info in infos]
+        if wrong := set(map(len, rows)) - {width}:
             raise self._error(
                 f"the number of sensors has changed from {width} to {min(wrong)}; "
                 "every agent of a behavior needs the same sensors"
             )
-        unparsed = [] if columns is None else columns.observations[:]
         arrays = []
         for index, sensor in enumerate(self.sensors):
-            array = sensor.decode_alike(unparsed[index::width])
-            if array is None:
-                try:
-                    array = sensor.decode([info.observations[index] for info in infos])
-                except ProtocolError as error:
-                    raise self._sensor_error(index, sensor.spec.name, error) from None
-            arrays.append(array)
+            try:
+                arrays.append(sensor.decode([row[index] for row in rows]))
+            except ProtocolError as error:
+                raise self._sensor_error(index, sensor.spec.name, error) from None
         return arrays
 
-    def _decode_masks(self, infos: Sequence[pb.AgentInfo], columns: Columns | None) -> Array:
+    def _decode_masks(self, infos: Sequence[pb.AgentInfo]) -> Array:
         """bool [N, mask size]. A done agent's mask is stale, so it is allowed everything."""
         if not self._mask_size:
             return np.empty((len(infos), 0), bool)
-        if columns is not None and not columns.HasField("action_mask"):
-            return np.ones((len(infos), self._mask_size), bool)
         blank = bytes(self._mask_size)
         masks = [blank if info.done else info.action_mask or blank for info in infos]
         if wrong := set(map(len, masks)) - {self._mask_size}:

@@ -10,7 +10,6 @@ from bridge.specs import NO_CHANNELS, SensorSpec
 from bridge.steps import Array
 from bridge.wire import MAX_DECODED_BYTES
 from bridge.wire import unity_pb2 as pb
-from bridge.wire.framing import field_head
 from bridge.wire.images import MAX_PLANES, PngDecoder
 
 _VARIABLE_LENGTH = 4
@@ -57,18 +56,27 @@ class SensorDecoder:
         )
         self.nbytes = self._png.nbytes if self._png else self.spec.nbytes  # of one, unpacked
 
-        # What stands before and after the floats of a raw observation that is just like the first.
-        data_head = field_head(1, self.nbytes)
-        self._head = pb.Observation(shape=self._declared).SerializeToString()
-        self._head += field_head(4, len(data_head) + self.nbytes) + data_head
-        self._tail = pb.Observation(
-            dimension_properties=properties,
-            observation_type=first.observation_type,
-            name=first.name,
-        ).SerializeToString()
-
     def decode(self, observations: Sequence[pb.Observation]) -> Array:
         """[N, *spec.shape], in the spec's dtype."""
+        if len(self.spec.shape) > 1:  # a vector's length tells all that matters, at less cost
+            self._check_layout(observations)
+        if self._png:
+            return self._png.decode([each.compressed_data for each in observations])
+        rows = [each.float_data.data for each in observations]
+        if wrong := set(map(len, rows)) - {self.nbytes}:
+            self._check_layout(observations)
+            raise ProtocolError(
+                f"the shape {self._declared} takes {self.nbytes // 4:,} floats, "
+                f"but {min(wrong) / 4:,.10g} came"
+            )
+        floats = np.frombuffer(bytearray().join(rows), "<f4")
+        if not self._floats_hwc:
+            return floats.reshape(len(rows), *self.spec.shape)
+        channels, height, width = self.spec.shape
+        images = floats.reshape(len(rows), height, width, channels)
+        return np.ascontiguousarray(images.transpose(0, 3, 1, 2))
+
+    def _check_layout(self, observations: Sequence[pb.Observation]) -> None:
         for each in observations:
             if each.shape[:8] != self._declared:
                 raise ProtocolError(
@@ -79,35 +87,3 @@ class SensorDecoder:
                 raise ProtocolError("the compression type has changed")
             if self._png and each.compressed_channel_mapping[: MAX_PLANES + 1] != self._mapping:
                 raise ProtocolError("the channel mapping has changed")
-        if self._png:
-            return self._png.decode([each.compressed_data for each in observations])
-        rows = [each.float_data.data for each in observations]
-        if wrong := set(map(len, rows)) - {self.nbytes}:
-            raise ProtocolError(
-                f"the shape {self._declared} takes {self.nbytes // 4:,} floats, "
-                f"but {min(wrong) / 4:,.10g} came"
-            )
-        return self._arrange(np.frombuffer(bytearray().join(rows), "<f4"), len(rows))
-
-    def decode_alike(self, observations: Sequence[bytes]) -> Array | None:
-        """What `decode` gives, from unparsed observations, if they are raw and differ from the
-        first in nothing but their floats. Otherwise None."""
-        count, head, tail = len(observations), self._head, self._tail
-        size = len(head) + self.nbytes + len(tail)
-        if self._png or set(map(len, observations)) != {size}:
-            return None
-        data = b"".join(observations)
-        for at, expected in (0, head), (size - len(tail), tail):
-            column = np.ndarray(count, (np.void, len(expected)), data, at, (size,))
-            if column.tobytes() != expected * count:
-                return None
-        floats = np.ndarray((count, self.nbytes // 4), "<f4", data, len(head), (size, 4))
-        return self._arrange(floats.copy(), count)
-
-    def _arrange(self, floats: Array, count: int) -> Array:
-        """`count` raw observations, from the wire's order to ours."""
-        if not self._floats_hwc:
-            return floats.reshape(count, *self.spec.shape)
-        channels, height, width = self.spec.shape
-        images = floats.reshape(count, height, width, channels)
-        return np.ascontiguousarray(images.transpose(0, 3, 1, 2))

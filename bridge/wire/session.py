@@ -17,11 +17,11 @@ import numpy as np
 from bridge.errors import PolicyError, ProtocolError
 from bridge.players import AgentList
 from bridge.steps import Actions
-from bridge.wire import API_VERSION, MAX_DECODED_BYTES, MAX_REPLY_BYTES, columns_pb2
+from bridge.wire import API_VERSION, MAX_DECODED_BYTES, MAX_REPLY_BYTES
 from bridge.wire import unity_pb2 as pb
 from bridge.wire.actions import ActionEncoder, read_action_sizes, reply_too_large
 from bridge.wire.behaviors import BehaviorDecoder, split_key
-from bridge.wire.framing import SMALL_MESSAGE_BYTES, field_head, parse
+from bridge.wire.framing import field_head, parse
 from bridge.wire.stencil import MAX_STENCIL_BYTES, Stencil
 
 MAX_BEHAVIORS = 1024  # per connection; each team counts
@@ -109,7 +109,7 @@ class Session:
         if not self._ready:
             self._ready = True
             return Signal.READY
-        return self._read_step(output.step, _read_columns(request))
+        return self._read_step(output.step)
 
     def welcome(self) -> bytes:
         """The answer to HELLO."""
@@ -172,14 +172,14 @@ class Session:
                     "teams; give agents of one kind the same Behavior Name"
                 )
 
-    def _read_step(self, step: pb.StepOutput, merged: columns_pb2.StepOutput | None) -> Stepped:
+    def _read_step(self, step: pb.StepOutput) -> Stepped:
         entries = step.agent_infos
         if len(entries) > MAX_BEHAVIORS:
             raise ProtocolError(f"a message lists more than {MAX_BEHAVIORS:,} behaviors and teams")
         lists: dict[str, AgentList] = {}
         self._waiting = []
         agents, budget = 0, MAX_DECODED_BYTES
-        for index, entry in enumerate(entries[:]):
+        for entry in entries[:]:
             key, infos = entry.key, entry.value.infos
             if not infos:
                 continue
@@ -194,8 +194,7 @@ class Session:
                 self._decoders[key] = BehaviorDecoder(key, encoder.sizes, infos[0], *sender)
             decoder = self._decoders[key]
             budget = decoder.reserve(len(infos), budget)
-            columns = None if merged is None else merged.agent_infos[index].value.infos
-            steps = decoder.decode(infos, self._player, columns)
+            steps = decoder.decode(infos, self._player)
             lists[key] = AgentList(decoder.spec, decoder.team, steps)
             self._waiting.append((encoder, len(steps) - int(np.count_nonzero(steps.done))))
         return Stepped(list(lists.values()), step.side_channel)
@@ -208,13 +207,6 @@ def _describe_sender(version: str) -> tuple[bool, bool, str]:
     # Package 3.0 made shapes C, H, W, but left the floats in H, W, C order until after 4.0.0.
     raw_chw, channels_first = not [3] <= package <= [4, 0, 0], package >= [3]
     return raw_chw, channels_first, numbers[0] if numbers and [1] <= package < [10] else ""
-
-
-def _read_columns(request: bytes) -> columns_pb2.StepOutput | None:
-    """A second reading of a request, which pays unless its agents are few or very large."""
-    if not 256 <= len(request) <= SMALL_MESSAGE_BYTES:
-        return None
-    return parse(columns_pb2.Message, request).output.step
 
 
 def _reply(step: bytes, side_channel: bytes) -> bytes:

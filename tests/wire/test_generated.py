@@ -9,12 +9,11 @@ from google.protobuf.descriptor_pb2 import FileDescriptorProto
 PROTOS = Path(__file__).parents[2] / "protos"
 
 
-@pytest.mark.parametrize("name", ["unity", "columns"])
-def test_generated_code_is_up_to_date(name):
+def test_generated_code_is_up_to_date():
     pytest.importorskip("grpc_tools")
     compile_proto = runpy.run_path(PROTOS / "generate.py")["compile_proto"]
-    descriptor, stub = compile_proto(PROTOS / f"{name}.proto")
-    module = importlib.import_module(f"bridge.wire.{name}_pb2")
+    descriptor, stub = compile_proto(PROTOS / "unity.proto")
+    module = importlib.import_module("bridge.wire.unity_pb2")
     cure = "run `python protos/generate.py`"
     assert FileDescriptorProto.FromString(module.DESCRIPTOR.serialized_pb) == descriptor, cure
     # A stub's wording varies with protoc's version, but the names in it don't.

@@ -9,12 +9,8 @@ from hypothesis import strategies as st
 
 from bridge.errors import ProtocolError
 from bridge.steps import Actions
-from bridge.wire import columns_pb2
 from bridge.wire import unity_pb2 as pb
-from bridge.wire.actions import ActionSizes
 from bridge.wire.behaviors import BehaviorDecoder
-from bridge.wire.framing import parse
-from bridge.wire.sensors import SensorDecoder
 from bridge.wire.session import STENCIL_PATIENCE
 from tests.wire.messages import KEY, agent, brain, compressed, connected, png, raw, step
 
@@ -40,32 +36,6 @@ def edited(data, edits):
     for at, byte in edits:
         data[at % len(data)] = byte[0]
     return bytes(data)
-
-
-def outcome(decoder, infos, columns):
-    try:
-        observations, *rest = astuple(decoder.decode(infos, 0, columns))
-    except ProtocolError as error:
-        return str(error)
-    return [(a.dtype, a.shape, a.tobytes()) for a in observations + rest if a is not None]
-
-
-@settings(max_examples=300)
-@given(SHAPES, st.lists(FIELDS, min_size=1, max_size=5), st.booleans(), EDITS)
-def test_columns_change_nothing_but_the_speed(shapes, rows, raw_chw, edits):
-    rng = np.random.default_rng(0)
-    infos = [agent(*(raw(rng.random(shape)) for shape in shapes), **fields) for fields in rows]
-    sizes = ActionSizes(0, (2,), legacy=False)
-    decoder = BehaviorDecoder("A", sizes, infos[0], raw_chw, channels_first=True)
-    for data in step(infos), edited(step(infos), edits):
-        try:
-            entries = parse(pb.Message, data).output.step.agent_infos
-        except ProtocolError:
-            continue
-        merged = parse(columns_pb2.Message, data).output.step.agent_infos
-        for entry, columns in zip(entries, merged, strict=True):
-            plain = outcome(decoder, entry.value.infos, None)
-            assert outcome(decoder, entry.value.infos, columns.value.infos) == plain
 
 
 def received(session, data):
@@ -112,13 +82,6 @@ def test_a_steady_scene_is_soon_read_by_stencil_into_arrays_of_its_own(monkeypat
             [0, 1, 2],
         )
         steps.agent_id[:] = steps.observations[0][:] = 9
-
-
-def test_a_crowd_takes_the_fast_way(monkeypatch):
-    monkeypatch.delattr(SensorDecoder, "decode")
-    infos = [agent(raw([number], dimension_properties=[1])) for number in range(50)]
-    (each,) = connected().receive(step(infos, brain())).lists
-    assert each.steps.observations[0].ravel().tolist() == list(range(50))
 
 
 IMAGE = compressed(png(np.arange(12).reshape(2, 2, 3)), [2, 2, 2], [0, 1, -1])

@@ -102,9 +102,11 @@ def test_goal_variable_length_and_empty_sensors():
     ("later", "problem"),
     [
         (agent(raw([1, 2, 3])), r", sensor 0 'eyes': the shape has changed from \[2\] to \[3\]"),
-        (agent(raw([[1], [2]])), ", sensor 0 'eyes': the shape has changed"),
         (agent(raw([1], shape=[2])), ", sensor 0 'eyes': .* takes 2 floats, but 1 came"),
-        (agent(raw([1, 2], compression_type=pb.PNG)), ", sensor 0 'eyes': the compression"),
+        (
+            agent(pb.Observation(shape=[2], compression_type=pb.PNG)),
+            ", sensor 0 'eyes': the compression",
+        ),
         (agent(), ": the number of sensors has changed from 1 to 0"),
         (agent(raw([1, 2]), action_mask=b"\0"), ": an action mask has 1 entries"),
     ],
@@ -112,6 +114,11 @@ def test_goal_variable_length_and_empty_sensors():
 def test_a_change_names_behavior_and_sensor(later, problem):
     with pytest.raises(ProtocolError, match=f"behavior 'Walker'{problem}"):
         decode(*[agent(raw([1, 2]))] * 20, later, branches=[2])
+
+
+def test_a_shape_of_several_axes_cannot_change_though_its_size_stays():
+    with pytest.raises(ProtocolError, match="the shape has changed"):
+        decode(agent(raw([[1, 2]])), agent(raw([[1], [2]])))
 
 
 def test_changed_actions_are_refused():
