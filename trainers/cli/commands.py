@@ -294,7 +294,7 @@ def inspect(args: Namespace) -> int:
 @command(
     argument("run RUN", "a run's folder or id, a behavior's folder, or a checkpoint"),
     argument("--output PATH", "an .onnx file, or a folder (default: in the run)"),
-    argument("--best", "take the best checkpoints, not the latest"),
+    argument("--best", "take the best checkpoints, even where the latest ships"),
     argument("--against PATH", "a model or doctor's JSON, for the sensors' shapes"),
     argument("--unity-package VERSION", "of com.unity.ml-agents (default: the game's)"),
     argument("--trust-code", "import the custom network that it names"),

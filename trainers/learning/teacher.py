@@ -17,6 +17,7 @@ from trainers.rewards import Demonstrations
 
 BATCH_SIZE, LEARNING_RATE = 128, 2e-3
 PASSES, LEAST_UPDATES, MOST_UPDATES = 60, 300, 2000
+DOUBT = 0.15  # label smoothing, so that a choice which the teacher never makes still gets tried
 MOST_ACTION = 0.97  # where a bounded action still has a slope
 BONUS = 0.1  # on the critics' scale, where a large return is 2.5
 HALF_LIFE, LAST_UPDATE = 500, 5000  # of the bonus, in updates
@@ -51,7 +52,8 @@ def _loss(clone: Actor, taught: Transitions, real: Array) -> Tensor:
     features, _ = clone.body.after_encoder(encoded, encoded.new_zeros(len(real), clone.memory_size))
     policy = clone.distribution(features, None)  # a recording's masks are sometimes stale
     wanted = policy.to_raw(taught.continuous.clamp(-MOST_ACTION, MOST_ACTION))
-    errors = join([(policy.mean - wanted).square(), -policy.log_prob(None, taught.discrete)])
+    doubts = [-DOUBT * each.mean(dim=1, keepdim=True) for each in policy.log_probs]
+    errors = join([(policy.mean - wanted) ** 2, -policy.log_prob(None, taught.discrete), *doubts])
     return errors[as_tensor(real.ravel() > 0, clone.device)].mean()
 
 
