@@ -198,7 +198,8 @@ def test_a_run_adds_memory_says_so_and_keeps_what_it_has_learnt(remembering):
     assert 1500 <= summary["memory_added_at"] < 2000
     assert "memory-added" in [each["kind"] for each in summary["health"]]
     assert "replaced" not in summary["step_accounts"]
-    assert result.learners["Identity"].replay.transitions == summary["training_steps"]
+    kept = result.learners["Identity"].replay.transitions
+    assert kept == summary["step_accounts"]["given_to_learner"] == 3680  # all but the last exam
     torch.testing.assert_close(*sides.answers, atol=1e-4, rtol=1e-4)
     saved = yaml.safe_load((result.folder / "configuration.yaml").read_text("utf-8"))
     assert saved["behaviors"]["Identity"]["network_settings"]["memory"]["traces"]

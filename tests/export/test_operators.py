@@ -70,6 +70,7 @@ SUPPORTED = {
     ),
     "batch folded in": lambda x: [x.reshape(-1, 6).softmax(1).reshape(x.size(0), 48)],
     "orders": lambda x: (x.permute(0, 3, 1, 2), x.permute((0, -1, 2, 1)), x.transpose(-1, 1)),
+    "swaps": lambda x: (x.swapaxes(1, 2),),
     "joins": lambda x: (torch.concat([x, -x], -1), torch.stack([x, -x], dim=2)),
     "splits": lambda x: (*x.split([1, 3], dim=2)[::-1], x.chunk(3, -1)[1]),
     "indexing": lambda x: (x[:, 1], x[..., -1], x[:, :, 1:3, :-2], x[:, None, 0, ..., 2:], x[:]),

@@ -52,7 +52,7 @@ _TRAINING = (
     config_flags({**flags.PLAYER_FLAGS, **flags.TRAIN_FLAGS}),
 )
 _PLAYING = (
-    argument("--best", "take a run's best model, not its latest"),
+    argument("--best", "take a run's best model, even where its latest ships"),
     argument("--trust-code", "import a checkpoint's custom network"),
     config_flags({**flags.PLAY_FLAGS, **flags.PLAYER_FLAGS}),
 )

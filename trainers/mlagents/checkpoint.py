@@ -1,13 +1,12 @@
 """One of its .pt files, the same as a checkpoint of ours, and whether a model is that file's."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from bridge import BehaviorSpec, Findings, InputError
 from trainers.config.network import MemorySettings
@@ -138,7 +137,7 @@ class StockCheckpoint:
         if _Q in modules:
             critics = weights.q_networks(modules[_Q], signals)
             return ours | within("critics", critics) | within("target.network", critics)
-        if _has_value_head(policy):
+        if under(policy, "value_heads"):
             return ours | within("value_head", weights.value_head(policy, signals))
         if self.trainer_type == "ppo" and critic:
             return ours | within("critic", weights.critic(critic, signals))
@@ -167,10 +166,6 @@ class StockCheckpoint:
                 f"{self.path} has a `Policy`, but not one of a network that mlagents 0.25 to 1.1 "
                 "builds. If a plugin or a changed copy of it wrote this, use its .onnx model."
             ) from error
-
-
-def _has_value_head(policy: Mapping[str, Tensor]) -> bool:
-    return bool(under(policy, "value_heads"))
 
 
 def model_flaw(path: Path, checkpoint: Path) -> str | None:

@@ -66,10 +66,9 @@ class TakeOver:
             lost.append("the earlier opponents, which ML-Agents doesn't save")
         if self._settings.self_play and self.elo is None:
             lost.append("the Elo rating, which its run_logs lack")
-        if lost:
-            what = f"{name!r} goes on from ML-Agents' checkpoint without {'; '.join(lost)}."
-            cure = "The reward may dip for a while."
-            Findings(name).add(Finding("note", "not-carried-over", what, cure))
+        what = f"{name!r} goes on from ML-Agents' checkpoint without {'; '.join(lost)}."
+        cure = "The reward may dip for a while."
+        Findings(name).add(Finding("note", "not-carried-over", what, cure))
 
     def _load_weights(self, learner: Learner) -> list[str]:
         """The actor has to fit. Returns the words for each other part that doesn't."""

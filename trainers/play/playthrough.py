@@ -43,7 +43,6 @@ class Playthrough:
         self._policy_for, self._keep, self._watch = policy_for, keep, watch
         self.intake_for: Callable[[BehaviorSpec], Intake | None]  # which rows `keep` gets
         self.intake_for = lambda spec: INTAKE if keep else None
-        self.reward_weights: dict[str, dict[str, float]] = {}  # by behavior and part
         self._waiting_for: str | None = None
         self._began: float | None = None
         self._seconds = self._shown = 0.0
@@ -69,8 +68,7 @@ class Playthrough:
             self._take(harvest)
             for spec, team in harvest.arrivals:
                 policy = self._policy_for(spec, team)
-                weighted = spec.weighted(self.reward_weights.get(spec.name, {}))
-                self.collector.assign(weighted, team, policy, self.intake_for(spec))
+                self.collector.assign(spec, team, policy, self.intake_for(spec))
             if harvest.arrivals:  # the limit has counted their exchange, so it is served alone
                 self._began = self._began or time.monotonic()
                 self._take(self.collector.collect(timeout=0))
