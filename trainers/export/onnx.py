@@ -20,11 +20,14 @@ from trainers.export.graph import CLIPS_OUTLIERS, ExportError, Graph, PackageErr
 from trainers.export.model_file import REWARD_PARTS
 from trainers.export.packages import Package, faults
 from trainers.export.runtime import open_session
+from trainers.export.slips import Slips
 from trainers.export.tracing import Trace
 from trainers.networks import MASKED, ActionDistribution, Actor
 
 
-def export_onnx(actor: Actor, unity_package: str | None = None) -> bytes:
+def export_onnx(
+    actor: Actor, unity_package: str | None = None, slips: Slips | None = None
+) -> bytes:
     """The serialized model, by default for the package of the game that the actor was built for.
 
     Neither the actor nor any random generator is touched.
@@ -39,7 +42,7 @@ def export_onnx(actor: Actor, unity_package: str | None = None) -> bytes:
     kind = _Model if package.model_version == 3 else _ModelOfVersion2
     with torch.inference_mode(False), torch.no_grad():
         frozen = copy.deepcopy(actor).cpu().eval()
-        model, twin = (kind(frozen, package, batch) for batch in (2, 3))
+        model, twin = (kind(frozen, package, slips, batch) for batch in (2, 3))
     model.graph.free_batch_axis(twin.graph)
     for node, how in faults(model.graph.needed_by(model.outputs), package):
         raise PackageError(node.call, how, node.origin)
@@ -71,14 +74,15 @@ class _Model:
     No two outputs may be the same expression: Sentis 2.1.0 merges them, and then misses one.
     """
 
-    def __init__(self, actor: Actor, package: Package, batch: int) -> None:
+    def __init__(self, actor: Actor, package: Package, slips: Slips | None, batch: int) -> None:
         self.graph = Graph(for_barracuda=package.is_barracuda)
         self.inputs: list[ValueInfoProto] = []
         self.outputs: list[ValueInfoProto] = []
         self._trace, self._batch = Trace(self.graph), batch
         self._keeps_noise = actor.settings.export_noise
         self._is_greedy = actor.kind == "deterministic" or actor.settings.export_greedy
-        spec, size = actor.spec, actor.memory_size
+        spec = actor.spec
+        size = actor.memory_size + (slips.memory_size(spec) if slips else 0)
         self._constant("version_number", [package.model_version])
         self._constant("memory_size", [size])
         with self._trace:
@@ -89,7 +93,10 @@ class _Model:
                     observations[index] = _clipped(observations[index], bounds)
             mask = self._input("action_masks", spec.mask_size) if spec.mask_size else None
             memory = self._input("recurrent_in", 1, size).squeeze(1) if size else None
-            distribution, memory = actor(observations, None, memory)
+            if slips and memory is not None:
+                distribution, memory = slips.play(actor, observations, memory, self._normal_like)
+            else:
+                distribution, memory = actor(observations, None, memory)
             masks = () if mask is None else torch.split(mask, list(spec.discrete_branches), dim=1)
             if spec.continuous_size:
                 self._continuous(distribution)
@@ -119,9 +126,12 @@ class _Model:
         name, mean = self._trace.name, distribution.mean
         if distribution.kind == "deterministic" or not self._keeps_noise:
             return name(distribution.mode().clamp(-1, 1))  # changes the expression, not the value
-        source = self.graph.add("RandomNormalLike", name(mean), dtype=TensorProto.FLOAT)
-        noise = self._trace.bind(torch.zeros_like(mean), source)
+        noise = self._normal_like(mean)
         return name(distribution.to_engine(mean + noise * distribution.log_std.exp()))
+
+    def _normal_like(self, x: Tensor) -> Tensor:
+        source = self.graph.add("RandomNormalLike", self._trace.name(x), dtype=TensorProto.FLOAT)
+        return self._trace.bind(torch.zeros_like(x), source)
 
     def _discrete(self, distribution: ActionDistribution, logits: list[Tensor]) -> None:
         add, whole = self.graph.add, TensorProto.INT64
