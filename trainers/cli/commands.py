@@ -11,6 +11,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, redirect_stdout, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -298,19 +299,30 @@ def inspect(args: Namespace) -> int:
     argument("--against PATH", "a model or doctor's JSON, for the sensors' shapes"),
     argument("--unity-package VERSION", "of com.unity.ml-agents (default: the game's)"),
     argument("--trust-code", "import the custom network that it names"),
-    _RESULTS_DIR,
+    argument("--skill X", "play worse: 0 as random play does, 1 as the run", type=number),
+    argument("--hidden-units N", "teach a smaller network", type=count),
+    argument("--episodes N", "the most to check each model by (1000)", type=count, default=1000),
+    argument("--policy [NAME=]P", "who plays other behaviors (default: the run)", action="append"),
+    config_flags({**flags.PLAY_FLAGS, **flags.PLAYER_FLAGS}),
 )
 def export(args: Namespace) -> None:
-    """Write ONNX from a checkpoint, with no engine."""
+    """Write ONNX from a checkpoint, or with a game a weaker or smaller model."""
     from trainers.results.folder import find_checkpoints
 
-    paths = find_checkpoints(args.run, args.results_dir, best=args.best)
+    config, remakes = read_config(args), args.skill is not None or args.hidden_units
+    if args.env and not remakes:
+        raise InputError("export needs a game only for --skill or --hidden-units. Add one of them.")
+    results_dir = config.checkpoint_settings.results_dir
+    paths = find_checkpoints(args.run, results_dir, best=args.best)
 
     # Only now, so that a wrong path fails before torch loads.
     from trainers.jobs.export import export
+    from trainers.jobs.ship.shipping import Order, ship
 
     options = {key: getattr(args, key) for key in ("trust_code", "against", "unity_package")}
-    export(args.run, paths, args.output, args.results_dir, **options)
+    if remakes:
+        options["remake"] = partial(ship, Order(*(getattr(args, k) for k in Order._fields)), config)
+    export(args.run, paths, args.output, results_dir, **options)
 
 
 def _read_policies(args: Namespace, config: RunConfig) -> PolicyMap:

@@ -1,6 +1,7 @@
 """`export`: ONNX from checkpoints, ours or ML-Agents', with no engine."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,8 +14,9 @@ from trainers.jobs.inspect.paths import inspect_path
 from trainers.mlagents.checkpoint import StockCheckpoint, open_checkpoint
 from trainers.mlagents.runs import is_stock_checkpoint, keep_their_model, with_its_name
 from trainers.mlagents.sensors import UnknownSensors
+from trainers.networks import Actor
 from trainers.results.checkpoints import Checkpoint
-from trainers.results.folder import LATEST, RunFolder
+from trainers.results.folder import LATEST, RunFolder, is_behavior_folder
 
 logger = logging.getLogger(__name__)
 
@@ -28,9 +30,10 @@ def export(
     trust_code: bool,
     against: str | None = None,
     unity_package: str | None = None,
+    remake: Callable[[Path, Actor, str], bytes] | None = None,
 ) -> None:
     """`paths` are the checkpoints of `run`. `to` is an .onnx file or a folder. Without it, each
-    model goes where training puts it."""
+    model goes where training puts it. `remake` gives another model than the run's own."""
     Package.parse(unity_package or "")
     scene = inspect_path(against, results_dir) if against else None
     output = Path(to).expanduser() if to else None
@@ -42,12 +45,16 @@ def export(
         raise InputError(f"{run} has {len(trained)} behaviors, so --output must be a folder.")
     for path, checkpoint in trained.items():
         package = unity_package or checkpoint.spec.unity_package
-        target = _model_path(path, checkpoint.spec.name, run)
+        target = usual = _model_path(path, checkpoint.spec.name, run)
         if output:
             target = output if single else output / target.name
+        is_a_runs = is_behavior_folder(target.with_suffix("")) or target.with_suffix(".pt").exists()
+        if remake and (is_a_runs or target.resolve() == usual.resolve()):
+            raise InputError(f"{target} is the run's own model. Name another with --output.")
         with explaining(f"Can't create {target.parent}"):
             target.parent.mkdir(parents=True, exist_ok=True)
-        model = export_onnx(checkpoint.actor(trust_code), package)
+        actor = checkpoint.actor(trust_code)
+        model = remake(path, actor, package) if remake else export_onnx(actor, package)
         keep_their_model(target)
         write_file(target, model)
         made_for = f", for Unity's package {package}" if package else ""
