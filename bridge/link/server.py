@@ -26,6 +26,7 @@ LOOPBACK = ("127.0.0.1", "::1", "localhost")
 BACKGROUND_PERIOD = 0.05  # seconds
 MOST_CLIENTS = 16  # on each port. One more takes the place of the oldest that has made no call
 _READ_BYTES = 1 << 18
+_BACKGROUND_TURNS = 64  # in a row, or a socket that is always ready would lock the trainer out
 
 
 @dataclass(eq=False)
@@ -71,10 +72,12 @@ class Server:
                 with self._driving:
                     return self._bind(_addresses(host), port)
             except OSError as error:
-                if error.errno != errno.EADDRINUSE:
+                # Windows denies access to a port that Hyper-V or WSL has reserved, or a program has
+                # taken for itself alone.
+                if error.errno not in (errno.EADDRINUSE, errno.EACCES):
                     raise PlayerError(f"Can't listen on {host}: {error.strerror}.") from error
         raise PortInUseError(
-            f"Port {port} is in use, perhaps by another trainer. End that program, or "
+            f"Port {port} is in use, perhaps by another trainer, or reserved. End that program, or "
             "choose another port: --editor-port for the editor; for builds, leave out --base-port."
         )
 
@@ -121,8 +124,9 @@ class Server:
         while not self._closed.wait(BACKGROUND_PERIOD):
             if self._driving.acquire(blocking=False):
                 try:
-                    while len(self._calls) < MOST_CALLS * len(self._clients) + 1:
-                        if self._closed.is_set() or not self._advance(0):
+                    for _ in range(_BACKGROUND_TURNS):
+                        has_room = len(self._calls) <= MOST_CALLS * len(self._clients)
+                        if not (has_room and self._advance(0)):
                             break
                 finally:
                     self._driving.release()

@@ -1,6 +1,8 @@
+import errno
 import socket
 import subprocess
 import sys
+import threading
 from contextlib import ExitStack, closing
 
 import numpy as np
@@ -53,6 +55,28 @@ def test_a_port_is_served_on_all_hosts_or_on_none():
             return sum(each.laddr.port == port for each in sockets) == 1
 
         wait_until(is_free)
+
+
+def test_a_port_that_windows_has_reserved_is_named_with_its_cure(open_pool, monkeypatch):
+    def deny(*_, **__):
+        raise PermissionError(errno.EACCES, "forbidden by its access permissions")
+
+    monkeypatch.setattr(socket, "create_server", deny)
+    with pytest.raises(PortInUseError, match=r"Port 5004 .* reserved.*--editor-port"):
+        open_pool(editor_port=5004)
+
+
+def test_a_connection_that_cannot_be_accepted_does_not_lock_the_trainer_out(monkeypatch):
+    def run_out(_):
+        tried.set()
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    tried = threading.Event()
+    monkeypatch.setattr(socket.socket, "accept", run_out)
+    with closing(Server()) as server:
+        with socket.create_connection(("127.0.0.1", server.listen("127.0.0.1", 0))):
+            assert tried.wait(60) and server._driving.acquire(timeout=10)
+        server._driving.release()
 
 
 def test_a_port_that_cannot_exist_is_refused(open_pool):
