@@ -25,17 +25,15 @@ BRIEF = "doctor --steps 400 --seconds 600 --seed 1"
 ODD = '<script>x</script>"&\x1b[2J\n: #'
 
 
-def test_the_report_holds_frames_ranges_and_lives(command, tmp_path):
+def test_the_report_holds_frames_and_ranges(command, tmp_path):
     picture = np.arange(3 * 6 * 8, dtype=np.uint8).reshape(3, 6, 8)
-    done = command(f"{BRIEF} --report r.html --json -", on=Sick(sets(1, picture)))
+    command(f"{BRIEF} --report r.html", on=Sick(sets(1, picture)))
     page = Page(tmp_path / "r.html")
     assert page.values("src") and not page.values("href")
     for source in page.values("src"):
         data = base64.b64decode(source.removeprefix("data:image/png;base64,"))
         assert np.array_equal(Image.open(io.BytesIO(data)), picture.transpose(1, 2, 0))
-    bars = [each["class"] for _, each in page.tags if "title" in each]
-    assert bars.count("terminal") == done.data["behaviors"]["Patient"]["episodes"]["terminal"]
-    assert "IndexLeastGreatest0" in page.text and "Reward of an episodeCount" in page.text
+    assert "IndexLeastGreatest0" in page.text
     assert "Error: frozen-camera" in page.text
 
 

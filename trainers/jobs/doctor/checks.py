@@ -65,9 +65,7 @@ def compare(first: Playtest, second: Playtest, scales: tuple[float, float]) -> d
     """
     until = min(first.monitor.exchanges, second.monitor.exchanges)
     comparisons = {}
-    for name in first.notes:
-        if name not in second.notes:
-            continue
+    for name in first.notes.keys() & second.notes.keys():
         a, b = _samples(first, name, until), _samples(second, name, until)
         if min(len(a), len(b)) < LEAST_SAMPLES:
             continue

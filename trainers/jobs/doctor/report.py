@@ -2,14 +2,12 @@
 
 import base64
 import io
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 from PIL import Image
 
-from bridge import Array, Ending
-from bridge.experience.episodes import Episode
+from bridge import Array
 from bridge.text import printable
 from trainers.auto.chooser import choose
 from trainers.auto.scene import LEAST_STEPS
@@ -23,9 +21,7 @@ from trainers.results.pages.parts import card, finding, folded, page, table, tex
 _CONFIG_HEADER = (
     "# A first config, from `playbridge doctor`. Raise max_steps if the reward still climbs.\n"
 )
-_ENDINGS = "terminal", "interrupted", "switched", "vanished", "unfinished"
 _MOST_VALUES, _MOST_CHANNELS, _FRAME_SIDE = 256, 12, 160  # that are shown of a sensor
-_MOST_AGENTS, _MOST_LIVES = 48, 100  # in a timeline, and in one of its lanes
 
 
 def starter_config(playtest: Playtest) -> str:
@@ -55,10 +51,6 @@ def _behavior(examination: Examination, name: str) -> Iterator[str]:
     notes = examination.playtest.notes[name]
     facts = "\n".join(map(printable, examination.behavior_lines(name)))
     yield f"<h2>{text(name)}</h2><pre>{text(facts)}</pre>"
-    yield _histogram("Reward of a decision", notes.scene.rewards)
-    returns = [life.total_reward for life in notes.lives if life.has_return]
-    yield _histogram("Reward of an episode", np.array(returns))
-    yield from _timeline(notes.lives, examination.playtest.vanished(name))
     for index, sensor in enumerate(notes.sensors):
         title = f"Sensor {index}: {sensor.sensor}"
         if sensor.rows and isinstance(sensor, Camera):
@@ -67,40 +59,6 @@ def _behavior(examination: Examination, name: str) -> Iterator[str]:
             ranges = list(enumerate(zip(sensor.low, sensor.high, strict=True)))[:_MOST_VALUES]
             rows = [(place, f"{low:.4g}", f"{high:.4g}") for place, (low, high) in ranges]
             yield folded(title, table(["Index", "Least", "Greatest"], rows))
-
-
-def _histogram(title: str, values: Array) -> str:
-    """Bars go by the square root of the count, so that a rare reward still shows."""
-    if not len(values):
-        return ""
-    counts, edges = np.histogram(values, np.linspace(values.min(), values.max(), 21))
-    bars = ["█" * max(round(20 * (count / counts.max()) ** 0.5), 1) for count in counts]
-    rows = [
-        (f"{edges[n]:.3g} to {edges[n + 1]:.3g}", f"{counts[n]:,}", bars[n])
-        for n in np.flatnonzero(counts)
-    ]
-    return table([title, "Count", ""], rows)
-
-
-def _timeline(lives: Sequence[Episode], vanished: Sequence[Episode]) -> Iterator[str]:
-    """A lane for each agent, with a bar for each life. Vanished agents come first."""
-    gone = {life.id for life in vanished}
-    by_agent = defaultdict(list)
-    for life in sorted(lives, key=lambda life: (life.id not in gone, life.player, life.agent_id)):
-        by_agent[life.player, life.agent_id].append(life)
-    lanes = [own[:_MOST_LIVES] for own in by_agent.values()][:_MOST_AGENTS]
-    until = max((life.tick for lane in lanes for life in lane), default=0) or 1
-    legend = "".join(f'<i class="{ending}"></i>{ending}' for ending in _ENDINGS)
-    yield f'<h3>Lives over {until:,} exchanges <span class="legend">{legend}</span></h3>'
-    for lane in lanes:
-        yield f'<div class="lane"><span>agent {lane[0].agent_id}</span><div>'
-        for life in lane:
-            ending = "vanished" if life.id in gone else Ending(life.ending).name.lower()
-            ending = ending if ending in _ENDINGS else "unfinished"
-            place = f"left:{life.began / until:.1%};right:{1 - life.tick / until:.1%}"
-            title = f"{life.length:,} decisions, reward {life.total_reward:.4g}"
-            yield f'<i class="{ending}" style="{place}" title="{title}"></i>'
-        yield "</div></div>"
 
 
 def _frames(camera: Camera) -> Iterator[str]:
