@@ -1,14 +1,9 @@
-"""A sweep for people: on the screen while it runs, and as its own report."""
+"""A sweep for people: in the log while it runs, and as its own report."""
 
 import logging
-import sys
 from collections.abc import Iterator
-from contextlib import ExitStack
 
 import numpy as np
-from rich.console import Console
-from rich.live import Live
-from rich.text import Text
 
 from bridge.text import argument, columns
 from trainers.jobs.sweep.study import BEST, Attempt, Study, Trial
@@ -19,33 +14,22 @@ from trainers.results.pages.parts import card, page, prose, table, text
 logger = logging.getLogger(__name__)
 
 _MOST_ROWS = 12
-_IMPORTANCE = "Its share in setting the best trials apart. With under 20 trials it is only a hint."
 
 
-class SweepDisplay:
-    """A line for each attempt that ends, and on a terminal a live table."""
+def announce(trial: Trial, attempt: Attempt) -> None:
+    """A line for an attempt that has ended."""
+    if attempt.state == "failed":
+        logger.warning("%s failed, with %s: %s", attempt.name, _values(trial), attempt.trouble)
+    else:
+        score = f"{_state(attempt)}, score {_number(attempt.score)}"
+        trouble = f" ({attempt.trouble})" if attempt.trouble else ""
+        logger.info("%s: %s%s, with %s.", attempt.name, score, trouble, _values(trial))
 
-    def __init__(self, study: Study, live: bool, stack: ExitStack) -> None:
-        self._study, self._live = study, None
-        if live and sys.stderr.isatty():
-            self._live = Live(console=Console(stderr=True), auto_refresh=False, transient=True)
-            stack.enter_context(self._live)
 
-    def note(self, news: Attempt) -> None:
-        """Enters how an attempt stands in the study, and shows it."""
-        study = self._study
-        trial, attempt = next(each for each in study.attempts if each[1].name == news.name)
-        vars(attempt).update(vars(news))
-        if attempt.state == "failed":
-            logger.warning("%s failed, with %s: %s", attempt.name, _values(trial), attempt.trouble)
-        elif attempt.is_over:
-            score = f"{_state(attempt)}, score {_number(attempt.score)}"
-            trouble = f" ({attempt.trouble})" if attempt.trouble else ""
-            logger.info("%s: %s%s, with %s.", attempt.name, score, trouble, _values(trial))
-        if self._live:
-            done = sum(each.first.is_over for each in study.trials)
-            lines = [*_table(study), f"{done} of {study.total} trials are over."]
-            self._live.update(Text("\n".join(lines), no_wrap=True), refresh=True)
+def standings(study: Study) -> str:
+    done = sum(each.first.is_over for each in study.trials)
+    lines = columns(_rows(study)[: _MOST_ROWS + 1])
+    return "\n".join([*lines, f"{done} of {study.total} trials are over."])
 
 
 def _rows(study: Study) -> list[list[str]]:
@@ -69,7 +53,7 @@ def _rows(study: Study) -> list[list[str]]:
 
 
 def outcome(study: Study) -> Iterator[str]:
-    yield from _table(study)
+    yield standings(study)
     if study.best:
         yield _winner(study.best)
         yield f"To train with its settings: playbridge train {argument(study.folder / BEST)}"
@@ -92,22 +76,13 @@ def _number(score: float | None) -> str:
 
 
 def _state(attempt: Attempt) -> str:
-    if attempt.state in ("running", "pruned"):
-        return f"{attempt.state} at {attempt.progress:.0%}"
-    return attempt.state
-
-
-def _table(study: Study) -> list[str]:
-    return columns(_rows(study)[: _MOST_ROWS + 1])
+    return f"pruned at {attempt.progress:.0%}" if attempt.state == "pruned" else attempt.state
 
 
 def sweep_page(study: Study) -> str:
     head, *trials = _rows(study)
-    body = [*_verdict(study), "<h2>Which settings mattered</h2>"]
-    if len(study.spaces) > 1 and study.importances:
-        shares = [(key, f"{share:.0%}") for key, share in study.importances.items()]
-        body += [table(["Setting", "Importance"], shares), f'<p class="dim">{_IMPORTANCE}</p>']
-    body.append(grid(chart for key in study.spaces if (chart := _scores_by(study, key)).lines))
+    charts = (chart for key in study.spaces if (chart := _scores_by(study, key)).lines)
+    body = [_verdict(study), "<h2>Scores by setting</h2>", grid(charts)]
     body += ["<h2>Trials</h2>", table(head, trials)]
     if troubles := [(it.name, it.state, it.trouble) for _, it in study.attempts if it.trouble]:
         body.append(table(["run", "state", "trouble"], troubles))
@@ -116,15 +91,13 @@ def sweep_page(study: Study) -> str:
     return page(study.folder.resolve().name, "sweep", details, body, charts=True)
 
 
-def _verdict(study: Study) -> Iterator[str]:
-    if best := study.best:
-        command = f"To train with its settings: `playbridge train {argument(study.folder / BEST)}`"
-        kept = study.attempt_with_models(best)
-        model = f"Its models are in `{study.folder / kept.name}`." if kept else "It has no models."
-        paragraphs = text(_winner(best)), prose(command), prose(model)
-        yield card("good", f"Trial {best.number}", *paragraphs)
-    else:
-        yield card("note", "No trial has finished")
+def _verdict(study: Study) -> str:
+    if not (best := study.best):
+        return card("note", "No trial has finished")
+    command = f"To train with its settings: `playbridge train {argument(study.folder / BEST)}`"
+    kept = study.attempt_with_models(best)
+    model = f"Its models are in `{study.folder / kept.name}`." if kept else "It has no models."
+    return card("good", f"Trial {best.number}", text(_winner(best)), prose(command), prose(model))
 
 
 def _scores_by(study: Study, key: str) -> Chart:

@@ -10,7 +10,7 @@ import pickle
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -18,7 +18,7 @@ from pathlib import Path
 from bridge.files import write_file
 from bridge.system import ProcessTree, available_cores, describe_exit, memory_limit
 from trainers.config.merging import merge
-from trainers.jobs.sweep.study import LOG, ORDER, PROGRESS, Attempt
+from trainers.jobs.sweep.study import LOG, ORDER, OUTCOME, Attempt
 from trainers.jobs.sweep.trial import Order, run_trial
 from trainers.play.wrappers import Turns
 from trainers.results.folder import RunFolder, remove_files
@@ -26,14 +26,14 @@ from trainers.run.process import tuned_process
 
 _CLOSE_SECONDS = 5.0
 
-# Each `next` tells how the attempt stands. Once that is over, its files are in its folder.
+# Each `next` gives None, and at last the attempt as it ended, whose files are then in its folder.
 # Closing the generator ends the attempt, finished or not.
-Runner = Generator[Attempt, None, None]
+Runner = Generator[Attempt | None, None, None]
 
 
-def in_turn(order: Order, players: Turns, show: Callable[[Attempt], object]) -> Runner:
+def in_turn(order: Order, players: Turns) -> Runner:
     """On players that all trials share, such as the editor."""
-    yield run_trial(order, show, players)
+    yield run_trial(order, players)
 
 
 def in_subprocess(order: Order, folder: Path, jobs: int) -> Runner:
@@ -41,7 +41,7 @@ def in_subprocess(order: Order, folder: Path, jobs: int) -> Runner:
 
     It shares the machine's cores and memory with as many as `jobs` others, itself included.
     """
-    folder, config, attempt = folder.absolute(), order.config, order.new_attempt()
+    folder, config = folder.absolute(), order.config
     if jobs > 1:
         threads = config["torch_settings"]["threads"] or max(available_cores() // jobs, 1)
         budget = (config["memory_budget"] or memory_limit() // 2) // jobs
@@ -52,36 +52,35 @@ def in_subprocess(order: Order, folder: Path, jobs: int) -> Runner:
     with (folder / LOG).open("wb") as log:
         process = ProcessTree(command, {**os.environ, "PYTHONIOENCODING": "utf-8"}, log)
     try:
-        while True:
-            status = process.status()
-            with suppress(OSError):  # it has written none yet, or Windows is replacing it
-                attempt = Attempt(**json.loads((folder / PROGRESS).read_bytes()))
-            if status is not None:
-                break
-            yield replace(attempt, state="running")
+        while (status := process.status()) is None:
+            yield None
     finally:
         process.kill()
-    remove_files([folder / ORDER, folder / PROGRESS])
-    trouble = f"Its process ended with {describe_exit(status)}. See its {LOG}."
-    yield attempt if attempt.is_over else attempt.failed(trouble)
+    try:
+        attempt = Attempt(**json.loads((folder / OUTCOME).read_bytes()))
+    except OSError:
+        trouble = f"Its process ended with {describe_exit(status)}. See its {LOG}."
+        attempt = order.new_attempt().failed(trouble)
+    remove_files([folder / ORDER, folder / OUTCOME])
+    yield attempt
 
 
 def on_ray(order: Order, folder: Path, jobs: int) -> Runner:
     """An actor runs it `in_subprocess`, and sends back its files. No disk need be shared."""
     from trainers.cluster.on_ray import RayWorker
 
-    actor, attempt = RayWorker(_Node), order.new_attempt()
+    actor, attempt = RayWorker(_Node), None
     message = json.dumps([asdict(order), jobs]).encode()
     try:
-        while not attempt.is_over:
+        while not attempt:
             answer, message = actor.call(message), b"poll"
             while not answer.done():
-                yield attempt
+                yield None
             try:
                 attempt, files = pickle.loads(answer.result())
             except Exception as error:  # Ray's failures have no common base
                 trouble = f"Its actor failed: {str(error).strip()[-500:]}"
-                attempt, files = attempt.failed(trouble), {}
+                attempt, files = order.new_attempt().failed(trouble), {}
             for name, data in files.items():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 write_file(folder / name, data)
@@ -107,17 +106,12 @@ class _Node:
             shutil.rmtree(self._home.parent, ignore_errors=True)
             return b""
         attempt = next(self._runner)
-        files = {}
-        if attempt.is_over:
-            for path in filter(Path.is_file, self._home.rglob("*")):
-                files[path.relative_to(self._home).as_posix()] = path.read_bytes()
+        paths = filter(Path.is_file, self._home.rglob("*") if attempt else ())
+        files = {path.relative_to(self._home).as_posix(): path.read_bytes() for path in paths}
         return pickle.dumps((attempt, files))
 
 
 def _main(folder: Path) -> None:
-    def show(attempt: Attempt) -> None:
-        RunFolder(folder).write_json(PROGRESS, asdict(attempt))
-
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     logging.getLogger("trainers.jobs.sweep").setLevel(logging.DEBUG)  # for a failure's traceback
     order = Order(**json.loads((folder / ORDER).read_bytes()))
@@ -125,7 +119,7 @@ def _main(folder: Path) -> None:
     with suppress(OSError):  # another machine may lack it
         os.chdir(order.cwd)
     with tuned_process() as tuning:
-        show(run_trial(order, show, callbacks=[tuning]))
+        RunFolder(folder).write_json(OUTCOME, asdict(run_trial(order, callbacks=[tuning])))
 
 
 if __name__ == "__main__":

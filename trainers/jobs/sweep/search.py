@@ -1,10 +1,7 @@
-"""Which values to try next, and which keys mattered. The only module that imports Optuna."""
+"""Which values to try next. The only module that imports Optuna."""
 
 import itertools
 import math
-import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from typing import Any
 
 from bridge.errors import importing_extra
@@ -27,52 +24,31 @@ def suggest(study: Study) -> dict[str, Value]:
             if (values := dict(zip(spaces, combination, strict=True))) not in tried:
                 return values
     opening, seed = max(_LEAST_OPENING, study.total // 3), (study.seed + len(tried)) % 2**32
-    sampler = optuna.samplers.TPESampler(n_startup_trials=opening, seed=seed)
-    with _as_optuna(study, sampler) as theirs:
-        drawn = theirs.ask(_distributions(spaces)).params
+    theirs = _as_optuna(study, optuna.samplers.TPESampler(n_startup_trials=opening, seed=seed))
+    drawn = theirs.ask({key: _distribution(space) for key, space in spaces.items()}).params
     return {key: space.rounded(drawn[key]) for key, space in spaces.items()}
 
 
-def importances(study: Study) -> dict[str, float]:
-    """Each key's share in setting the best third of the trials apart, by PED-ANOVA."""
-    if sum(bool(it.values) and it.first.score is not None for it in study.trials) < 4:
-        return {}
-    evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=1 / 3)
-    with _as_optuna(study) as theirs:
-        found = optuna.importance.get_param_importances(theirs, evaluator=evaluator)
-    return {key: float(share) for key, share in found.items()}
+def _distribution(space: Space) -> Any:
+    if space.choices:
+        return CategoricalDistribution(space.choices)
+    if space.whole:
+        return IntDistribution(int(space.low), int(space.high), space.log)
+    return FloatDistribution(space.low, space.high, space.log)
 
 
-def _distributions(spaces: Mapping[str, Space]) -> dict[str, Any]:
-    def distribution(space: Space) -> Any:
-        if space.choices:
-            return CategoricalDistribution(space.choices)
-        if space.whole:
-            return IntDistribution(int(space.low), int(space.high), space.log)
-        return FloatDistribution(space.low, space.high, space.log)
-
-    return {key: distribution(space) for key, space in spaces.items()}
-
-
-@contextmanager
-def _as_optuna(
-    study: Study, sampler: optuna.samplers.BaseSampler | None = None
-) -> Iterator[optuna.Study]:
+def _as_optuna(study: Study, sampler: optuna.samplers.BaseSampler) -> optuna.Study:
     """Made anew each time, so that our file is the only state. A failure counts as the worst."""
-    verbosity, distributions = optuna.logging.get_verbosity(), _distributions(study.spaces)
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)  # or it announces each new study
+    theirs = optuna.create_study(direction="maximize", sampler=sampler)
+    optuna.logging.set_verbosity(verbosity)
+    spaces = {key: _distribution(space) for key, space in study.spaces.items()}
     scores = [trial.first.score for trial in study.trials if trial.first.score is not None]
-    worst, running = min(scores, default=0.0) - 1, optuna.trial.TrialState.RUNNING
-    try:
-        with warnings.catch_warnings(action="ignore"):  # of too few trials, which the page says
-            theirs = optuna.create_study(direction="maximize", sampler=sampler)
-            for trial in (each for each in study.trials if each.values):
-                outcome: dict[str, Any] = {"state": running}
-                if trial.first.is_over:
-                    outcome = {"value": worst if trial.first.score is None else trial.first.score}
-                theirs.add_trial(
-                    optuna.create_trial(params=trial.values, distributions=distributions, **outcome)
-                )
-            yield theirs
-    finally:
-        optuna.logging.set_verbosity(verbosity)
+    worst = min(scores, default=0.0) - 1
+    for trial in (each for each in study.trials if each.values):
+        outcome: dict[str, Any] = {"state": optuna.trial.TrialState.RUNNING}
+        if trial.first.is_over:
+            outcome = {"value": worst if trial.first.score is None else trial.first.score}
+        theirs.add_trial(optuna.create_trial(params=trial.values, distributions=spaces, **outcome))
+    return theirs

@@ -18,7 +18,7 @@ from trainers.results.folder import REPORT, SWEEP, RunFolder, remove_files
 
 FORMAT = 1
 TRIALS, BEST = "trials.csv", "best.yaml"
-LOG, ORDER, PROGRESS = "trial.log", "order.json", "progress.json"  # of a trial's own process
+LOG, ORDER, OUTCOME = "trial.log", "order.json", "outcome.json"  # of a trial's own process
 _MOST_LEADERS = 3
 _LOGS = re.compile(r"lock|Player-\d+(-prev)?\.(log|out)|timers\.json|training_status\.json")
 
@@ -73,7 +73,6 @@ class Study:
     spaces: dict[str, Space]
     settings: dict[str, Any]  # what has to stay the same for trials to be compared
     trials: list[Trial] = field(default_factory=list)
-    importances: dict[str, float] = field(default_factory=dict)
 
     @classmethod
     def read(cls, folder: Path) -> "Study":
@@ -176,7 +175,7 @@ def files_of_attempt(path: Path) -> list[Path]:
     if is_link(path):
         return [path]
     folder = RunFolder(path)
-    files = [*_logs_of(folder), *folder.own_files(), path / LOG, path / ORDER, path / PROGRESS]
+    files = [*_logs_of(folder), *folder.own_files(), path / LOG, path / ORDER, path / OUTCOME]
     return [file for file in files if file.exists()]
 
 

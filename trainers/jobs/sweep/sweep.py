@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +13,10 @@ from bridge.catalog import default_config
 from bridge.system import available_cores, memory_limit
 from bridge.text import argument
 from trainers.config.load import ConfigSource
-from trainers.jobs.sweep.display import SweepDisplay, outcome, sweep_page
+from trainers.jobs.sweep.display import announce, outcome, standings, sweep_page
 from trainers.jobs.sweep.plan import Plan
 from trainers.jobs.sweep.runners import Runner, in_subprocess, in_turn, on_ray
+from trainers.jobs.sweep.space import Value
 from trainers.jobs.sweep.study import BEST, TRIALS, Attempt, Study, Trial, files_of_attempt
 from trainers.jobs.sweep.trial import Order
 from trainers.play.wrappers import Turns
@@ -52,22 +52,22 @@ def sweep(
     """Searches as `playbridge sweep` does. `flags` are those of `train`.
 
     `vary` gives each key a space as the flag does, or a list of choices. Trials take turns on
-    `players`, if those are given.
+    `players`, if those are given. `live_display` logs the table of trials whenever one ends.
     """
     if any(each is not None and each < 1 for each in (trials, episodes, jobs)) or retests < 0:
         raise InputError("--trials, --episodes and --jobs should be at least 1, and --retests 0.")
-    import_module("trainers.jobs.sweep.search")  # which refuses at once if Optuna is missing
+    from trainers.jobs.sweep.search import suggest  # which refuses at once if Optuna is missing
+
     source = config or (None if flags.get("auto") else default_config(str(flags.get("env", ""))))
     plan = Plan(source, flags, own_players=players is not None)
     with catch_interrupts() as signals, ExitStack() as stack:
         study = plan.open_study(vary, trials, stack)
         logger.info("Results go to %s. The sweep varies %s.", study.folder, ", ".join(study.spaces))
-        display = SweepDisplay(study, live_display, stack)
-        start, slots = _runners(plan, players, jobs, display, stack)
-        loop = _Loop(plan, study, display, retests, episodes, starts_as_is=not vary)
+        start, slots = _runners(plan, players, jobs, stack)
+        loop = _Loop(plan, study, suggest, start, retests, episodes, not vary, live_display)
         stack.callback(loop.close)
         with suppress(KeyboardInterrupt):
-            loop.run(start, slots, lambda: signals.pending)
+            loop.run(slots, lambda: signals.pending)
     logger.info("%s", "\n".join(outcome(study)))
     if not loop.is_over:
         run_id = plan.config.checkpoint_settings.run_id
@@ -83,7 +83,7 @@ def sweep(
 
 
 def _runners(
-    plan: Plan, players: Players | None, jobs: int | None, display: SweepDisplay, stack: ExitStack
+    plan: Plan, players: Players | None, jobs: int | None, stack: ExitStack
 ) -> tuple[Callable[[Order], Runner], int]:
     """How to start an attempt, and how many may run at once."""
     config, ray = plan.config, plan.config.ray_settings
@@ -94,7 +94,7 @@ def _runners(
             logger.warning("--jobs is ignored: without --env, trials take turns on one game.")
         settings = config.player_settings(config.env_settings.draw_seed())
         turns = Turns(players or stack.enter_context(PlayerPool(settings)))
-        return lambda order: in_turn(order, turns, display.note), 1
+        return lambda order: in_turn(order, turns), 1
     jobs = jobs or (ray.actors if "actors" in ray.model_fields_set else None)
     cores = min(available_cores(), memory_limit() // _TRIAL_BYTES)
     if ray.address:
@@ -113,44 +113,43 @@ class _Loop:
 
     plan: Plan
     study: Study
-    display: SweepDisplay
+    suggest: Callable[[Study], dict[str, Value]]
+    start: Callable[[Order], Runner]
     retests: int
     episodes: int
     starts_as_is: bool
+    shows_table: bool
     is_over: bool = False
-    _running: dict[int, tuple[Attempt, Runner]] = field(default_factory=dict)  # by slot
+    _running: dict[int, tuple[Trial, Attempt, Runner]] = field(default_factory=dict)  # by slot
     _begun: set[str] = field(default_factory=set)  # attempts whose models this command may remove
 
-    def run(self, start: Callable[[Order], Runner], slots: int, stop: Callable[[], bool]) -> None:
+    def run(self, slots: int, stop: Callable[[], bool]) -> None:
         while not stop():
             while len(self._running) < slots and (waiting := self._next()):
-                self._begin(*waiting, start, min(set(range(slots)) - self._running.keys()))
+                self._begin(*waiting, min(set(range(slots)) - self._running.keys()))
             if not self._running:
                 self.is_over = True
                 return
-            for slot, (attempt, runner) in list(self._running.items()):
-                self.display.note(next(runner))
-                if attempt.is_over:
-                    self._running.pop(slot)[1].close()
-                    self._write_files()
+            for slot, (trial, attempt, runner) in list(self._running.items()):
+                if ended := next(runner):
+                    self._running.pop(slot)[2].close()
+                    self._end(trial, attempt, ended)
             if self._running:
                 time.sleep(_TICK)
 
     def close(self) -> None:
         """What is still running starts again if the sweep resumes."""
-        for attempt, runner in self._running.values():
+        for _, attempt, runner in self._running.values():
             runner.close()
             attempt.reset()
             remove_files(files_of_attempt(self.study.folder / attempt.name))
         self._write_files()
 
     def _next(self) -> tuple[Trial, Attempt] | None:
-        from trainers.jobs.sweep.search import suggest
-
         study = self.study
         if all(attempt.state != "waiting" for _, attempt in study.attempts):
             if (number := len(study.trials) + 1) <= study.total:
-                values = {} if self.starts_as_is and number == 1 else suggest(study)
+                values = {} if self.starts_as_is and number == 1 else self.suggest(study)
                 study.trials.append(Trial(number, values, self._attempt(f"trial-{number}")))
             elif all(trial.first.is_over for trial in study.trials):
                 for trial in study.leaders:
@@ -162,9 +161,7 @@ class _Loop:
         """Player n plays with the seed plus n, so seeds lie far apart."""
         return Attempt(name, (self.study.seed + 1000 * len(self.study.attempts)) % 2**31)
 
-    def _begin(
-        self, trial: Trial, attempt: Attempt, start: Callable[[Order], Runner], slot: int
-    ) -> None:
+    def _begin(self, trial: Trial, attempt: Attempt, slot: int) -> None:
         study, parameters = self.study, self.plan.config.environment_parameters.values()
         has_lessons = any(len(each.curriculum) > 1 for each in parameters)
         # Training's rewards can't be compared between lessons, nor between weights.
@@ -179,16 +176,21 @@ class _Loop:
             config = self.plan.trial_config(trial, attempt, slot)
             findings = self.plan.findings(trial)
         except InputError as error:  # values that don't go together
-            self.display.note(attempt.failed(str(error)))
+            self._end(trial, attempt, attempt.failed(str(error)))
             return
         order = Order(attempt.name, config, findings, bar, self.episodes)
-        self._running[slot] = attempt, start(order)
+        logger.info("%s begins, in %s.", attempt.name, study.folder / attempt.name)
+        self._running[slot] = trial, attempt, self.start(order)
+
+    def _end(self, trial: Trial, attempt: Attempt, ended: Attempt) -> None:
+        vars(attempt).update(vars(ended))
+        announce(trial, attempt)
+        if self.shows_table:
+            logger.info("%s", standings(self.study))
+        self._write_files()
 
     def _write_files(self) -> None:
-        from trainers.jobs.sweep.search import importances
-
         study, folder = self.study, RunFolder(self.study.folder)
-        study.importances = importances(study)
         study.save()
         study.tidy(self._begun)
         files = {TRIALS: study.to_csv(), REPORT: sweep_page(study)}

@@ -8,7 +8,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -36,7 +36,6 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _JUDGED = range(3, 9)  # the tenths after which a trial may be pruned
-_SHOW_EVERY = 1.0  # seconds
 _FOR_RESUMING = re.compile(r"replay\.zip|.*-\d+\.(pt|onnx)")
 
 
@@ -58,17 +57,14 @@ class Order:
 
 
 def run_trial(
-    order: Order,
-    show: Callable[[Attempt], object],
-    players: Turns | None = None,
-    callbacks: Sequence[Callback] = (),
+    order: Order, players: Turns | None = None, callbacks: Sequence[Callback] = ()
 ) -> Attempt:
     """Returns a failure, unless it is that of `players`, which all later trials would share.
     Raises KeyboardInterrupt if it is stopped."""
     from bridge.link.pool import PlayerPool
 
     attempt, began, shared = order.new_attempt(), time.monotonic(), players is not None
-    pruner = _Pruner(attempt, order.bar, show)
+    pruner = _Pruner(attempt, order.bar)
     try:
         # The sweep has emptied the folder of its own files. One of the user's mustn't stop the run.
         config = load_quietly(order.config, {"force": True}, trust_code=True)
@@ -128,11 +124,8 @@ class _Pruner(Callback):
     """A trial is hopeless if it is clearly below where the best was after half as many steps. That
     spares one which is only slow to start."""
 
-    def __init__(
-        self, attempt: Attempt, bar: Sequence[float | None], show: Callable[[Attempt], object]
-    ) -> None:
-        self.attempt, self.is_hopeless = attempt, False
-        self._bar, self._show, self._shown_at = bar, show, 0.0
+    def __init__(self, attempt: Attempt, bar: Sequence[float | None]) -> None:
+        self.attempt, self.is_hopeless, self._bar = attempt, False, bar
         self._highest = -math.inf  # that its score may have been, by two standard errors
 
     def on_harvest(self, run: Run, harvest: Harvest) -> None:
@@ -147,9 +140,6 @@ class _Pruner(Callback):
             if judged and self._highest < bar[-1] and run.status == "running":
                 self.is_hopeless = True
                 run.stop()
-        if time.monotonic() - self._shown_at > _SHOW_EVERY:
-            self._shown_at = time.monotonic()
-            self._show(attempt)
 
     def _next_point(self, learners: Sequence[Behavior]) -> float | None:
         """None until each has been measured."""
