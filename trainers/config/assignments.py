@@ -12,7 +12,7 @@ from bridge.errors import InputError
 from trainers.config.base import nearest, one_or_many, remark
 from trainers.config.behavior import BehaviorSettings
 from trainers.config.document import DataBuilder, Keys, Unquoted
-from trainers.config.merging import look_up, merge
+from trainers.config.merging import look_up, put
 from trainers.config.mistakes import key_paths
 from trainers.config.run import RunConfig
 
@@ -48,7 +48,9 @@ def read_value(text: str) -> Any:
     return None if text.lower() in ("null", "~") else Unquoted(text)
 
 
-def set_keys(data: dict[str, Any], given: Any, origins: dict[Keys, str]) -> dict[str, Any]:
+def set_keys(
+    data: dict[str, Any], given: Any, origins: dict[Keys, str], flag: str = "--set {}"
+) -> dict[str, Any]:
     """`data` under `--set`. Mistakes in the keys that this adds to `origins` are the flag's."""
     for key, value in read_pairs(given, "--set").items():
         try:
@@ -56,10 +58,10 @@ def set_keys(data: dict[str, Any], given: Any, origins: dict[Keys, str]) -> dict
             for keys in places(key, data):
                 above = [keys[:depth] for depth in range(1, len(keys))]
                 added = [each for each in above if look_up(data, each) is None]
-                origins |= dict.fromkeys([*added, keys], f"--set {key}")
-                data = _put(_keep_extrinsic(data, keys), keys, parsed)
+                origins |= dict.fromkeys([*added, keys], flag.format(key))
+                data = put(_keep_extrinsic(data, keys), keys, parsed)
         except ValueError as error:
-            raise InputError(f"--set {key}: {error}") from None
+            raise InputError(f"{flag.format(key)}: {error}") from None
     return data
 
 
@@ -69,28 +71,20 @@ def set_parameters(data: dict[str, Any], given: Any, origins: dict[Keys, str]) -
         keys = "environment_parameters", name
         if len(look_up(data, (*keys, "curriculum")) or ()) > 1:
             remark(f"--parameter {name} replaces that parameter's curriculum.", "note")
-        data = _put(_put(data, keys, None), keys, value)
+        data = put(put(data, keys, None), keys, value)
         origins[keys] = f"--parameter {name}"
     return data
 
 
-def set_teachers(data: dict[str, Any], given: Any, origins: dict[Keys, str]) -> dict[str, Any]:
-    """`data` under `--teacher`. A behavior that is named gets only those that name it."""
-    by_name: dict[str | None, list[str]] = {}
+def teacher_keys(given: Any) -> dict[str, list[str]]:
+    """`--teacher`, as `--set` would say it. A named behavior gets only those that name it."""
+    keys: dict[str, list[str]] = {"teachers": []}
     for text in map(str, one_or_many(given)):
-        named = re.fullmatch(r"([^=/\\]+)=(.+)", text)
-        name, teacher = named.groups() if named and not Path(text).exists() else (None, text)
-        by_name.setdefault(name, []).append(teacher)
-    listed = data.get("behaviors") or {}
-    for name in sorted(by_name, key=bool):
-        if name and name not in listed and data.get("default_settings") is None:
-            hint = nearest(name, list(listed))
-            raise InputError(f"--teacher: the config has no behavior '{name}'. {hint}")
-        homes: list[Keys] = [("behaviors", name)] if name else behavior_homes(data)
-        for home in homes:
-            origins[*home, "teachers"] = "--teacher"
-            data = _put(data, (*home, "teachers"), by_name[name])
-    return data
+        if (named := re.fullmatch(r"([^=/\\]+)=(.+)", text)) and not Path(text).exists():
+            keys.setdefault(f"behaviors.{named[1]}.teachers", []).append(named[2])
+        else:
+            keys["teachers"].append(text)
+    return {key: teachers for key, teachers in keys.items() if teachers}
 
 
 def places(key: str, data: Mapping[str, Any]) -> list[Keys]:
@@ -126,26 +120,11 @@ def behavior_homes(data: Mapping[str, Any]) -> list[Keys]:
     return homes
 
 
-def _put(data: Any, keys: Keys, value: Any) -> Any:
-    if not keys:
-        return None if value is None else merge(data, value)
-    key, rest = keys[0], keys[1:]
-    if isinstance(key, int):
-        if not isinstance(data, list) or key >= len(data):
-            raise ValueError(f"the config has no item {key} there. Items count from 0.")
-        return [*data[:key], _put(data[key], rest, value), *data[key + 1 :]]
-    section = dict(data) if isinstance(data, Mapping) else {}
-    section[key] = _put(section.get(key), rest, value)
-    if key == "reward_signals" and len(rest) == 1 and value is None:
-        del section[key][rest[0]]  # in a file, a signal with no value is on
-    return section
-
-
 def _keep_extrinsic(data: dict[str, Any], keys: Keys) -> dict[str, Any]:
     """A config that names no signal has the extrinsic one, which a new signal mustn't replace."""
     inherits = keys[0] == "behaviors" and data.get("default_settings") is not None
     if "reward_signals" in keys[:-1] and not inherits:
         signals = keys[: keys.index("reward_signals") + 1]
         if look_up(data, signals) is None:
-            return dict(_put(data, signals, {"extrinsic": {}}))
+            return dict(put(data, signals, {"extrinsic": {}}))
     return data

@@ -42,6 +42,7 @@ class Unquoted(str):
 
 
 class Document(NamedTuple):
+    path: Path
     data: dict[str, Any]
     lines: dict[Keys, int]  # of each key and list item, from 1
     remarks: list[Remark]
@@ -68,7 +69,7 @@ def read_document(path: Path) -> Document:
         builder.refuse(roots[1], "a second document starts here. Remove the `---` before it.")
     if not isinstance(roots[0], yaml.MappingNode):
         builder.refuse(roots[0], "a config is made of `key: value` lines, such as `behaviors:`.")
-    return Document(builder.build(roots[0], ()), builder.lines, builder.remarks)
+    return Document(path, builder.build(roots[0], ()), builder.lines, builder.remarks)
 
 
 def write_document(data: Mapping[str, Any]) -> str:

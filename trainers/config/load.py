@@ -1,26 +1,26 @@
 """From a file and flags to a checked config."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from copy import deepcopy
+from functools import partial
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from bridge.errors import InputError
-from bridge.findings import Finding
 from trainers.config import assignments
 from trainers.config.base import gathering, is_true, nearest, remark
-from trainers.config.document import Keys, Remark, read_document
+from trainers.config.document import Document, Keys, Remark, read_document
 from trainers.config.hyperparameters import Hyperparameters, PPOSettings
 from trainers.config.leniency import mend
-from trainers.config.merging import look_up, merge
+from trainers.config.merging import look_up, put
 from trainers.config.mistakes import Origins
 from trainers.config.old_format import convert, is_old_format
 from trainers.config.run import RunConfig
 
-ConfigSource = Path | str | Mapping[str, Any] | RunConfig | None
+ConfigSource = Path | str | Mapping[str, Any] | RunConfig | Document | None
 
 _RENAMED = {
     "env": "env_path",
@@ -45,19 +45,12 @@ _IN_EVERY_BEHAVIOR: dict[str, Keys] = {
 _OBSOLETE = ("torch", "tensorflow")
 
 
-class Written(NamedTuple):
-    """A config as it was read, before any flag or check."""
-
-    data: dict[str, Any]
-    origins: Origins
-    findings: list[Finding]
-
-
 def load_config(
     source: ConfigSource = None,
     overrides: Mapping[str, Any] | None = None,
     *,
     trust_code: bool = False,
+    quiet: bool = False,
 ) -> RunConfig:
     """Reads a YAML file, or the same as a mapping. Raises InputError, listing the mistakes.
 
@@ -65,41 +58,50 @@ def load_config(
     sections to merge in. A None is no override. With no source, every behavior gets the defaults.
     No code is run, unless `trust_code` lets it import your own learners to check their settings.
     """
-    return check_config(read_source(source), overrides, trust_code)
-
-
-def load_quietly(
-    source: ConfigSource, overrides: Mapping[str, Any] | None = None, *, trust_code: bool = False
-) -> RunConfig:
-    """For a config whose warnings have been given already."""
-    return check_config(read_source(source, quiet=True), overrides, trust_code, quiet=True)
-
-
-def read_source(source: ConfigSource, quiet: bool = False) -> Written:
-    """A file's data has the slips that ML-Agents passes over mended."""
-    if isinstance(source, RunConfig):
-        data = source.to_data()
-        if "run_id" not in source.checkpoint_settings.model_fields_set:
-            del data["checkpoint_settings"]["run_id"]  # a default names no run to overwrite
-        return Written(data, Origins(None, {}), source.findings)
-    with gathering(quiet=quiet) as found:
-        if not isinstance(source, str | PathLike):
-            data = plain(source or {"default_settings": {}})
+    said = source.findings if isinstance(source, RunConfig) else []
+    flags = {key: plain(value) for key, value in (overrides or {}).items() if value is not None}
+    with gathering(said, quiet) as found:
+        data, origins = _read(source)
+        if not isinstance(source, RunConfig):
             _ignore_force(data)
-            return Written(data, Origins(None, {}), found)
-        document = read_document(Path(source))
-        if is_old_format(document.data):
-            remark(
-                f"{source} is in the format from before ML-Agents 0.17, and is converted as it is "
-                "read. A run's configuration.yaml has the result.",
-                "note",
-            )
-            document = convert(document)
-        origins = Origins(fspath(source), document.lines)
-        for each in [*document.remarks, *mend(document.data)]:
-            remark(origins.sentence(*each))
-        _ignore_force(document.data)
-    return Written(document.data, origins, found)
+        if data.get("default_settings", {}) is None and not data.get("behaviors"):
+            data["default_settings"] = {}
+        data = _override(data, flags, origins)
+        try:
+            config = RunConfig.model_validate(data, context={"trust_code": trust_code})
+        except ValidationError as error:
+            raise InputError(origins.report(error, data)) from None
+        for keys, doubt in _doubts(config):  # a config that was loaded before has had its own
+            if not any(doubt.rstrip() in each.what for each in said):
+                remark(origins.sentence(keys, doubt))
+    config.findings.extend(found)
+    return config
+
+
+load_quietly = partial(load_config, quiet=True)  # for one whose warnings have been given already
+
+
+def _read(source: ConfigSource) -> tuple[dict[str, Any], Origins]:
+    """A copy of its data. A file's has the slips that ML-Agents passes over mended."""
+    if isinstance(source, str | PathLike):
+        source = read_document(Path(source))
+    if not isinstance(source, Document):
+        data = plain(source or {"default_settings": {}})
+        place = source.checkpoint_settings if isinstance(source, RunConfig) else None
+        if place and "run_id" not in place.model_fields_set:
+            del data["checkpoint_settings"]["run_id"]  # a default names no run to overwrite
+        return data, Origins(None, {})
+    if is_old_format(source.data):
+        remark(
+            f"{source.path} is in the format from before ML-Agents 0.17, and is converted as it "
+            "is read. A run's configuration.yaml has the result.",
+            "note",
+        )
+        source = convert(source)
+    data, origins = deepcopy(source.data), Origins(source.path, source.lines)
+    for each in [*source.remarks, *mend(data)]:
+        remark(origins.sentence(*each))
+    return data, origins
 
 
 def _ignore_force(data: dict[str, Any]) -> None:
@@ -108,28 +110,6 @@ def _ignore_force(data: dict[str, Any]) -> None:
     if is_true(look_up(data, ("checkpoint_settings", "force"))):
         remark("The config's `force: true` is ignored. Only --force overwrites a run.", "note")
         data["checkpoint_settings"]["force"] = False
-
-
-def check_config(
-    written: Written, overrides: Mapping[str, Any] | None, trust_code: bool, quiet: bool = False
-) -> RunConfig:
-    """It leaves `written` as it is, so that can be checked again under other flags."""
-    data, origins = dict(written.data), replace(written.origins, flags={})
-    has_blank_defaults = "default_settings" in data and data["default_settings"] is None
-    if has_blank_defaults and not data.get("behaviors"):
-        data["default_settings"] = {}
-    flags = {key: plain(value) for key, value in (overrides or {}).items() if value is not None}
-    with gathering(written.findings, quiet) as found:
-        data = _override(data, flags, origins)
-        try:
-            config = RunConfig.model_validate(data, context={"trust_code": trust_code})
-        except ValidationError as error:
-            raise InputError(origins.report(error, data)) from None
-        for keys, doubt in _doubts(config):  # a config that was loaded before has had its own
-            if not any(doubt.rstrip() in each.what for each in written.findings):
-                remark(origins.sentence(keys, doubt))
-    config.findings.extend(found)
-    return config
 
 
 def plain(value: Any) -> Any:
@@ -151,7 +131,7 @@ def _override(data: dict[str, Any], flags: dict[str, Any], origins: Origins) -> 
         remark("The config's `resume` is ignored, because of --initialize-from.", "note")
         flags["resume"] = False
     keys_set, parameters = flags.pop("set", ()), flags.pop("parameter", ())
-    teachers = flags.pop("teacher", None)
+    teachers = assignments.teacher_keys(flags.pop("teacher", None))
     if "reward" in flags:
         flags["reward"] = assignments.read_pairs(flags["reward"], "--reward")
         for keys in _targets("reward", data):
@@ -159,12 +139,9 @@ def _override(data: dict[str, Any], flags: dict[str, Any], origins: Origins) -> 
     # Sections come first, so that flags also reach the behaviors that they add.
     for flag in sorted(flags, key=lambda flag: flag not in RunConfig.model_fields):
         for keys in _targets(flag, data):
-            nested = flags[flag]
-            for key in reversed(keys):
-                nested = {key: nested}
-            data = merge(data, nested)
+            data = put(data, keys, flags[flag])
             origins.flags[keys] = "--" + flag.replace("_", "-")
-    data = assignments.set_teachers(data, teachers, origins.flags)
+    data = assignments.set_keys(data, teachers, origins.flags, "--teacher")
     data = assignments.set_parameters(data, parameters, origins.flags)
     return assignments.set_keys(data, keys_set, origins.flags)
 

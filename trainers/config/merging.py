@@ -37,6 +37,22 @@ def look_up(data: Any, keys: Keys) -> Any:
     return data
 
 
+def put(data: Any, keys: Keys, value: Any) -> Any:
+    """A copy of `data`, with `value` merged in at `keys`."""
+    if not keys:
+        return None if value is None else merge(data, value)
+    key, rest = keys[0], keys[1:]
+    if isinstance(key, int):
+        if not isinstance(data, list) or key >= len(data):
+            raise ValueError(f"the config has no item {key} there. Items count from 0.")
+        return [*data[:key], put(data[key], rest, value), *data[key + 1 :]]
+    section = dict(data) if isinstance(data, Mapping) else {}
+    section[key] = put(section.get(key), rest, value)
+    if key == "reward_signals" and len(rest) == 1 and value is None:
+        del section[key][rest[0]]  # in a file, a signal with no value is on
+    return section
+
+
 def inherit(defaults: Mapping[str, Any], behavior: Any, trust_code: bool = False) -> Any:
     """`behavior` over `defaults`, less the hyperparameters that belong to another trainer."""
     defaults = dict(defaults)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, get_args
 
 from pydantic import ValidationError
@@ -29,7 +30,7 @@ _RENAMED = {  # by ML-Agents, over the years
 class Origins:
     """Where each value came from."""
 
-    file: str | None
+    file: Path | None
     lines: Mapping[Keys, int]
     flags: dict[Keys, str] = field(default_factory=dict)
 

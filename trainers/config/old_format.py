@@ -6,6 +6,7 @@ from typing import Any
 from trainers.config.base import is_true
 from trainers.config.behavior import BehaviorSettings
 from trainers.config.document import Document, Keys, Remark
+from trainers.config.merging import look_up, put
 from trainers.config.network import MemorySettings, NetworkSettings
 from trainers.config.run import RunConfig
 from trainers.config.trainer_types import TRAINER_TYPES
@@ -37,22 +38,22 @@ def is_old_format(data: dict[str, Any]) -> bool:
 
 def convert(old: Document) -> Document:
     """Each key keeps its line, so a mistake is still reported where it was made."""
-    new = Document({}, {}, list(old.remarks))
+    data: dict[str, Any] = {}
+    lines, remarks = dict(old.lines), list(old.remarks)
     for name in old.data:
         home: Keys = ("default_settings",) if name == "default" else ("behaviors", name)
-        _put(new.data, home, {"network_settings": {"memory": None}})
-        new.lines[home] = old.lines[name,]
-        for source, target in _moves(old.data, name, new.remarks):
-            _put(new.data, (*home, *target), old.data[str(source[0])][source[1]] if source else {})
+        data = put(data, home, {"network_settings": {"memory": None}})
+        lines[home] = old.lines[name,]
+        for source, target in _moves(old.data, name, remarks):
+            data = put(data, (*home, *target), look_up(old.data, source) if source else {})
             moved = {k[2:]: line for k, line in old.lines.items() if source and k[:2] == source}
-            new.lines.update({(*home, *target, *k): line for k, line in moved.items()})
-    new.lines.update({keys: old.lines[keys] for keys, _ in new.remarks})
+            lines |= {(*home, *target, *k): line for k, line in moved.items()}
 
     # A behavior's signals replaced the default's, where `default_settings` would add to them.
-    inherited = _signals(new.data.get("default_settings", {}))
-    if any(inherited - _signals(each) for each in new.data.get("behaviors", {}).values()):
-        new.data.pop("default_settings", None)
-    return new
+    inherited = _signals(data.get("default_settings", {}))
+    if any(inherited - _signals(each) for each in data.get("behaviors", {}).values()):
+        data.pop("default_settings", None)
+    return Document(old.path, data, lines, remarks)
 
 
 def _moves(data: dict[str, Any], name: str, remarks: list[Remark]) -> Iterator[tuple[Keys, Keys]]:
@@ -75,14 +76,6 @@ def _moves(data: dict[str, Any], name: str, remarks: list[Remark]) -> Iterator[t
         elif key not in _SWITCHED and owner == name:
             why = "belongs to another trainer" if key in _HYPERPARAMETERS else "no longer exists"
             remarks.append(((owner, key), f"is ignored: it {why}"))
-
-
-def _put(data: dict[Any, Any], keys: Keys, value: Any) -> None:
-    """On a copy of each section on the way, since behaviors share the default's."""
-    for key in keys[:-1]:
-        data[key] = dict(data[key]) if isinstance(data.get(key), dict) else {}
-        data = data[key]
-    data[keys[-1]] = value
 
 
 def _signals(behavior: dict[str, Any]) -> set[str]:

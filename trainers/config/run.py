@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import Field, ValidationInfo, model_validator
 
 from bridge import InputError
 from bridge.findings import Finding
@@ -98,16 +98,13 @@ class RunConfig(Settings):
     def _inherit_defaults(cls, data: Any, info: ValidationInfo) -> Any:
         if not isinstance(data, Mapping):
             return data
+        blank = [key for key in cls.model_fields if data.get(key) is None]
+        data = {key: value for key, value in data.items() if key not in blank}
         defaults, behaviors = data.get("default_settings"), data.get("behaviors")
         if not (isinstance(defaults, Mapping) and isinstance(behaviors, Mapping)):
             return data
         merged = {key: inherit(defaults, it, trusts_code(info)) for key, it in behaviors.items()}
         return {**data, "behaviors": merged}
-
-    @field_validator("behaviors", "environment_parameters", mode="before")
-    @classmethod
-    def _null_is_empty(cls, value: Any) -> Any:
-        return {} if value is None else value
 
     @model_validator(mode="after")
     def _lessons_can_end(self) -> Self:

@@ -7,11 +7,18 @@ from bridge.files import real_path
 from trainers.config import BehaviorSettings, RunConfig
 from trainers.config.imports import import_object
 from trainers.play.policies import check_policy, sort_teachers
-from trainers.results.folder import RunFolder, earlier_path, initial_checkpoint
+from trainers.results.folder import NotInRunError, initial_checkpoint
 
 
-def check_before_launch(config: RunConfig) -> None:
+def check_before_launch(config: RunConfig, own_players: bool) -> None:
     """Paths come first. Only a config that names a device, code or weights waits for torch."""
+    if config.ray_settings.address and config.data_settings.data:
+        raise InputError("With --data nothing is played, so leave out --ray-address.")
+    if config.ray_settings.address and (own_players or config.env_settings.env_path is None):
+        raise InputError(
+            "--ray-address needs --env: each actor launches its own players, and can't use the "
+            "editor or players of this process."
+        )
     defaults = {"default_settings": config.default_settings} if config.default_settings else {}
     behaviors = {**config.behaviors, **defaults}
     for name, behavior in behaviors.items():
@@ -23,7 +30,7 @@ def check_before_launch(config: RunConfig) -> None:
             "--inference has nothing to play: no trained network would be loaded. Add --resume "
             "with the --run-id of a trained run, or --initialize-from."
         )
-    checkpoints = [] if run.resume else _initial_checkpoints(config)
+    checkpoints = [] if run.resume else _initial_checkpoints(config, behaviors)
 
     if config.torch_settings.device not in (None, "cpu"):
         from trainers.run.devices import choose_device
@@ -39,10 +46,15 @@ def check_before_launch(config: RunConfig) -> None:
 
 
 def _check_inputs(name: str, behavior: BehaviorSettings, config: RunConfig) -> None:
+    results_dir = config.checkpoint_settings.results_dir
     if behavior.policy is not None:
-        check_policy(behavior.policy, config.checkpoint_settings.results_dir)
+        check_policy(behavior.policy, results_dir)
     if behavior.teachers and not config.checkpoint_settings.resume:
-        _check_teachers(behavior, config.checkpoint_settings.results_dir)
+        recordings, player = sort_teachers(behavior.teachers, results_dir)
+        for recording in recordings:
+            open_dataset(Path(recording).expanduser())
+        if player:
+            check_policy(player, results_dir)
     for path in behavior.demo_paths:
         if not path.exists():
             raise InputError(f"The `demo_path` of {name}, {path}, doesn't exist.")
@@ -50,21 +62,22 @@ def _check_inputs(name: str, behavior: BehaviorSettings, config: RunConfig) -> N
         raise InputError(f"{behavior.trainer_type} learns from recordings. Add --data PATH.")
 
 
-def _check_teachers(behavior: BehaviorSettings, results_dir: str) -> None:
-    recordings, player = sort_teachers(behavior.teachers, results_dir)
-    for path in recordings:
-        open_dataset(Path(path).expanduser())
-    if player:
-        check_policy(player, results_dir)
+def _initial_checkpoints(config: RunConfig, behaviors: dict[str, BehaviorSettings]) -> list[Path]:
+    """Those that behaviors start from. Raises InputError if one is missing, or would be erased.
 
-
-def _initial_checkpoints(config: RunConfig) -> list[Path]:
-    """Those that behaviors start from. Raises InputError if one is missing, or would be erased."""
-    settings = config.checkpoint_settings
-    earlier = earlier_path(settings)
-    run = RunFolder(earlier) if earlier and earlier.is_dir() else None
-    init_paths = _surely_needed(config, run)
-    paths = {name: initial_checkpoint(settings, name, given) for name, given in init_paths.items()}
+    The scene decides which behaviors there are, so an earlier run may lack some of the config's.
+    """
+    settings, paths, absences = config.checkpoint_settings, {}, []
+    for name, behavior in behaviors.items():
+        try:
+            if behavior.policy is None:
+                paths[name] = initial_checkpoint(settings, name, behavior.init_path)
+        except NotInRunError as error:
+            if behavior.init_path and name in config.behaviors:
+                raise
+            absences.append(error)
+    if absences and not (paths or config.default_settings):
+        raise absences[0]
     forced = real_path(Path(settings.results_dir, settings.run_id))
     for name, path in paths.items():
         if path and not path.is_file():
@@ -77,21 +90,3 @@ def _initial_checkpoints(config: RunConfig) -> list[Path]:
                 f"--force would erase {path}, the `init_path` of {name}. Choose another --run-id."
             )
     return [path for path in dict.fromkeys(paths.values()) if path]
-
-
-def _surely_needed(config: RunConfig, run: RunFolder | None) -> dict[str, str | None]:
-    """The `init_path` of each behavior whose checkpoint has to exist, whatever the scene holds.
-
-    A config may list more behaviors than its scene has, so the earlier `run` may lack some.
-    """
-    learners = {name: it.init_path for name, it in config.behaviors.items() if it.policy is None}
-    in_run = [name for name in learners if run and run.find(name).is_dir()]
-    needed = {name: path for name, path in learners.items() if path or name in in_run}
-    if config.default_settings is None:
-        return needed or learners
-    path = config.default_settings.init_path
-    names_a_run = path and RunFolder(Path(path).expanduser()).behavior_folders()
-    is_within_run = run and len(Path(path or "").parts) <= 1
-    if not (names_a_run or is_within_run):  # in a run, the scene's behaviors decide which is read
-        needed["default_settings"] = path
-    return needed

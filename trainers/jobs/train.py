@@ -13,8 +13,8 @@ from bridge import Collector, InputError, Players
 from bridge.catalog import default_config
 from trainers.config import RunConfig, load_config
 from trainers.config.base import one_or_many
-from trainers.config.imports import import_object
-from trainers.config.load import load_quietly
+from trainers.config.imports import COPY_CURE, import_object
+from trainers.config.load import ConfigSource, load_quietly
 from trainers.jobs.preflight import check_before_launch
 from trainers.mlagents.runs import back_up
 from trainers.results.claims import claim
@@ -42,7 +42,7 @@ class Result:
 
 
 def train(
-    config: Path | str | Mapping[str, Any] | RunConfig | None = None,
+    config: ConfigSource = None,
     *,
     players: Players | None = None,
     callbacks: Sequence[Callback] = (),
@@ -52,8 +52,6 @@ def train(
 
     `players` replaces `env` with games of your own, and stays yours to close.
     """
-    if flags.get("teacher") and not config:
-        flags["auto"] = True
     callbacks = [*callbacks, *load_callbacks(flags.pop("callback", None))]
     source = config or implied_config(flags)
     return launch(load_config(source, flags, trust_code=True), players, callbacks)
@@ -76,13 +74,14 @@ def load_callbacks(paths: str | Sequence[str] | None) -> list[Callback]:
 
 def implied_config(flags: Mapping[str, Any]) -> Path | dict[str, Any] | None:
     """With none given, a resumed run keeps its own, a built-in scene brings one, and any other
-    game gets `auto`."""
+    game gets `auto`, as does one with a teacher."""
     run = Path(flags.get("results_dir") or "results", str(flags.get("run_id") or "ppo"))
     saved = run.expanduser() / "configuration.yaml"
     if not ((flags.get("resume") or flags.get("load")) and saved.is_file()):
         if flags.get("auto") or flags.get("data"):
             return None
-        return default_config(str(flags.get("env", ""))) or {"default_settings": {"auto": True}}
+        own = None if flags.get("teacher") else default_config(str(flags.get("env", "")))
+        return own or {"default_settings": {"auto": True}}
     config = load_quietly(saved)
     data = config.model_dump(mode="json", include=_KEPT_BY_A_RESUME, exclude_unset=True)
     if config.default_settings and config.default_settings.auto:
@@ -98,8 +97,7 @@ def launch(
     callbacks: Sequence[Callback] = (),
     live_display: bool = False,
 ) -> Result:
-    _check_cluster(config, players)
-    check_before_launch(config)
+    check_before_launch(config, own_players=players is not None)
     seed = config.env_settings.draw_seed()
     with ExitStack() as stack:
         interrupts = stack.enter_context(catch_interrupts())
@@ -113,7 +111,12 @@ def launch(
 
         callbacks = [*_own_callbacks(config, seed, live_display), *callbacks]
         run = Run(config, folder, source, callbacks, seed, interrupts)
-        run.play()
+        try:
+            run.play()
+        except (AttributeError, TypeError) as error:  # as an outdated copy of an algorithm gives
+            if any(":" in each.trainer_type for each in config.every_behavior):
+                error.add_note(COPY_CURE)
+            raise
     behaviors = run.behaviors
     return Result(
         run.status,
@@ -181,15 +184,3 @@ def _open_source(
     if players is None:
         players = stack.enter_context(PlayerPool(settings))
     return Collector(players, limits)
-
-
-def _check_cluster(config: RunConfig, players: Players | None) -> None:
-    if not config.ray_settings.address:
-        return
-    if config.data_settings.data:
-        raise InputError("With --data nothing is played, so leave out --ray-address.")
-    if players is not None or config.env_settings.env_path is None:
-        raise InputError(
-            "--ray-address needs --env: each actor launches its own players, and can't use the "
-            "editor or players of this process."
-        )

@@ -34,22 +34,15 @@ def pair_in_order(
 ) -> list[tuple[int, int]]:
     """The closest pairs that keep both orders, as in an edit distance. A tie goes to the earlier
     items, since people add at the end."""
-    cost = [[0.0] * (len(new) + 1) for _ in range(len(old) + 1)]  # of what follows each place
-    paired = set()
+    # The least cost of old[i:] with each new[j:], and the pairs that have it.
+    best: list[tuple[float, list[tuple[int, int]]]] = [(0.0, [])] * (len(new) + 1)
     for i in reversed(range(len(old))):
+        later = best.copy()
         for j in reversed(range(len(new))):
-            together = cost[i + 1][j + 1] + distance(old[i], new[j]) - _UNPAIRED
-            cost[i][j] = min(together, cost[i][j + 1], cost[i + 1][j])
-            if cost[i][j] == together:
-                paired.add((i, j))
-    pairs, i, j = [], 0, 0
-    while i < len(old) and j < len(new):
-        if (i, j) in paired:
-            pairs.append((i, j))
-            i, j = i + 1, j + 1
-        else:
-            i, j = (i, j + 1) if cost[i][j] == cost[i][j + 1] else (i + 1, j)
-    return pairs
+            cost, pairs = later[j + 1]
+            together = cost + distance(old[i], new[j]) - _UNPAIRED, [(i, j), *pairs]
+            best[j] = min(together, best[j + 1], later[j], key=lambda each: each[0])
+    return best[0][1]
 
 
 def pair_sensors(old: Sequence[SensorSpec], new: Sequence[SensorSpec]) -> dict[int, int]:

@@ -3,12 +3,12 @@
 import itertools
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from bridge.errors import InputError
+from bridge.errors import InputError, explaining
 from bridge.files import PARTIAL, real_path
 from trainers.config.sections import CheckpointSettings
 from trainers.results.folder import LATEST, RunFolder, earlier_path, latest_checkpoint, make_folder
@@ -26,7 +26,7 @@ class FolderTakenError(InputError):
 def claim(settings: CheckpointSettings) -> Iterator[RunFolder]:
     """The run's folder, locked against other trainers until the block ends or the process dies."""
     with ExitStack() as stack:
-        with explaining_bad_paths(Path(settings.results_dir, settings.run_id)):
+        with explaining(f"Can't keep a run in {Path(settings.results_dir, settings.run_id)}"):
             folder = _take(settings, stack)
         for home in folder.path, *folder.behavior_folders():
             for scrap in home.glob(f".*{PARTIAL}"):  # from a trainer that died in mid-save
@@ -35,29 +35,13 @@ def claim(settings: CheckpointSettings) -> Iterator[RunFolder]:
         yield folder
 
 
-@contextmanager
-def locked(folder: RunFolder) -> Iterator[None]:
-    lock = FileLock(make_folder(folder.logs) / "lock")
+def locked(folder: RunFolder) -> AbstractContextManager[object]:
     try:
-        lock.acquire(blocking=False)
+        return FileLock(make_folder(folder.logs) / "lock").acquire(blocking=False)
     except Timeout:
         raise FolderTakenError(
             f"Another trainer is using {folder.path}. Stop it, or choose another --run-id."
         ) from None
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-@contextmanager
-def explaining_bad_paths(place: Path) -> Iterator[None]:
-    """Such as a name that is too long, or holds a NUL."""
-    try:
-        yield
-    except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise InputError(f"Can't keep a run in {place}: {reason}.") from error
 
 
 def refuse_link_out_of_results(folder: RunFolder, settings: CheckpointSettings) -> None:

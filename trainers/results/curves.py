@@ -100,7 +100,7 @@ def _rows(folder: RunFolder) -> Iterator[Row]:
     path = folder.path / METRICS
     with explaining(f"Can't read the metrics in {folder.path}"):
         with suppress(FileNotFoundError), path.open(encoding="utf-8-sig", errors="replace") as file:
-            if _split(file.readline()) == HEADER:
+            if file.readline().replace('"', "").rstrip("\n").split(",") == HEADER:
                 yield from _parse(file, path)
                 return
             logger.warning("%s has another first line, so TensorBoard's files are read.", path)
@@ -110,28 +110,18 @@ def _rows(folder: RunFolder) -> Iterator[Row]:
                 yield behavior, step, seconds, printable(tag), value
 
 
-def _split(line: str) -> list[str]:
-    """Each line is read on its own, so that damage to one costs no other."""
-    try:
-        return next(csv.reader([line]))
-    except csv.Error:  # such as the block of zeros that a power cut leaves
-        return [line]
-
-
 def _parse(lines: Iterable[str], path: Path) -> Iterator[Row]:
+    """Each line is read on its own, so that damage to one costs no other."""
     damaged = 0
     for line in lines:
-        if "\0" in line:
+        if "\0" in line:  # as a power cut leaves
             damaged += 1
-            continue
-        if not line.endswith("\n"):  # it is being written, or a kill tore it
-            continue
-        row = _split(line)
-        try:
-            name, step, seconds, tag, value = row
-            name, tag = name.removeprefix("'"), tag.removeprefix("'")
-            yield name, int(step), float(seconds), tag, float(value)
-        except ValueError:
-            damaged += any(row)
+        elif line.endswith("\n"):  # or else it is being written, or a kill tore it
+            try:
+                name, step, seconds, tag, value = next(csv.reader([line]))
+                name, tag = name.removeprefix("'"), tag.removeprefix("'")
+                yield name, int(step), float(seconds), tag, float(value)
+            except (ValueError, csv.Error):
+                damaged += bool(line.strip(",\n"))
     if damaged:
         logger.warning("%s has rows that can't be read, which are left out: %d.", path, damaged)

@@ -20,6 +20,10 @@ _STATUS_FILES = "run_logs/timers.json", "run_logs/training_status.json"
 _ROOM = 48  # characters for the name of a file, such as an event file's
 
 
+class NotInRunError(InputError):
+    """A run lacks the behavior that was asked for."""
+
+
 class RunFolder:
     """Laid out as ML-Agents lays it out."""
 
@@ -162,7 +166,7 @@ def initial_checkpoint(
     run = RunFolder(earlier)
     if not (home := run.find(behavior)).is_dir():
         known = ", ".join(repr(folder.name) for folder in run.behavior_folders())
-        raise InputError(
+        raise NotInRunError(
             f"The run to start from, {run.path}, has {known}, but not {behavior!r}. "
             "Give that behavior a checkpoint as its `init_path`."
         )

@@ -11,7 +11,6 @@ import numpy as np
 from bridge.experience.episodes import Tally
 from bridge.experience.table import Ending
 from bridge.findings import Finding, Findings
-from bridge.moments import Moments
 from bridge.players import Aggregation, Stat
 from bridge.specs import OTHER
 
@@ -30,18 +29,20 @@ class Series:
     """One tag's values in a period. A histogram keeps an even sample of them."""
 
     aggregation: Aggregation
-    moments: Moments = field(default_factory=Moments)
+    count: int = 0
     total: float = 0.0
     last: float = 0.0
     samples: list[float] = field(default_factory=list)
     stride: int = 1
+    is_all_zero: bool = True
 
     def add(self, value: float) -> None:
-        if self.aggregation == Aggregation.HISTOGRAM and self.moments.count % self.stride == 0:
+        if self.aggregation == Aggregation.HISTOGRAM and self.count % self.stride == 0:
             self.samples.append(value)
             if len(self.samples) > _MOST_SAMPLES:
                 self.samples, self.stride = self.samples[::2], self.stride * 2
-        self.moments.merge(Moments(1, value))
+        self.count += 1
+        self.is_all_zero &= value == 0
         self.total += value
         self.last = value
 
@@ -51,11 +52,7 @@ class Series:
             return self.last
         if self.aggregation == Aggregation.SUM:
             return self.total
-        return self.total / self.moments.count
-
-    @property
-    def is_all_zero(self) -> bool:
-        return not (self.total or self.moments.variance)
+        return self.total / self.count
 
 
 @dataclass(frozen=True)

@@ -91,11 +91,10 @@ class Start:
         saved = self.checkpoint
         return None if saved.misfits(spec) or saved.network.get("custom_network") else saved.actor()
 
-    def has_sensors_of(self, spec: BehaviorSpec) -> bool:
-        return self.checkpoint.spec.sensors == spec.sensors
-
     def has_resized_vector(self, spec: BehaviorSpec) -> bool:
-        guessed = Growth(self.checkpoint.spec, spec).guessed
+        """One that was normalized, so that its statistics can show where the old values are."""
+        saved = self.checkpoint
+        guessed = Growth(saved.spec, spec).guessed if saved.network.get("normalize") else []
         return any(len(spec.sensors[index].shape) == 1 for index in guessed)
 
     def load_into(self, learner: Learner, observations: Sequence[Array] = ()) -> None:

@@ -1,8 +1,8 @@
 """Building a learner: its seed, device, memory and threads, and what to say of its network."""
 
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,6 @@ from trainers.accel.kernels import has_bfloat16, onednn_products
 from trainers.accel.tape import accelerated
 from trainers.accel.threads import Threads, is_heavy
 from trainers.config import BehaviorSettings, RunConfig
-from trainers.config.imports import COPY_CURE
 from trainers.export.graph import PackageError
 from trainers.export.onnx import export_onnx
 from trainers.export.packages import Package
@@ -130,17 +129,6 @@ class Learners:
         if heavy and actor.is_traceable and self.device.type == "cpu":
             self.process_settings.enter_context(onednn_products())
         return partial(accelerated, actor, findings, bfloat16 and heavy)
-
-
-@contextmanager
-def suspecting_copies(config: RunConfig) -> Iterator[None]:
-    """Adds the cure to the errors that an outdated copy of an algorithm gives."""
-    try:
-        yield
-    except (AttributeError, TypeError) as error:
-        if any(":" in each.trainer_type for each in config.every_behavior):
-            error.add_note(COPY_CURE)
-        raise
 
 
 def refuse_what_the_package_gets_wrong(actor: Actor) -> None:

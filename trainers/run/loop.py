@@ -22,7 +22,7 @@ from trainers.run.devices import repeatable
 from trainers.run.earlier import REWARD_FREE, Replaced
 from trainers.run.interrupts import Interrupts
 from trainers.run.joining import Joining
-from trainers.run.learners import Learners, suspecting_copies
+from trainers.run.learners import Learners
 from trainers.run.saving import Candidate, Saver
 from trainers.run.stages import Stages
 
@@ -80,7 +80,6 @@ class Run:
     def play(self) -> None:
         learners = self._learners
         with learners.process_settings, learners.thread, ExitStack() as stack:
-            stack.enter_context(suspecting_copies(self.config))
             if self.config.checkpoint_settings.resume:
                 self._resume()
             stack.enter_context(torch_threads(learners.threads.acting))

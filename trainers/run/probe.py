@@ -4,15 +4,16 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from bridge import BehaviorSpec, Experience, InputError, Policy, open_dataset
+from bridge import Experience, InputError, open_dataset
 from trainers.auto.pace import Speedometer
 from trainers.auto.scene import LEAST_STEPS, MOST_BYTES, SceneStatistics
-from trainers.config import BehaviorSettings
+from trainers.config import RunConfig
 from trainers.learner import Context, Learner
 from trainers.learning.teacher import teacher_of
 from trainers.networks import Normalizer
 from trainers.play.policies import load_policy, sort_teachers
 from trainers.rewards import Demonstrations
+from trainers.run.behavior import Behavior
 from trainers.run.earlier import Start
 
 logger = logging.getLogger(__name__)
@@ -23,56 +24,46 @@ TEACHER_EPISODES, MOST_TEACHER_STEPS = 20, 5000
 MOST_SHARE = 0.1  # of `max_steps`, and of `--memory-budget`
 
 
-class Teachers:
-    """Recordings are read, and a script or a model plays the probe. A misfit is refused at once."""
+class Probe:
+    """What a behavior's first learner begins with: the scene, its teachers, and any weights.
+
+    A teacher's recordings are read, and its script or model is the `teacher` that plays the probe.
+    One that doesn't fit is refused at once.
+    """
 
     def __init__(
-        self, spec: BehaviorSpec, names: list[str], context: Context, results_dir: str
+        self, behavior: Behavior, config: RunConfig, start: Start | None, seed: int
     ) -> None:
-        self._spec, self._context = spec, context
-        self.recordings, player = sort_teachers(names, results_dir)
-        self.player: Policy | None = None
+        spec, settings, budget = behavior.spec, behavior.settings, config.memory_budget
+        most_bytes = min(int(MOST_SHARE * budget), MOST_BYTES) if budget else MOST_BYTES
+        self.scene, self.speedometer = SceneStatistics(spec, most_bytes), Speedometer()
+        self.start, self._settings = start, settings
+        self._context = Context(
+            memory_budget=budget or Context.memory_budget,
+            seed=seed,
+            findings=behavior.findings,
+            clip_outliers=settings.clip_outliers,
+        )
+        place = config.checkpoint_settings
+        names = [] if place.inference else settings.teachers
+        self._recordings, player = sort_teachers(names, place.results_dir)
         try:
-            for path in self.recordings:
+            for path in self._recordings:
                 open_dataset(Path(path).expanduser()).fitting(spec)
-            if player:
-                self.player = load_policy(player, spec, seed=context.seed, results_dir=results_dir)
+            self.teacher = (
+                load_policy(player, spec, place.results_dir, seed=seed) if player else None
+            )
         except InputError as error:
             cure = "If that teacher is for another behavior, write --teacher NAME=P."
             raise InputError(f"{error}\n{cure}") from error
 
-    def teach(self, learner: Learner, played: Experience | None, begin_as_clone: bool) -> None:
-        """`played` is what a teacher has done in the game."""
-        sources: list[str | Experience] = [*self.recordings, *([played] if played else [])]
-        if not sources:
-            return
-        if not (teach := getattr(teacher_of(learner), "teach", None)):
-            raise InputError(f"{type(learner).__name__} takes no teacher. Use xqc, ppo or poca.")
-        actor = learner.policy.actor
-        length = actor.settings.lstm.sequence_length if actor.settings.lstm else 1
-        context = replace(self._context, device=actor.device)
-        demos = [Demonstrations(each, self._spec, context, length) for each in sources]
-        steps = sum(len(each.table.transitions) for each in demos)
-        logger.info("%s learns from %s steps of its teacher.", self._spec.name, f"{steps:,}")
-        teach(demos, begin_as_clone)
-
-
-class Probe:
-    """What a behavior's first learner begins with: the scene, its teachers, and any weights."""
-
-    def __init__(
-        self,
-        spec: BehaviorSpec,
-        settings: BehaviorSettings,
-        start: Start | None,
-        teachers: Teachers,
-        memory_budget: int | None,
-    ) -> None:
-        most_bytes = (
-            min(int(MOST_SHARE * memory_budget), MOST_BYTES) if memory_budget else MOST_BYTES
-        )
-        self.scene, self.speedometer = SceneStatistics(spec, most_bytes), Speedometer()
-        self.start, self._teachers, self._settings = start, teachers, settings
+    @property
+    def is_wanted(self) -> bool:
+        settings, start = self._settings, self.start
+        if self.teacher or "probe_steps" in settings.model_fields_set:
+            return bool(self.teacher or settings.probe_steps)
+        # Its rows are compared with the old normalizer, to find the old values.
+        return settings.auto or bool(start and start.has_resized_vector(self.scene.spec))
 
     @property
     def start_is_a_clone(self) -> bool:
@@ -88,7 +79,7 @@ class Probe:
             length = min(settings.probe_steps, settings.max_steps)
         else:
             enough = max(LEAST_STEPS, STEPS_PER_AGENT * scene.agents)
-            if self._teachers.player and scene.episodes < TEACHER_EPISODES:
+            if self.teacher and scene.episodes < TEACHER_EPISODES:
                 enough = max(enough, MOST_TEACHER_STEPS)
             length = min(enough, int(MOST_SHARE * settings.max_steps))
         return scene.steps >= length or scene.is_full
@@ -105,13 +96,21 @@ class Probe:
         is_on_policy = learner.policy.actor.kind == "clipped"
         can_be_taught = hasattr(teacher_of(learner), "teach")
         is_clone = self.start_is_a_clone and can_be_taught and not is_on_policy
-        played = table if self.scene.steps and (self._teachers.player or is_clone) else None
-        self._teachers.teach(learner, played, begin_as_clone=is_clone or not self.start)
+        sources: list[str | Experience] = [*self._recordings]
+        if table and self.scene.steps and (self.teacher or is_clone):
+            sources.append(table)
+        if sources:
+            self._teach(learner, sources, begin_as_clone=is_clone or not self.start)
 
-
-def wants_probe(settings: BehaviorSettings, spec: BehaviorSpec, start: Start | None) -> bool:
-    if "probe_steps" in settings.model_fields_set:
-        return settings.probe_steps > 0
-    if start and start.checkpoint.network.get("normalize") and start.has_resized_vector(spec):
-        return True  # to compare its rows with the old normalizer, and so find the old values
-    return settings.auto
+    def _teach(
+        self, learner: Learner, sources: list[str | Experience], begin_as_clone: bool
+    ) -> None:
+        if not (teach := getattr(teacher_of(learner), "teach", None)):
+            raise InputError(f"{type(learner).__name__} takes no teacher. Use xqc, ppo or poca.")
+        actor, spec = learner.policy.actor, self.scene.spec
+        length = actor.settings.lstm.sequence_length if actor.settings.lstm else 1
+        context = replace(self._context, device=actor.device)
+        demos = [Demonstrations(each, spec, context, length) for each in sources]
+        steps = sum(len(each.table.transitions) for each in demos)
+        logger.info("%s learns from %s steps of its teacher.", spec.name, f"{steps:,}")
+        teach(demos, begin_as_clone)

@@ -15,7 +15,7 @@ from trainers.auto.chooser import Earlier, choose, with_choices
 from trainers.auto.resume import changed_settings, kept_choices, resumed_settings
 from trainers.config import BehaviorSettings, RunConfig
 from trainers.config.merging import merge
-from trainers.learner import Context, Settling, learner_class
+from trainers.learner import Settling, learner_class
 from trainers.mlagents.checkpoint import StockCheckpoint
 from trainers.mlagents.take_over import TakeOver
 from trainers.play.policies import RandomPolicy
@@ -24,7 +24,7 @@ from trainers.results.folder import initial_checkpoint
 from trainers.run.behavior import Behavior, Stage
 from trainers.run.earlier import EarlierState, Replaced, Resumed, Start
 from trainers.run.learners import Learners, refuse_what_the_package_gets_wrong
-from trainers.run.probe import VERSION, Probe, Teachers, wants_probe
+from trainers.run.probe import VERSION, Probe
 
 logger = logging.getLogger(__name__)
 
@@ -56,13 +56,16 @@ class Stages:
         if behavior.settings.policy is not None:
             return behavior
         with forwarding(behavior.findings.add):
-            start, teachers = self._start_of(behavior, starts_from), self._teachers_of(behavior)
-        if start and behavior.settings.clip_outliers and start.has_sensors_of(spec):
+            start = self._start_of(behavior, starts_from)
+            probe = Probe(behavior, self._config, start, self._learners.seed_of(spec))
+        if (
+            start
+            and behavior.settings.clip_outliers
+            and start.checkpoint.spec.sensors == spec.sensors
+        ):
             behavior.ranges = start.checkpoint.ranges
-        budget = self._config.memory_budget
-        self._probes[spec.name] = Probe(spec, behavior.settings, start, teachers, budget)
-        has_a_game = not (self._inference or self._config.data_settings.data)
-        if not (has_a_game and (teachers.player or wants_probe(behavior.settings, spec, start))):
+        self._probes[spec.name] = probe
+        if self._inference or self._config.data_settings.data or not probe.is_wanted:
             self._end_probe(behavior)
             return behavior
         behavior.stage = Stage.PROBING
@@ -70,7 +73,7 @@ class Stages:
             behavior.starts_from = start.path.absolute()
             if actor := start.actor_for(spec):
                 behavior.policy = self._learners.policy_of(actor)
-        behavior.policy = teachers.player or behavior.policy
+        behavior.policy = probe.teacher or behavior.policy
         behavior.policy.version = VERSION
         return behavior
 
@@ -197,17 +200,6 @@ class Stages:
                 "it a `policy`."
             )
         return None
-
-    def _teachers_of(self, behavior: Behavior) -> Teachers:
-        spec, settings = behavior.spec, behavior.settings
-        context = Context(
-            memory_budget=self._config.memory_budget or Context.memory_budget,
-            seed=self._learners.seed_of(spec),
-            findings=behavior.findings,
-            clip_outliers=settings.clip_outliers,
-        )
-        names = [] if self._inference else settings.teachers
-        return Teachers(spec, names, context, self._config.checkpoint_settings.results_dir)
 
     def _first_settings(self, behavior: Behavior, probe: Probe) -> BehaviorSettings:
         """A new behavior's settings, with all that is left to us chosen."""

@@ -1,29 +1,26 @@
 """What the user's config and flags mean for a sweep: its study, and each trial's config."""
 
-import logging
 from collections.abc import Container, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from bridge.errors import InputError
+from bridge.errors import InputError, explaining
 from bridge.files import real_path
-from bridge.findings import Finding
+from bridge.findings import Finding, Findings
 from bridge.link.builds import find_program
 from trainers.auto.pace import USUAL_SPEED
 from trainers.config import RunConfig
 from trainers.config.assignments import read_pairs
-from trainers.config.document import write_document
-from trainers.config.load import ConfigSource, check_config, load_quietly, read_source
+from trainers.config.document import read_document, write_document
+from trainers.config.load import ConfigSource, load_config, load_quietly
 from trainers.config.mistakes import MAX_SHOWN
 from trainers.jobs.preflight import check_before_launch
 from trainers.jobs.sweep.space import Space, Value, read_spaces, usual_spaces
 from trainers.jobs.sweep.study import Attempt, Study, Trial, files_of_sweep
-from trainers.results.claims import explaining_bad_paths, locked, refuse_link_out_of_results
+from trainers.results.claims import locked, refuse_link_out_of_results
 from trainers.results.folder import RunFolder, earlier_path, remove_files
 from trainers.results.stored_run import flatten
-
-logger = logging.getLogger(__name__)
 
 _TRIALS = 20
 _PLACING = (
@@ -55,19 +52,17 @@ class Plan:
         # --resume and --force apply to the sweep. Each of its trials is a new run.
         self._flags = {**flags, "run_id": flags.get("run_id") or "sweep"}
         self._flags |= dict.fromkeys(("resume", "load", "force"), False)
-        self._written = read_source(source)
-        self.config = config = check_config(self._written, self._flags, trust_code=True)
-        self._said = set(config.findings)
+        self._source = read_document(Path(source)) if isinstance(source, str | Path) else source
+        self.config = config = load_config(self._source, self._flags, trust_code=True)
+        self._said = Findings(said=config.findings)
         place, env = config.checkpoint_settings, config.env_settings.env_path
         self.folder = Path(place.results_dir, place.run_id).expanduser()
         self.shares_players = own_players or env is None
         if config.data_settings.data or place.inference:
             raise InputError("A sweep trains in a game, so leave out --data and --inference.")
-        if config.ray_settings.address and self.shares_players:
-            raise InputError("--ray-address needs --env: a trial there launches its own players.")
         if env and not own_players and config.ray_settings.address in (None, "local"):
             find_program(env)
-        check_before_launch(config)
+        check_before_launch(config, own_players)
         starts = [earlier_path(place), *(each.init_path for each in config.every_behavior)]
         for start in filter(None, starts):
             if real_path(Path(start)).is_relative_to(real_path(self.folder)):
@@ -85,7 +80,7 @@ class Plan:
     def open_study(self, vary: Any, trials: int | None, stack: ExitStack) -> Study:
         """A new one, or with `--resume` the folder's. The folder is locked until `stack` closes."""
         folder, spaces = RunFolder(self.folder), self.spaces(vary)
-        with explaining_bad_paths(self.folder):
+        with explaining(f"Can't keep a sweep in {self.folder}"):
             if folder.holds_results() and not folder.holds_sweep():
                 raise InputError(f"{self.folder} holds a training run. Choose another --run-id.")
             if self._resume and not folder.holds_sweep():
@@ -146,9 +141,7 @@ class Plan:
         """What loading says of a trial's config. Whatever only its values bring up is said now."""
         found = self._load(trial.values).findings
         for each in found:
-            if each not in self._said:
-                self._said.add(each)
-                logger.warning("%s", each.message.replace("--set ", "--vary ", 1))
+            self._said.add(each._replace(what=each.what.replace("--set ", "--vary ", 1)), each.what)
         return found
 
     def trial_config(self, trial: Trial, attempt: Attempt, slot: int) -> dict[str, Any]:
@@ -177,7 +170,7 @@ class Plan:
 
     def _load(self, values: Mapping[str, Value], **more: Any) -> RunConfig:
         flags = {**self._flags, **more, "set": {**self._fixed, **values}}
-        return check_config(self._written, flags, trust_code=True, quiet=True)
+        return load_quietly(self._source, flags, trust_code=True)
 
     def _as_users(self, config: RunConfig) -> dict[str, Any]:
         """A trial's config, with the user's own folder, port, threads and memory budget."""

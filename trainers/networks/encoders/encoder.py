@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from bridge.errors import InputError
 from bridge.specs import NO_CHANNELS, BehaviorSpec, SensorSpec
 from trainers.config import NetworkSettings
+from trainers.config.imports import import_object
 from trainers.networks.encoders.entities import POOLING_WIDTH, EntityEncoder, EntityPooling
 from trainers.networks.encoders.grid import GridEncoder
 from trainers.networks.encoders.image import image_encoder
@@ -134,8 +135,6 @@ def _build_custom(
     path: str, sensors: Sequence[SensorSpec], settings: NetworkSettings
 ) -> tuple[nn.Module, int]:
     """The user's module that `path` names, and the width of its output, found by trying it."""
-    from trainers.config.imports import import_object
-
     factory = import_object(path)
     rows = 3
     try:
