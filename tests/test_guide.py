@@ -8,7 +8,7 @@ from tests.docs import DOCS
 from tests.offline.data import demo_file, demo_records
 from tests.training import read_json
 from trainers.cli import main, parser_of
-from trainers.jobs.ship import student
+from trainers.learning import student
 
 # The reader's game, in the editor or as a build. It has the sensor and actions of the demo.
 GAME = """
@@ -92,7 +92,7 @@ def test_every_page_is_reached_and_begins_with_a_command():
 
 def test_the_commands_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name, value in {"ROUNDS": 2, "DECISIONS": 500, "UPDATES": 100}.items():
+    for name, value in {"DECISIONS": 100, "UPDATES": 20}.items():
         monkeypatch.setattr(student, name, value)
     Path("game.py").write_text(GAME, encoding="utf-8")
     Path("Game.yaml").write_text("behaviors: {Ball: {trainer_type: ppo}}", encoding="utf-8")

@@ -117,7 +117,8 @@ class Learner(torch.nn.Module):
     - `grow_to_fit(state)`, to build the networks that a saved state has, before that is loaded;
     - `teach(demos, begin_as_clone)`, to take each teacher's `Demonstrations` before it learns;
     - `anchor_to(weights)` and `anchor_weights()`, for a clone that it stays near for a while;
-    - `teacher`, a `Teacher` or an `Anchor`, which has those three in its place.
+    - `teacher`, a `Teacher` or an `Anchor`, which has those three in its place;
+    - `episode_values(rows)`, its critic's [T, signals] for one episode, for a report to show.
     """
 
     policy: ActorPolicy  # acts on the live weights; `policy.actor` is what gets exported

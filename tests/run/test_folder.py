@@ -39,7 +39,7 @@ def test_results_lie_where_ml_agents_puts_them(run, tmp_path):
     assert files - {events} == {
         *("Identity.onnx", "Identity/checkpoint.pt", "configuration.yaml", "summary.json"),
         *("run_logs/timers.json", "run_logs/training_status.json", *saved),
-        *("metrics.csv", "report.html"),
+        *("metrics.csv", "report.html", "run_logs/episodes.json"),
     }
     assert result.models == {"Identity": tmp_path / "run" / "Identity.onnx"}
     status = read_json(tmp_path / "run/run_logs/training_status.json")

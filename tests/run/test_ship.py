@@ -9,7 +9,8 @@ import trainers
 from bridge import BehaviorSpec, SensorSpec
 from bridge.specs import RewardPart
 from trainers.config import NetworkSettings
-from trainers.jobs.ship import student
+from trainers.jobs.inspect.models import costs
+from trainers.learning import student
 from trainers.networks import Actor
 from trainers.results.checkpoints import Checkpoint
 
@@ -65,21 +66,17 @@ def expert(cli, tmp_path):
 
 
 def score_of(model, **flags):
-    return trainers.evaluate(model, env="echo.py", seed=2, episodes=320, **flags)["results"][0][
-        "score"
-    ]
+    (result,) = trainers.evaluate(model, env="echo.py", seed=2, episodes=320, **flags)["results"]
+    return result["score"]
 
 
 def test_a_smaller_and_weaker_model_has_the_skill_asked_for(expert, cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(student, "ROUNDS", 2)
-    monkeypatch.setattr(student, "UPDATES", 150)
-    assert (
-        cli("export", "run", "--hidden-units", "8", "--output", "small.onnx", *GAME_FLAGS)[0] == 0
-    )
-    assert score_of("small.onnx") > 0.95 * 20
-
+    monkeypatch.setattr(student, "DECISIONS", 500)
+    monkeypatch.setattr(student, "UPDATES", 30)
     flags = "--hidden-units", "8", "--skill", "0.4", "--output", "both.onnx"
-    assert cli("export", "run", *flags, *GAME_FLAGS)[0] == 0
+    status, said = cli("export", "run", *flags, *GAME_FLAGS)
+    assert status == 0 and "worse than the run" not in said
+    assert costs((tmp_path / "both.onnx").read_bytes())["operations_per_decision"] == 2 * 3 * 8
     assert (score_of("both.onnx") - 20 / 3) / (20 - 20 / 3) == pytest.approx(0.4, abs=0.1)
 
 

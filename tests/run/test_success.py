@@ -48,7 +48,7 @@ def test_the_console_and_the_report_lead_with_success_which_a_resume_keeps(run, 
     run(config, Failing([1, 5], shown=True), success="Goal")
     result = run(None, Failing([5], step=2000, shown=True), resume=True, max_steps=3000)
     assert "step 3,000 | Goal 0.1 (" in caplog.text
-    assert "rose from 1 to 5, but Goal didn't: it was 0.5" in kinds(result)["reward-mismatch"]
+    assert "rose from 1 to 5, but Goal didn't clearly: 0.5" in kinds(result)["reward-mismatch"]
     page = Page(result.folder / "report.html")
     assert "Goal 0.1 (" in page.text and next(iter(page.charts)) == "Success"
 

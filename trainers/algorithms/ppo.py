@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from bridge import Array, BehaviorSpec, Experience, Intake
 from trainers.accel import taped
-from trainers.buffers import Indices, Minibatch, Rollout, RolloutBuffer, Transitions
+from trainers.buffers import Indices, Minibatch, Rollout, RolloutBuffer, Rows, Transitions
 from trainers.config import BehaviorSettings, PPOSettings, Traits
 from trainers.learner import Context
 from trainers.learning import Anchor, Losses, gae, mean_losses, scheduled, standardized
@@ -184,6 +184,11 @@ class PPO(nn.Module):
             return cast(Tensor, self.critic(batch.observations, batch.critic_memory))
         features, _ = self.actor.body(batch.observations, batch.actor_memory)
         return cast(Tensor, self.value_head(features))
+
+    def episode_values(self, rows: Rows) -> Tensor:
+        body = self.critic.body if self.critic else self.actor.body
+        features, _ = body(rows.observations, rows.continuous.new_zeros(1, body.memory_size))
+        return cast(Tensor, (self.critic.head if self.critic else self.value_head)(features))
 
     def ratio(self, policy: ActionDistribution, batch: Minibatch) -> Tensor:
         """r, for each action dimension and branch."""

@@ -143,6 +143,10 @@ class SAC(nn.Module):
         entropy = -join([each.sum(dim=1, keepdim=True) for each in surprises])
         return action, join(probabilities) if probabilities else rows.choices, entropy
 
+    def episode_values(self, rows: Rows) -> Tensor:
+        features = self.critics.encode(rows.observations, rows.memory)
+        return self.expect(self.critics(features, rows.continuous), rows.choices).mean(dim=0)
+
     def expect(self, values: Tensor, choices: Tensor) -> Tensor:
         """A critic's outputs [..., B, signals * choices] to Q [..., B, signals]."""
         if not (branches := self.spec.discrete_branches):

@@ -21,7 +21,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from bridge import BehaviorSpec, Ending, Experience, InputError, Intake
 from trainers.accel import taped
-from trainers.buffers import Batch, Layout, ReplayBuffer, Sample, Transitions
+from trainers.buffers import Batch, Layout, ReplayBuffer, Rows, Sample, Transitions
 from trainers.config import BehaviorSettings, NetworkSettings, SoftQSettings, Traits
 from trainers.learner import Context
 from trainers.learning import ReplaySignals, ReturnStatistics, Turns, UpdateSchedule, third_left
@@ -171,6 +171,10 @@ class SoftQ(nn.Module):
         rules_loss = F.binary_cross_entropy_with_logits(rules, rows.action_mask.float())
         self.optimizer.minimize((weight * error.square()).sum() + RULES_WEIGHT * rules_loss)
         return error.detach()
+
+    def episode_values(self, rows: Rows) -> Tensor:
+        q, _ = self.average(rows.observations)
+        return torch.sum(q * rows.choices, dim=1, keepdim=True) * float(self.returns.scale[0])
 
     @torch.no_grad()
     def blend(self, tau: float) -> None:

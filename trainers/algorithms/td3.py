@@ -133,6 +133,9 @@ class TD3(nn.Module):
         """All that the critics see but the agent's own action."""
         return (self.target_critics.network if target else self.critics).encode(rows.observations)
 
+    def episode_values(self, rows: Rows) -> Tensor:
+        return cast(Tensor, self.critics(self.encode(rows), rows.continuous, rows.choices)[0])
+
     def update_critics(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Gives Q less its target [critics, B, signals], and what `encode` gave."""
         rows, target, weight = batch

@@ -308,6 +308,14 @@ class XQC(nn.Module):
         rows.columns["group"] = self.group.summary(rows)
         return self.next_distribution(rows) @ self.atoms * self.scale.new_tensor(self.returns.scale)
 
+    def episode_values(self, rows: Rows) -> Tensor:
+        encoded, traces = self.actor.body.encoder(rows.observations), self.actor.body.traces
+        if traces:
+            encoded, _ = traces(encoded, rows.memory)
+        logits = self.logits(self.critics.eval(), encoded, rows.continuous)
+        values = bins.chosen(logits, rows.choices).softmax(dim=-1).mean(dim=0) @ self.atoms
+        return values * values.new_tensor(self.returns.scale)
+
     def pi(self, encoded: Tensor, mask: Tensor | None) -> ActionDistribution:
         features, _ = self.actor.body.after_encoder(encoded[:, : self.actor.body.input_size])
         return self.actor.distribution(features, mask)

@@ -147,8 +147,9 @@ def play(args: Namespace) -> None:
     config_flags({"scoring": {"--success STAT": "rank by this stat of the game's"}}),
     argument("--relaunch", "start a build anew for each policy, from the seed"),
     argument("--max-episode-length N", "decisions that count (10000)", type=count),
+    argument("--report FILE", "write a page that replays a few episodes"),
     argument("--json FILE", "write the results here; - is the standard output"),
-    argument("--force", "let --json replace any file"),
+    argument("--force", "let those two replace any file"),
     argument(
         "--policy [NAME=]P",
         "who plays a behavior or team unscored; may be repeated",
@@ -167,6 +168,8 @@ def evaluate(args: Namespace) -> int:
     given = {name: getattr(args, name) for name in vars(Options())}
     options = Options(**{name: value for name, value in given.items() if value is not None})
     output = Output(args.json, JSON_START, args.force) if args.json else None
+    if args.report and args.report in (args.json, "-"):
+        raise InputError("--report needs a file of its own.")
     with _printing_beside(output):
         evaluation = Evaluation(args.policies, config, options)
         try:
@@ -302,12 +305,12 @@ def inspect(args: Namespace) -> int:
     argument("--skill X", "play worse: 0 as random play does, 1 as the run", type=number),
     argument("--hidden-units N", "teach a smaller network", type=count),
     argument("--episodes N", "the most to check each model by (1000)", type=count, default=1000),
-    argument("--policy [NAME=]P", "who plays other behaviors (default: the run)", action="append"),
+    argument("--policy NAME=P", "who plays another behavior (default: the run)", action="append"),
     config_flags({**flags.PLAY_FLAGS, **flags.PLAYER_FLAGS}),
 )
 def export(args: Namespace) -> None:
     """Write ONNX from a checkpoint, or with a game a weaker or smaller model."""
-    from trainers.results.folder import find_checkpoints
+    from trainers.results.folder import find_checkpoints, is_behavior_folder
 
     config, remakes = read_config(args), args.skill is not None or args.hidden_units
     if args.env and not remakes:
@@ -317,11 +320,14 @@ def export(args: Namespace) -> None:
 
     # Only now, so that a wrong path fails before torch loads.
     from trainers.jobs.export import export
-    from trainers.jobs.ship.shipping import Order, ship
+    from trainers.jobs.ship import ship
 
     options = {key: getattr(args, key) for key in ("trust_code", "against", "unity_package")}
     if remakes:
-        options["remake"] = partial(ship, Order(*(getattr(args, k) for k in Order._fields)), config)
+        run = paths[0].resolve().parents[1] if is_behavior_folder(paths[0].parent) else paths[0]
+        args.policy = [str(run), *(args.policy or ())]
+        order = args.skill, args.hidden_units, args.episodes
+        options["remake"] = partial(ship, config, _read_policies(args, config), *order)
     export(args.run, paths, args.output, results_dir, **options)
 
 

@@ -30,7 +30,7 @@ def export(
     trust_code: bool,
     against: str | None = None,
     unity_package: str | None = None,
-    remake: Callable[[Path, Actor, str], bytes] | None = None,
+    remake: Callable[[Actor, str], bytes] | None = None,
 ) -> None:
     """`paths` are the checkpoints of `run`. `to` is an .onnx file or a folder. Without it, each
     model goes where training puts it. `remake` gives another model than the run's own."""
@@ -53,8 +53,7 @@ def export(
             raise InputError(f"{target} is the run's own model. Name another with --output.")
         with explaining(f"Can't create {target.parent}"):
             target.parent.mkdir(parents=True, exist_ok=True)
-        actor = checkpoint.actor(trust_code)
-        model = remake(path, actor, package) if remake else export_onnx(actor, package)
+        model = (remake or export_onnx)(checkpoint.actor(trust_code), package)
         keep_their_model(target)
         write_file(target, model)
         made_for = f", for Unity's package {package}" if package else ""

@@ -13,10 +13,11 @@ from trainers.config.sections import CheckpointSettings
 
 LATEST = "checkpoint.pt"
 METRICS, REPORT = "metrics.csv", "report.html"
+EPISODES = "run_logs/episodes.json"  # those that its report replays
 EVENTS = "events.out.tfevents.*"
 SWEEP = "sweep.json"  # which marks a folder as a sweep's
 _RECORDS = METRICS, REPORT, "summary.json", "configuration.yaml"
-_STATUS_FILES = "run_logs/timers.json", "run_logs/training_status.json"
+_STATUS_FILES = "run_logs/timers.json", "run_logs/training_status.json", EPISODES
 _ROOM = 48  # characters for the name of a file, such as an event file's
 
 

@@ -193,7 +193,7 @@ def _mismatch(history: History, facts: Facts, rose: str) -> Iterator[Finding]:
     paid = fails & (returns > usual)  # failures that earn more than the usual success
     began_together = bool(curve.chance) == bool(history.curve("reward").chance)
     if now.mean <= start.mean + start.above / 2 and began_together and fails.sum() >= FEW_EPISODES:
-        what = f"but {facts.success} didn't: it was {start.mean:.3g}, and is {now.mean:.3g}"
+        what = f"but {facts.success} didn't clearly: {start.mean:.3g}, then {now.mean:.3g}"
     elif paid.sum() >= max(fails.sum() / 5, len(ended) / 20, 4):
         what = (
             f"but {facts.success} is only {now.mean:.3g}, and {paid.sum()} of its last "

@@ -27,6 +27,8 @@ class Options:
     best: bool = False
     trust_code: bool = False
     deterministic: bool = False
+    report: str | None = None
+    force: bool = False
 
 
 class Contestant(NamedTuple):
@@ -70,9 +72,9 @@ class Lineup:
             self.contestants.append(Contestant(policy, (policy,)))
             if options.all_checkpoints:
                 self.contestants += _with_checkpoints(policy, results_dir)
-        self._own = [self._read(it.choices) for it in self.contestants]  # refuses a bad file now
+        self.own = [self._read(it.choices) for it in self.contestants]  # refuses a bad file now
         self.others = self._read(options.policy)
-        if self.others.plays_all and any(it.plays_all for it in self._own):
+        if self.others.plays_all and any(it.plays_all for it in self.own):
             raise InputError(
                 "--policy would play every behavior. Name one, as in --policy NAME=P. To compare "
                 "with a policy, list it without --policy."
@@ -84,7 +86,7 @@ class Lineup:
     @property
     def paths(self) -> list[Path]:
         """Of the trained policies, the contestants' first."""
-        return [path for each in (*self._own, self.others) for path in each.paths]
+        return [path for each in (*self.own, self.others) for path in each.paths]
 
     def field(self, sides: Sequence[int]) -> None:
         """Begins a round of one contestant, or of two against each other. Their generators, and a
@@ -107,7 +109,7 @@ class Lineup:
             return self.others.policy(spec, team)
         if (spec.name, team) not in self._checked:  # so that a misfit shows before any round
             self._checked.add((spec.name, team))
-            for each in self._own:
+            for each in self.own:
                 if each.precision(spec.name, team):
                     each.policy(spec, team)
         if side is None:

@@ -3,7 +3,7 @@
 import json
 import logging
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -19,19 +19,22 @@ from bridge.findings import Finding, forwarding
 from bridge.players import SAME_SEED
 from trainers.config import RunConfig, load_config
 from trainers.jobs.evaluate.contestants import Lineup, Options
-from trainers.jobs.evaluate.ranking import Match, Record, rank
+from trainers.jobs.evaluate.ranking import Match, Record, lines, rank
 from trainers.jobs.evaluate.referee import Referee, Rules
 from trainers.play.games import DRAW, LOSS, WIN
 from trainers.play.parameters import parameters_for
 from trainers.play.playthrough import Playthrough
 from trainers.play.wrappers import Turns
-from trainers.results.outputs import to_json
+from trainers.results.outputs import Output, to_json
+from trainers.results.pages.parts import HTML_START, page, text, viewer
+from trainers.results.showreel import Showreel, showreels_json
 from trainers.run.interrupts import catch_interrupts
 from trainers.run.success import SuccessStat
 
 logger = logging.getLogger(__name__)
 
 _FOR_JUMPS = Intake(horizon=4)  # few rows wait, since they may hold images
+_MOST_REPLAYED = 4  # of the leading policies, on the page
 
 
 def evaluate(
@@ -72,6 +75,9 @@ class Evaluation:
         self._games: dict[tuple[int, int], Counter[float]] = {}  # by pair, the first's results
         self._findings = Findings()
         self._complete = False
+        self._page = Output(options.report, HTML_START, options.force) if options.report else None
+        self._reels: dict[tuple[int, str], Showreel]  # by contestant and behavior
+        self._reels = defaultdict(partial(Showreel, at_once=32, keeps_extremes=True))
 
     def run(self, players: Players | None = None) -> None:
         """`players` replaces the config's, and stays the caller's to close."""
@@ -82,6 +88,9 @@ class Evaluation:
             self._warn_of_unshared()
         if players:
             players.set_parameters({SAME_SEED: 0.0})
+        if self._page:
+            self._page.write(self._to_html())
+            logger.info("The report is %s.", self._options.report)
 
     def to_dict(self) -> dict[str, Any]:
         matches = [Match(*pair, it[WIN], it[DRAW], it[LOSS]) for pair, it in self._games.items()]
@@ -91,6 +100,18 @@ class Evaluation:
             best = max(whole, default=-math.inf)
             data["passed"] = best >= require or math.isclose(best, require, rel_tol=1e-6)
         return data | {"findings": [each._asdict() for each in self._findings]}
+
+    def _to_html(self) -> str:
+        from trainers.run.values import stored_values  # which imports torch
+
+        data, reels = self.to_dict(), []
+        leaders = [each["policy"] for each in data["results"][:_MOST_REPLAYED]]
+        for (contestant, behavior), reel in self._reels.items():
+            if (policy := self._records[contestant].name) in leaders:
+                critic = partial(stored_values, self._lineup.own[contestant].paths, behavior)
+                reels.append((reel, f"{behavior}, played by {policy}", critic))
+        body = "<pre>", *map(text, lines(data)), "</pre>", viewer(showreels_json(reels))
+        return page("Evaluation", "evaluate", f"seed {self._seed}", body, charts=True)
 
     def _play(self, play: Callable[[Sequence[int], int], None]) -> None:
         contestants, episodes = range(len(self._records)), self._options.episodes
@@ -154,14 +175,18 @@ class Evaluation:
 
         def keep(table: Experience) -> None:
             rows = table.transitions
-            for team in np.unique(table.team[rows]).tolist():
+            for team in np.unique(table.team).tolist():
                 if (side := side_of(table.spec.name, team)) is not None:
                     records[side].add_jumps(table, rows[table.team[rows] == team])
+                    if self._page:
+                        own = table.take(np.flatnonzero(table.team == team))
+                        self._reels[sides[side], table.spec.name].add(own)
 
         playthrough = Playthrough(
             players, self._lineup.policy, config.queue_limits(), keep, watch, most_exchanges=1
         )
-        playthrough.intake_for = lambda spec: _FOR_JUMPS if spec.continuous_size else None
+        if not self._page:
+            playthrough.intake_for = lambda spec: _FOR_JUMPS if spec.continuous_size else None
         try:
             with forwarding(self._findings.add):  # or each round would repeat the warnings
                 playthrough.play(stop=lambda: referee.is_over or stop())
@@ -187,6 +212,8 @@ class Evaluation:
 
     def _keep(self, referee: Referee, sides: Sequence[int], names: str) -> None:
         self._review(referee, names)
+        for reel in self._reels.values():
+            reel.trim()
         for side, contestant in enumerate(sides):
             self._records[contestant].add(referee, side)
         if referee.match:

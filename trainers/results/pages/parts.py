@@ -19,10 +19,10 @@ def page(title: str, command: str, details: str, body: Iterable[str], charts: bo
     policy, style, scripts = _POLICY, _asset("page.css"), []
     if charts:
         library = f"/*\n{_asset('uplot/LICENSE')}*/\n{_asset('uplot/uPlot.iife.min.js')}"
-        script = f"{library}\n{_asset('charts.js')}"
+        script = f"{library}\n{_asset('charts.js')}\n{_asset('episodes.js')}"
         digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
         policy += f"; script-src 'sha256-{digest}'"
-        style = _asset("uplot/uPlot.min.css") + style
+        style = _asset("uplot/uPlot.min.css") + style + _asset("episodes.css")
         scripts = [f"<script>{script}</script>"]
     head = [
         HTML_START,
@@ -77,6 +77,11 @@ def table(head: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
 def folded(title: str, body: str, opened: bool = False) -> str:
     start = "<details open>" if opened else "<details>"
     return f"{start}<summary>{text(title)}</summary>{body}</details>"
+
+
+def viewer(showreels: str) -> str:
+    """Replays what `showreels_json` gave, on a page that has `charts`."""
+    return f'<div data-episodes="{html.escape(showreels)}"></div>'
 
 
 def _asset(name: str) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,10 @@ import numpy as np
 from bridge.findings import Finding
 from bridge.text import argument
 from trainers.results.curves import Curve
+from trainers.results.folder import EPISODES
 from trainers.results.metrics import GROUP_REWARD, LENGTH, PART, REWARD, SCORE
 from trainers.results.pages.charts import Chart, Line, grid, points_for
-from trainers.results.pages.parts import card, finding, folded, page, prose, table, text
+from trainers.results.pages.parts import card, finding, folded, page, prose, table, text, viewer
 from trainers.results.stored_run import Scored, StoredRun
 
 Group = list[StoredRun]  # runs that differ only by seed
@@ -64,6 +66,8 @@ def runs_page(runs: Sequence[StoredRun]) -> str:
     if len(runs) > 1:
         return page(f"{len(runs)} runs", "report", ", ".join(it.name for it in runs), body, True)
     (run,) = runs
+    with suppress(OSError):
+        body.append(viewer((run.folder.path / EPISODES).read_text("utf-8", errors="replace")))
     body.append(folded("Settings", table(["Setting", "Value"], run.settings.items())))
     details = f"{run.status}, seed {run.seed}" if run.status else "from its event files"
     return page(run.name, "report", details, body, charts=True)

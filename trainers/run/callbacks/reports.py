@@ -6,6 +6,7 @@ import textwrap
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from bridge import Harvest, InputError, PlaybridgeError
@@ -15,17 +16,20 @@ from trainers.config.document import write_document
 from trainers.config.load import load_quietly
 from trainers.results.curves import MetricsFile
 from trainers.results.events import EventFile
-from trainers.results.folder import REPORT
+from trainers.results.folder import EPISODES, REPORT
 from trainers.results.metrics import GROUP_REWARD, SCORE, Series, Summary
 from trainers.results.pages.runs import runs_page
+from trainers.results.showreel import Showreel, showreels_json
 from trainers.results.stored_run import StoredRun, flatten
 from trainers.run.behavior import Behavior
 from trainers.run.callbacks import Callback
 from trainers.run.loop import Run
+from trainers.run.values import critic_values
 
 logger = logging.getLogger(__name__)
 
 SUMMARY_FORMAT = 1
+_REELS_SHARE = 0.01  # of the run's time, beyond which the page follows no new episode
 
 
 class Reports(Callback):
@@ -38,6 +42,8 @@ class Reports(Callback):
         self._begun = False  # a run that never starts overwrites nothing
         self._metrics: MetricsFile | None = None
         self._resumed_at: dict[str, int] = {}
+        self._reels: dict[str, Showreel] = {}
+        self._reels_seconds = 0.0
 
     def on_start(self, run: Run) -> None:
         self._resumed_at = {name: behavior.step for name, behavior in run.behaviors.items()}
@@ -68,6 +74,12 @@ class Reports(Callback):
         new_lesson, self._lessons = run.lesson_numbers != self._lessons, run.lesson_numbers
         if new_lesson or any(each.cause == "stop" for each in harvest.breaks):
             self._write_status(run)
+        began, has_time = time.thread_time(), self._reels_seconds <= _REELS_SHARE * run.played
+        for name, table in harvest.experience.items():
+            reel = self._reels.setdefault(name, Showreel(at_once=8, keeps_extremes=False))
+            if (has_time or reel.running) and not run.config.data_settings.data:
+                reel.add(table, may_begin=has_time)
+        self._reels_seconds += time.thread_time() - began
 
     def on_summary(self, run: Run, behavior: Behavior, summary: Summary) -> None:
         series = dict(summary.series)
@@ -97,7 +109,13 @@ class Reports(Callback):
         self._write_status(run)
         if not run.behaviors:
             return
+        reels = [
+            (reel, f"{name}, late in training", partial(critic_values, run.behaviors[name].learner))
+            for name, reel in self._reels.items()
+        ]
         try:
+            if reels:
+                run.folder.write_text(EPISODES, showreels_json(reels))
             page = runs_page([StoredRun(run.folder, run.folder.run_id)])
             run.folder.write_text(REPORT, page)
         except Exception as error:  # whatever went wrong, the run is worth more than its page

@@ -1,1 +1,0 @@
-"""Models that are made to fit a game, smaller or weaker, and checked by playing it."""
