@@ -1,6 +1,7 @@
 """No key of a behavior is read and then ignored: changing it changes what a seeded run saves."""
 
 from functools import cache
+from pathlib import Path
 
 import pytest
 import torch
@@ -12,7 +13,9 @@ from tests.training import small, train_on
 from trainers import Callback
 from trainers.config import load_config
 from trainers.config.merging import merge
+from trainers.results.checkpoints import Checkpoint
 from trainers.run import saving
+from trainers.run.callbacks import reports
 
 PLAIN = BehaviorSpec("A", (SensorSpec("x", (3,)), SensorSpec("goal", (1,), goal=True)), 1, (2,))
 VISUAL = BehaviorSpec("A", (SensorSpec("camera", (1, 20, 20), "uint8"),), 1)
@@ -195,7 +198,11 @@ def outcome(tmp_path_factory):
         return weights.tolist(), files, summaries.steps, result.behaviors["A"].get("elo")
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(saving, "export_onnx", lambda *_: b"")  # most of so short a run's time
+        # Most of so short a run's time goes to its files, of which only the names count.
+        patch.setattr(saving, "export_onnx", lambda *_: b"")
+        patch.setattr(Checkpoint, "to_bytes", lambda _: b"")
+        patch.setattr(saving, "write_file", Path.write_bytes)
+        patch.setattr(reports, "Reports", Callback)
         yield outcome
 
 
