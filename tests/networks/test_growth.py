@@ -135,7 +135,7 @@ def test_sensors_without_names_are_paired_by_size_and_order(old, new, pairs):
 
 
 def test_a_nameless_sensor_is_taken_for_a_stack_if_it_is_one_now():
-    assert sources(vector("obs_0", 4), stack(2, 3)).places == [0, 1, None, 2, 3, None]
+    assert sources(vector("obs_0", 4), stack(2, 3))[0] == [0, 1, None, 2, 3, None]
 
 
 MEANS, DEVIATIONS = np.array([0, 0, 3, 0, -1, 0.5]), np.array([0.5, 0.5, 1, 8, 0.1, 0.5])

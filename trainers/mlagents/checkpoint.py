@@ -180,35 +180,24 @@ def model_flaw(path: Path, checkpoint: Path) -> str | None:
         theirs = StockCheckpoint(checkpoint, load_file(checkpoint))
     except InputError:
         return None  # the model is all that there is
-    model = path.read_bytes()
-    if not _has_weights_of(model, theirs):
+    # Every update changes the biases of the action heads, and torch exports them unchanged.
+    model, heads = path.read_bytes(), theirs.actor_weights
+    biases = [heads["mean_head.bias"]] if theirs.continuous_size else []
+    if theirs.branches:
+        biases += torch.split(heads["logits_head.bias"], list(theirs.branches))
+    if not all(bias.numpy().tobytes() in model for bias in biases):
         return f"{path} has other weights than the checkpoint: it is from an earlier step or run."
-    if constant := _wrong_constant(model, theirs):
+    # ML-Agents stores a model's sizes as weights, so they are loaded along with the others.
+    file, memory = ModelFile(model), theirs.network.memory
+    branches = list(theirs.branches), [sum(theirs.branches)]  # version 2 gives only their sum
+    is_right = {
+        "memory_size": file.memory_size == (memory.memory_size if memory else 0),
+        "number of continuous actions": file.continuous_size == theirs.continuous_size,
+        "size of the discrete branches": file.discrete_branches in branches,
+    }
+    if wrong := [name for name, right in is_right.items() if not right]:
         return (
-            f"ML-Agents wrote a wrong {constant} into {path}. After --initialize-from, it keeps "
+            f"ML-Agents wrote a wrong {wrong[0]} into {path}. After --initialize-from, it keeps "
             "that of the earlier run."
         )
-    return None
-
-
-def _has_weights_of(model: bytes, theirs: StockCheckpoint) -> bool:
-    """Every update changes the biases of the action heads, and torch exports them unchanged."""
-    biases = []
-    if theirs.continuous_size:
-        biases.append(theirs.actor_weights["mean_head.bias"])
-    if theirs.branches:
-        biases += torch.split(theirs.actor_weights["logits_head.bias"], list(theirs.branches))
-    return all(bias.numpy().tobytes() in model for bias in biases)
-
-
-def _wrong_constant(model: bytes, theirs: StockCheckpoint) -> str | None:
-    """ML-Agents stores a model's sizes as weights, so they are loaded along with the others."""
-    file, memory = ModelFile(model), theirs.network.memory
-    if file.memory_size != (memory.memory_size if memory else 0):
-        return "memory_size"
-    if file.continuous_size != theirs.continuous_size:
-        return "number of continuous actions"
-    # Version 2 gives only the sum of the branches.
-    if file.discrete_branches not in (list(theirs.branches), [sum(theirs.branches)]):
-        return "size of the discrete branches"
     return None

@@ -8,9 +8,7 @@ from trainers.buffers import replay_of
 from trainers.config import BehaviorSettings, RunConfig
 from trainers.learner import Learner
 from trainers.mlagents.checkpoint import StockCheckpoint
-from trainers.mlagents.runs import back_up
-from trainers.results.checkpoints import load_file, misfits_of, refuse_misfits
-from trainers.results.folder import RunFolder
+from trainers.results.checkpoints import misfits_of, refuse_misfits
 
 _PARTS = {  # of our learners, by the names of their tensors
     "critic": "the critic",
@@ -20,13 +18,6 @@ _PARTS = {  # of our learners, by the names of their tensors
     "log_alpha": "the entropy coefficient, which ML-Agents doesn't save",
     "signals": "the networks of its reward signals",
 }
-
-
-def inherit(folder: RunFolder) -> dict[str, StockCheckpoint]:
-    """The latest checkpoints that are still ML-Agents', by behavior. They are read from the backup,
-    where their run's status can't have been replaced."""
-    copies = back_up(folder.path)
-    return {name: StockCheckpoint(path, load_file(path)) for name, path in copies.items()}
 
 
 def lessons_of(

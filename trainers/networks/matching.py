@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -23,10 +23,7 @@ _INSERTION = 1.0  # the cost of each change that isn't at the end, where people 
 _SURE = 2.0  # by how much the best alignment must beat every other
 _MISFIT = 2.5  # above this mean cost, the statistics have moved too far to tell anything
 
-
-class Alignment(NamedTuple):
-    places: list[int | None]  # for each new value, its old place
-    is_sure: bool
+Alignment = tuple[list[int | None], bool]  # each new value's old place, and whether that is sure
 
 
 def pair_in_order(
@@ -85,7 +82,7 @@ def sources(
         for frame in range(old_frames - new_frames, old_frames)
         for place in places
     ]
-    return Alignment(stacked, is_sure)
+    return stacked, is_sure
 
 
 def _last(moments: Moments, size: int) -> Moments:
@@ -121,9 +118,9 @@ def align(old: Moments, new: Moments) -> Alignment:
     before, now = costs.shape
     found, is_sure = _embed(costs if before < now else costs.T)
     if before > now:
-        return Alignment([*found], is_sure)
+        return [*found], is_sure
     old_places = {place: was for was, place in enumerate(found)}
-    return Alignment([old_places.get(place) for place in range(now)], is_sure)
+    return [old_places.get(place) for place in range(now)], is_sure
 
 
 def _costs(old: Moments, new: Moments) -> Array:

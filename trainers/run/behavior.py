@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from enum import Enum
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -47,7 +46,7 @@ class Behavior:
         self.trainer: Trainer | None = None
         self.first_version = 0  # of its present learner's policy; older rows are another's play
         self.chosen: dict[str, Any] | None = None  # the settings that the run gave it
-        self.starts_from: Path | None = None  # a checkpoint, until a learner has taken its weights
+        self.starts_from: str | None = None  # a checkpoint, until a learner has taken its weights
         self.finished: str | None = None  # why it learns no more
         self.ranges: UsualRanges | None = None  # by which its outliers are clipped
 

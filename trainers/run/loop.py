@@ -21,7 +21,6 @@ from trainers.run.callbacks import Callback, LessonInfo
 from trainers.run.devices import repeatable
 from trainers.run.earlier import REWARD_FREE, Replaced
 from trainers.run.interrupts import Interrupts
-from trainers.run.joining import Joining
 from trainers.run.learners import Learners
 from trainers.run.saving import Candidate, Saver
 from trainers.run.stages import Stages
@@ -73,9 +72,8 @@ class Run:
         self._saver = Saver(folder, callbacks)
         with forwarding(self.findings.add):
             self._learners = Learners(config, folder, seed)
-        self._stages = Stages(config, self._learners)
-        self._joining = Joining(config, folder, self._stages, self._learners.budget)
-        self.behaviors, self.first_lessons = self._joining.behaviors, self._joining.first_lessons
+        self._stages = Stages(config, folder, self._learners)
+        self.behaviors, self.first_lessons = self._stages.behaviors, self._stages.first_lessons
 
     def play(self) -> None:
         learners = self._learners
@@ -233,11 +231,11 @@ class Run:
 
     def _advance(self, harvest: Harvest) -> None:
         if harvest.arrivals:
-            self._joining.check_weights([spec for spec, _ in harvest.arrivals])
+            self._stages.check_weights([spec for spec, _ in harvest.arrivals])
         for spec, _ in harvest.arrivals:
             self._learners.budget.expect(spec)
         for spec, team in harvest.arrivals:
-            behavior = self._joining.admit(spec)
+            behavior = self._stages.admit(spec)
             new_teams = [] if team in behavior.teams else [team]
             behavior.teams += new_teams
             self._introduce(behavior, new_teams)
@@ -296,7 +294,7 @@ class Run:
     # Behaviors that join the run, or get another learner.
 
     def _resume(self) -> None:
-        for behavior, states in self._joining.resume(self.findings):
+        for behavior, states in self._stages.resume(self.findings):
             for callback in self._callbacks:
                 if (state := states.get(callback.state_key)) is not None:
                     callback.restore(behavior, state)

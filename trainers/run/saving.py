@@ -131,7 +131,7 @@ class Saver:
             settling=asdict(settling) if settling else None,
             progress_start=behavior.progress.start,
             chosen=behavior.chosen,
-            starts_from=str(behavior.starts_from) if behavior.starts_from else None,
+            starts_from=behavior.starts_from,
             learnt_offline=bool(behavior.settings.trainer.traits.offline),
             ships_best=behavior.standing.ships_best,
             ranges=behavior.ranges,

@@ -1,26 +1,29 @@
-"""How a behavior begins, and how it gets a learner.
+"""How a behavior joins a run, from its folder or as the game shows it, and gets a learner.
 
 A new run, the end of a probe, a resume, `--initialize-from`, a take-over from ML-Agents and a
 replacement in mid-run differ only in the settings and the earlier state that they give `_build`.
 """
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from bridge import BehaviorSpec, Harvest, InputError
+from bridge import BehaviorSpec, Findings, Harvest, InputError
 from bridge.findings import forwarding
 from trainers.auto.chooser import Earlier, choose, with_choices
 from trainers.auto.resume import changed_settings, kept_choices, resumed_settings
+from trainers.buffers import replay_of
 from trainers.config import BehaviorSettings, RunConfig
 from trainers.config.merging import merge
 from trainers.learner import Settling, learner_class
 from trainers.mlagents.checkpoint import StockCheckpoint
-from trainers.mlagents.take_over import TakeOver
+from trainers.mlagents.runs import back_up
+from trainers.mlagents.take_over import TakeOver, lessons_of
 from trainers.play.policies import RandomPolicy
-from trainers.results.checkpoints import Checkpoint
-from trainers.results.folder import initial_checkpoint
+from trainers.results.checkpoints import Checkpoint, load_file
+from trainers.results.folder import LATEST, RunFolder, initial_checkpoint
 from trainers.run.behavior import Behavior, Stage
 from trainers.run.earlier import EarlierState, Replaced, Resumed, Start
 from trainers.run.learners import Learners, refuse_what_the_package_gets_wrong
@@ -28,12 +31,17 @@ from trainers.run.probe import VERSION, Probe
 
 logger = logging.getLogger(__name__)
 
+_NO_PARTS = "The game reports none: each is a sensor of one float, named reward/PART."
+
 
 class Stages:
-    def __init__(self, config: RunConfig, learners: Learners) -> None:
-        self._config, self._learners = config, learners
+    def __init__(self, config: RunConfig, folder: RunFolder, learners: Learners) -> None:
+        self.behaviors: dict[str, Behavior] = {}
+        self.first_lessons: dict[str, int] = {}  # where ML-Agents left a run that we resume
+        self._config, self._folder, self._learners = config, folder, learners
         self._inference = config.checkpoint_settings.inference
         self._probes: dict[str, Probe] = {}  # of the behaviors that are probing
+        self._inherited: dict[str, StockCheckpoint] = {}  # until the game shows their behaviors
 
     def _build(self, behavior: Behavior, settings: BehaviorSettings, earlier: EarlierState) -> None:
         """Builds a learner from settings and earlier state, and has it play and learn."""
@@ -50,27 +58,98 @@ class Stages:
         if not self._inference:
             behavior.stage = Stage.SETTLING if behavior.progress.settling else Stage.LEARNING
 
-    def begin(self, spec: BehaviorSpec, starts_from: Path | None = None) -> Behavior:
+    def resume(self, findings: Findings) -> list[tuple[Behavior, dict[str, Any]]]:
+        """Gives each saved behavior with its callbacks' state, the latest to be saved last."""
+        config = self._config
+        for name, copy in back_up(self._folder.path).items():  # there, its status is still its own
+            self._inherited[name] = StockCheckpoint(copy, load_file(copy))
+        homes = [it for it in self._folder.behavior_folders() if it.name not in self._inherited]
+        paths = sorted(home / LATEST for home in homes if (home / LATEST).exists())
+        if self._inherited and not paths:
+            self.first_lessons |= lessons_of(self._inherited, config, findings)
+        listed = []
+        for path in paths:
+            saved = Checkpoint.read(path)
+            name = saved.spec.name
+            if name in config.behaviors or config.default_settings:
+                saved.refuse_if_ruined(path)
+                settings = resumed_settings(config.for_behavior(name), saved)
+                self._learners.budget.expect(saved.spec, settings)
+                listed.append((saved, path))
+            else:
+                what = f"The config no longer has {name!r}, so it isn't resumed."
+                findings.warn("not-resumed", what, "To train it, list it again.", about=name)
+        listed.sort(key=lambda each: each[0].saved_at)
+        return [(self._add(self._resume(saved, path)), saved.parts) for saved, path in listed]
+
+    def check_weights(self, arrivals: Sequence[BehaviorSpec]) -> None:
+        """`--reward` goes to every behavior, so it is enough that one of them has the part."""
+        specs = {it.name: it for it in [*(it.spec for it in self.behaviors.values()), *arrivals]}
+        known = {part: None for spec in specs.values() for part in spec.reward_weights}
+        for spec in arrivals:
+            for part, weight in self._config.for_behavior(spec.name).reward_weights.items():
+                if part not in known and weight != 1:
+                    has = f"Its parts are {', '.join(known)}." if known else _NO_PARTS
+                    raise InputError(
+                        f"A weight is set for {part!r}, which is no part of the reward of "
+                        f"{spec.name!r}. {has}\nCorrect the name. To drop a weight that a resumed "
+                        f"run has kept, add --reward {part}=1."
+                    )
+
+    def admit(self, spec: BehaviorSpec) -> Behavior:
+        """The behavior that the game has just shown, whether or not it is new."""
+        spec = spec.weighted(self._config.for_behavior(spec.name).reward_weights)
+        if spec.name in self._inherited:
+            self._add(self._take_over(self._inherited.pop(spec.name), spec))
+        elif spec.name not in self.behaviors:
+            behavior = self._begin(spec)
+            if self._config.checkpoint_settings.force and not self.behaviors:
+                self._folder.clear()  # only now is it certain that there will be a new run
+            self._add(behavior, resumed=False)
+        behavior = self.behaviors[spec.name]
+        if differences := behavior.spec.differences(spec):
+            heading = f"{spec.name!r} has changed since its checkpoint (then vs now):"
+            cure = "Undo the change, or start a new run with --initialize-from."
+            raise InputError("\n".join([heading, *differences, cure]))
+        behavior.spec = spec
+        if behavior.learner:  # its model needs an input for each part that the game sends now
+            actor = behavior.learner.policy.actor
+            actor.spec = replace(actor.spec, reward_parts=spec.reward_parts)
+        if replay := replay_of(behavior.learner):
+            replay.table.repay(spec)
+        return behavior
+
+    def _add(self, behavior: Behavior, resumed: bool = True) -> Behavior:
+        home = self._folder.of(behavior.name).name.casefold()
+        for other in self.behaviors:
+            if self._folder.of(other).name.casefold() == home:
+                raise InputError(
+                    f"The behaviors {other!r} and {behavior.name!r} would share a folder on "
+                    "Windows and macOS. Rename one."
+                )
+        self.behaviors[behavior.name] = behavior
+        behavior.summarized_at = behavior.numbered_at = behavior.step
+        if resumed:
+            logger.info("%s resumes at step %s.", behavior.name, f"{behavior.step:,}")
+        return behavior
+
+    def _begin(self, spec: BehaviorSpec, starts_from: str | None = None) -> Behavior:
         """A behavior that has learnt nothing in this run."""
         behavior = self._new_behavior(spec)
         if behavior.settings.policy is not None:
             return behavior
         with forwarding(behavior.findings.add):
-            start = self._start_of(behavior, starts_from)
+            start = self._start_of(behavior, starts_from or behavior.settings.init_path)
             probe = Probe(behavior, self._config, start, self._learners.seed_of(spec))
-        if (
-            start
-            and behavior.settings.clip_outliers
-            and start.checkpoint.spec.sensors == spec.sensors
-        ):
-            behavior.ranges = start.checkpoint.ranges
+        if start and start.checkpoint.spec.sensors == spec.sensors:
+            behavior.ranges = start.checkpoint.ranges if behavior.settings.clip_outliers else None
         self._probes[spec.name] = probe
         if self._inference or self._config.data_settings.data or not probe.is_wanted:
             self._end_probe(behavior)
             return behavior
         behavior.stage = Stage.PROBING
         if start:
-            behavior.starts_from = start.path.absolute()
+            behavior.starts_from = str(start.path.absolute())
             if actor := start.actor_for(spec):
                 behavior.policy = self._learners.policy_of(actor)
         behavior.policy = probe.teacher or behavior.policy
@@ -114,11 +193,9 @@ class Stages:
         if behavior.learner and not self._inference:
             refuse_what_the_package_gets_wrong(behavior.learner.policy.actor)
 
-    def resume(self, saved: Checkpoint, path: Path) -> Behavior:
+    def _resume(self, saved: Checkpoint, path: Path) -> Behavior:
         if saved.kind is None:  # it was probing, or played a given policy
-            behavior = self.begin(
-                saved.spec, Path(saved.starts_from) if saved.starts_from else None
-            )
+            behavior = self._begin(saved.spec, saved.starts_from)
             if behavior.settings.policy is not None:
                 behavior.step = saved.step
         else:
@@ -126,7 +203,7 @@ class Stages:
         behavior.metrics.restore(saved.metrics)
         return behavior
 
-    def take_over(self, theirs: StockCheckpoint, spec: BehaviorSpec) -> Behavior:
+    def _take_over(self, theirs: StockCheckpoint, spec: BehaviorSpec) -> Behavior:
         """Resumes a behavior that ML-Agents trained."""
         earlier = TakeOver(theirs, spec, self._config.for_behavior(spec.name))
         behavior = self._go_on_from(earlier.checkpoint, theirs.path, earlier)
@@ -185,14 +262,11 @@ class Stages:
             behavior.stage, behavior.finished = Stage.PLAYING, "max_steps"
         return behavior
 
-    def _start_of(self, behavior: Behavior, path: Path | None) -> Start | None:
-        """The weights that `init_path` or `--initialize-from` names, unless `path` does."""
-        name, settings = behavior.name, behavior.settings
-        path = path or initial_checkpoint(
-            self._config.checkpoint_settings, name, settings.init_path
-        )
-        if path:
-            return Start.read(path, behavior.spec, settings)
+    def _start_of(self, behavior: Behavior, init_path: str | None) -> Start | None:
+        """The weights that `init_path` or `--initialize-from` names."""
+        name = behavior.name
+        if path := initial_checkpoint(self._config.checkpoint_settings, name, init_path):
+            return Start.read(path, behavior.spec, behavior.settings)
         if self._inference:
             raise InputError(
                 f"--inference has nothing to play for {name!r}: no trained network was loaded. "

@@ -9,15 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bridge.collector import Harvest
+from bridge import Array, Break, Ending, Experience, Harvest, Players, QueueLimits, Report
 from bridge.errors import PlayerError, ProtocolError
 from bridge.experience.episodes import Episode, rows_of
-from bridge.experience.intake import QueueLimits
 from bridge.experience.nan_guard import is_finite, zeroed
-from bridge.experience.table import Ending, Experience
-from bridge.players import AgentList, Break, Players, Report
+from bridge.players import AgentList
 from bridge.reward_parts import without_parts
-from bridge.steps import Array
 from trainers.auto.pace import Speedometer
 from trainers.jobs.doctor.notes import Notes
 from trainers.play.playthrough import Playthrough, PolicyFor
