@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from bridge.errors import PolicyError
 from bridge.specs import BehaviorSpec, branch_slices
 
 Array: TypeAlias = NDArray[Any]
@@ -90,6 +91,23 @@ class Actions:
         continuous, discrete, memory = (None if each is None else each[rows] for each in columns)
         extras = {name: column[rows] for name, column in self.extras.items()}
         return Actions(continuous, discrete, memory, extras)
+
+    def __setitem__(self, rows: Array, given: Actions) -> None:
+        """Writes all but the extras. A narrower memory fills the first columns."""
+        for name in "continuous", "discrete", "memory":
+            if (column := getattr(given, name)) is not None and column.size:
+                getattr(self, name)[rows, : column.shape[1]] = column
+
+
+def checked_actions(values: Array, count: int, width: int, kind: str, behavior: str) -> Array:
+    """The `continuous` or `discrete` actions for `count` decisions, if they fit."""
+    values = np.asarray(values)
+    if values.shape != (count, width) or values.dtype.kind not in "fiub":
+        raise PolicyError(
+            f"The policy of {behavior!r} gave {kind} actions of shape {values.shape} and type "
+            f"{values.dtype}, but {count} decisions need {(count, width)} numbers."
+        )
+    return values
 
 
 class Policy(Protocol):

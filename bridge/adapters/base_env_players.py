@@ -125,14 +125,10 @@ def _from_stock_spec(name: str, spec: base_env.BehaviorSpec) -> BehaviorSpec:
     sensors = []
     for sensor in spec.observation_specs:
         shape = tuple(int(size) for size in sensor.shape)
-        sensors.append(
-            SensorSpec(
-                sensor.name,
-                (shape[2], *shape[:2]) if _channels_last(sensor) else shape,
-                goal=sensor.observation_type == ObservationType.GOAL_SIGNAL,
-                variable_length=Axis.VARIABLE_SIZE in sensor.dimension_property,
-            )
-        )
+        shape = (shape[2], *shape[:2]) if _channels_last(sensor) else shape
+        goal = sensor.observation_type == ObservationType.GOAL_SIGNAL
+        variable = Axis.VARIABLE_SIZE in sensor.dimension_property
+        sensors.append(SensorSpec(sensor.name, shape, goal=goal, variable_length=variable))
     branches = tuple(int(size) for size in spec.action_spec.discrete_branches)
     return BehaviorSpec(name, tuple(sensors), int(spec.action_spec.continuous_size), branches)
 

@@ -43,10 +43,8 @@ class PettingZooEnv(ParallelEnv):  # type: ignore[misc]
             for seat in range(seats.count)
         }
         specs = {agent: self._game.seats[key].spec for agent, (key, _) in self._places.items()}
-        self.observation_spaces = {
-            agent: spaces.observation_space(spec) for agent, spec in specs.items()
-        }
-        self.action_spaces = {agent: spaces.action_space(spec) for agent, spec in specs.items()}
+        self.observation_spaces = {name: spaces.observation_space(it) for name, it in specs.items()}
+        self.action_spaces = {name: spaces.action_space(it) for name, it in specs.items()}
         self.possible_agents = list(self._places)
         self.agents: list[str] = []
 

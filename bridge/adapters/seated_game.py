@@ -81,8 +81,7 @@ class SeatedGame:
         """Gives the next `step` a row for each of these seats. It counts where one is deciding."""
         rows = self.seats[key].decision[seats]
         if (deciding := rows >= 0).any():
-            for kind in ("continuous", "discrete"):
-                getattr(self._replies[key], kind)[rows[deciding]] = getattr(actions, kind)[deciding]
+            self._replies[key][rows[deciding]] = actions[deciding]
 
     def step(self) -> None:
         """Answers one message. Agents that got no `answer` stand idle."""
@@ -121,9 +120,7 @@ class SeatedGame:
                 self._queues.assign(replace(spec, sensors=()), team, ZeroPolicy(spec), None)
             lists.append(AgentList(spec, team, replace(steps, observations=[])))
         answers = self._queues.answer(self._queues.observe(Report(0, lists)))
-        self._replies = {
-            key: answer for key, answer in zip(self._game.lists, answers, strict=True) if answer
-        }
+        self._replies = {key: it for key, it in zip(self._game.lists, answers, strict=True) if it}
         events: _ByKey = defaultdict(list)
         running: _ByKey = defaultdict(list)
         for behavior, tally in self._queues.take_tallies().items():

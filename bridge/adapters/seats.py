@@ -1,7 +1,5 @@
 """Agents that come, go and end at any time, seen as a fixed number of rows."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from bridge import Array, BehaviorSpec, Ending, Steps
@@ -34,8 +32,7 @@ class Seats:
         self._seat_of: dict[int, int] = {}  # by the id of each episode that is running
         self._reward = np.zeros(count)
         self._group_reward = np.zeros(count)
-        self._terminated = np.zeros(count, bool)
-        self._truncated = np.zeros(count, bool)
+        self._ending = np.full(count, Ending.OPEN)
 
     @property
     def playing(self) -> Array:
@@ -50,12 +47,9 @@ class Seats:
     @property
     def ended(self) -> Array:
         """The seats with an ending that hasn't been collected."""
-        ended: Array = self._terminated | self._truncated
-        return ended
+        return self._ending > Ending.OPEN
 
-    def take(
-        self, steps: Steps | None, events: Sequence[Episode], running: Sequence[Episode]
-    ) -> None:
+    def take(self, steps: Steps | None, events: list[Episode], running: list[Episode]) -> None:
         """Applies one message: this team's list if it has one, and what the queues made of it."""
         for episode in events:
             if episode.ending != Ending.OPEN and episode.id in self._seat_of:
@@ -75,10 +69,10 @@ class Seats:
         Each is [count], and zero for the other seats. The first includes the second.
         """
         own, group = np.where(seats, [self._reward, self._group_reward], 0.0)
-        terminated, truncated = self._terminated & seats, self._truncated & seats
+        ended, terminal = self.ended & seats, self._ending == Ending.TERMINAL
         self._reward[seats] = self._group_reward[seats] = 0
-        self._terminated[seats] = self._truncated[seats] = False
-        return own + group, group, terminated, truncated
+        self._ending[seats] = Ending.OPEN
+        return own + group, group, ended & terminal, ended & ~terminal
 
     def _seat(self, starts: list[Episode]) -> None:
         """Agents that had a seat go first, or a newcomer could take it between two episodes."""
@@ -112,8 +106,7 @@ class Seats:
             row = int(np.argmax(steps.done & (steps.agent_id == episode.agent_id)))
         for final, sensor in zip(self.final_observations, sensors, strict=True):
             final[seat] = sensor[row]
-        self._terminated[seat] = episode.ending == Ending.TERMINAL
-        self._truncated[seat] = episode.ending != Ending.TERMINAL
+        self._ending[seat] = episode.ending
 
     def _show_decisions(self, steps: Steps) -> None:
         asking = np.flatnonzero(~steps.done)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import mlagents_envs.base_env as base_env
 import numpy as np
@@ -10,7 +11,7 @@ from mlagents_envs.base_env import ActionTuple as ActionTuple
 from mlagents_envs.base_env import BaseEnv, DecisionSteps, ObservationType, TerminalSteps
 from mlagents_envs.base_env import DimensionProperty as Axis
 
-from bridge import BehaviorSpec, PlayerSettings, SensorSpec, SideChannel
+from bridge import Array, BehaviorSpec, PlayerSettings, SensorSpec, SideChannel
 from bridge.adapters import exceptions
 from bridge.adapters.exceptions import UnityActionException, UnityEnvironmentException
 from bridge.adapters.game import Game
@@ -63,7 +64,7 @@ class UnityEnvironment(Closing, BaseEnv):  # type: ignore[misc]
             self._game = Game(settings, side_channels or ())
         self._specs: dict[str, base_env.BehaviorSpec] = {}
         self._steps: dict[str, tuple[DecisionSteps, TerminalSteps]] = {}
-        self._actions: dict[str, ActionTuple] = {}
+        self._actions: dict[str, Actions] = {}  # zeros, until they are set
 
     @property
     def behavior_specs(self) -> Mapping[str, base_env.BehaviorSpec]:
@@ -75,11 +76,7 @@ class UnityEnvironment(Closing, BaseEnv):  # type: ignore[misc]
 
     def step(self) -> None:
         """Agents that were given no action get zeros. The first step is a reset."""
-        actions = {}
-        for name in self._game.lists:
-            given = self._actions_of(name)
-            actions[name] = Actions(given.continuous, given.discrete)
-        self._exchange(lambda: self._game.step(actions))
+        self._exchange(lambda: self._game.step(self._actions))
 
     def get_steps(self, behavior_name: str) -> tuple[DecisionSteps, TerminalSteps]:
         if behavior_name not in self._specs:
@@ -92,19 +89,14 @@ class UnityEnvironment(Closing, BaseEnv):  # type: ignore[misc]
         return DecisionSteps.empty(spec), TerminalSteps.empty(spec)
 
     def set_actions(self, behavior_name: str, action: ActionTuple) -> None:
-        count = len(self.get_steps(behavior_name)[0])
-        self._check(behavior_name, action, count)
-        # Copies, or `set_action_for_agent` would write to the caller's arrays.
-        self._actions[behavior_name] = ActionTuple(action.continuous.copy(), action.discrete.copy())
+        self._set(behavior_name, np.arange(len(self.get_steps(behavior_name)[0])), action)
 
     def set_action_for_agent(self, behavior_name: str, agent_id: int, action: ActionTuple) -> None:
         """`action` has one row."""
         row = self.get_steps(behavior_name)[0].agent_id_to_index.get(agent_id)
         if row is None:
             raise IndexError(f"Agent {agent_id} of {behavior_name!r} isn't asking for a decision.")
-        self._check(behavior_name, action, 1)
-        actions = self._actions_of(behavior_name)
-        actions.continuous[row], actions.discrete[row] = action.continuous[0], action.discrete[0]
+        self._set(behavior_name, np.array([row]), action)
 
     def close(self) -> None:
         self._game.close()
@@ -116,46 +108,36 @@ class UnityEnvironment(Closing, BaseEnv):  # type: ignore[misc]
         finally:
             self._steps, self._actions = {}, {}
             for name, (spec, _, steps) in self._game.lists.items():
-                self._steps[name] = _stock_steps(spec, steps)
                 if name not in self._specs:
                     self._specs[name] = _stock_spec(spec)
+                decisions, _ = self._steps[name] = _stock_steps(spec, steps)
+                zeros = self._specs[name].action_spec.empty_action(len(decisions))
+                self._actions[name] = Actions(zeros.continuous, zeros.discrete)
 
-    def _actions_of(self, name: str) -> ActionTuple:
-        if name not in self._actions:
-            count = len(self.get_steps(name)[0])
-            self._actions[name] = self._specs[name].action_spec.empty_action(count)
-        return self._actions[name]
-
-    def _check(self, name: str, action: ActionTuple, count: int) -> None:
+    def _set(self, name: str, rows: Array, action: ActionTuple) -> None:
         spec = self._specs[name].action_spec
-        wanted = (count, spec.continuous_size), (count, spec.discrete_size)
+        wanted = (len(rows), spec.continuous_size), (len(rows), spec.discrete_size)
         given = np.shape(action.continuous), np.shape(action.discrete)
         if given != wanted:
             raise UnityActionException(
                 f"{name!r} needs a row for each deciding agent: continuous and discrete actions "
                 f"of shapes {wanted}, not {given}."
             )
+        if len(rows):
+            self._actions[name][rows] = Actions(action.continuous, action.discrete)
 
 
 def _stock_spec(spec: BehaviorSpec) -> base_env.BehaviorSpec:
-    sensors = [
-        base_env.ObservationSpec(
-            sensor.shape,
-            _axes(sensor),
-            ObservationType.GOAL_SIGNAL if sensor.goal else ObservationType.DEFAULT,
-            sensor.name,
-        )
-        for sensor in spec.sensors
-    ]
     actions = base_env.ActionSpec(spec.continuous_size, spec.discrete_branches)
-    return base_env.BehaviorSpec(sensors, actions)
+    return base_env.BehaviorSpec([*map(_stock_sensor, spec.sensors)], actions)
 
 
-def _axes(sensor: SensorSpec) -> tuple[Axis, ...]:
-    if sensor.is_image:
-        return Axis.NONE, Axis.TRANSLATIONAL_EQUIVARIANCE, Axis.TRANSLATIONAL_EQUIVARIANCE
-    first = Axis.VARIABLE_SIZE if sensor.variable_length else Axis.NONE
-    return first, *[Axis.NONE] * (len(sensor.shape) - 1)
+def _stock_sensor(sensor: SensorSpec) -> base_env.ObservationSpec:
+    first = Axis.VARIABLE_SIZE if sensor.variable_length and not sensor.is_image else Axis.NONE
+    other = Axis.TRANSLATIONAL_EQUIVARIANCE if sensor.is_image else Axis.NONE
+    axes = first, *[other] * (len(sensor.shape) - 1)
+    kind = ObservationType.GOAL_SIGNAL if sensor.goal else ObservationType.DEFAULT
+    return base_env.ObservationSpec(sensor.shape, axes, kind, sensor.name)
 
 
 def _stock_steps(spec: BehaviorSpec, steps: Steps) -> tuple[DecisionSteps, TerminalSteps]:
@@ -164,20 +146,10 @@ def _stock_steps(spec: BehaviorSpec, steps: Steps) -> tuple[DecisionSteps, Termi
     masks = None
     if spec.discrete_branches and len(asking):
         masks = np.split(~asking.action_mask, np.cumsum(spec.discrete_branches)[:-1], axis=1)
-    decisions = DecisionSteps(
-        [*map(scaled, asking.observations)],
-        asking.reward,
-        asking.agent_id,
-        masks,
-        asking.group_id,
-        asking.group_reward,
-    )
-    terminals = TerminalSteps(
-        [*map(scaled, ended.observations)],
-        ended.reward,
-        ended.interrupted,
-        ended.agent_id,
-        ended.group_id,
-        ended.group_reward,
-    )
-    return decisions, terminals
+    decisions = DecisionSteps(action_mask=masks, **_stock_columns(asking))
+    return decisions, TerminalSteps(interrupted=ended.interrupted, **_stock_columns(ended))
+
+
+def _stock_columns(steps: Steps) -> dict[str, Any]:
+    same = {it: getattr(steps, it) for it in ("reward", "agent_id", "group_id", "group_reward")}
+    return {"obs": [*map(scaled, steps.observations)], **same}

@@ -178,7 +178,6 @@ class Patience:
             self._findings.add(Finding("note", "slow-agents", what, cure))
 
     def forget(self, player: int | None) -> None:
-        """After a break, an id is somebody new."""
-        if player is None:
-            self._last_seen.clear()
-        self._last_seen = {key: tick for key, tick in self._last_seen.items() if key[0] != player}
+        """After a break in that player, or with None in all, an id is somebody new."""
+        seen = self._last_seen.items()
+        self._last_seen = {key: tick for key, tick in seen if player not in (None, key[0])}

@@ -76,9 +76,7 @@ def act_with(guests: Sequence[Guest], own: Policy, steps: Steps, spec: BehaviorS
             continue
         recalled = memory[rows, : policy.memory_size] if memory is not None else None
         given = policy.act(replace(steps[rows], memory=recalled if policy.memory_size else None))
-        for name in "continuous", "discrete", "memory":
-            if (column := getattr(given, name)) is not None and column.size:
-                getattr(actions, name)[rows, : column.shape[1]] = column
+        actions[rows] = given
         for name, column in given.extras.items():
             blank = np.zeros((count, *column.shape[1:]), column.dtype)
             actions.extras.setdefault(name, blank)[rows] = column

@@ -34,6 +34,7 @@ class TrajectoryQueues:
         self._origin = origin
         self._agents = AgentTable(origin << 40)
         self._behaviors: dict[str, BehaviorState] = {}
+        self._queues: list[RowQueue] = []  # one for each behavior
         self._teams: dict[tuple[str, int], Team] = {}
         self._ticks = np.zeros(0, np.int64)  # messages so far, by player
         self._fresh_from = np.zeros(0, np.int64)  # see `note_new_parameters`
@@ -44,8 +45,8 @@ class TrajectoryQueues:
     def assign(self, spec: BehaviorSpec, team: int, policy: Policy, intake: Intake | None) -> None:
         """Says who answers a team's decisions, and how its rows are kept: with None, not at all."""
         if spec.name not in self._behaviors:
-            queue = RowQueue(spec, len(self._behaviors) + 1, self._origin << 40)
-            self._behaviors[spec.name] = BehaviorState(queue)
+            self._queues.append(RowQueue(spec, len(self._queues) + 1, self._origin << 40))
+            self._behaviors[spec.name] = BehaviorState(self._queues[-1])
         behavior = self._behaviors[spec.name]
         new = Team(len(self._teams) + 1, team, behavior, self._agents, policy)
         state = self._teams.setdefault((spec.name, team), new)
@@ -182,10 +183,6 @@ class TrajectoryQueues:
             behavior.tally = Tally(live_agents=live, peak_live_agents=live)
         return tallies
 
-    @property
-    def _queues(self) -> list[RowQueue]:
-        return [behavior.queue for behavior in self._behaviors.values()]
-
     def _act(self, questions: Sequence[tuple[Team, Steps] | None]) -> list[Actions | None]:
         """Asks each policy once, about all its decisions."""
         batches: dict[Team, dict[int, Steps]] = {}
@@ -208,19 +205,16 @@ class TrajectoryQueues:
             if len(own := slots[numbers == team.number]):
                 yield team, own
 
-    def _silence(self, slots: Array) -> Array:
-        silence: Array = self._ticks[self._agents["player"][slots]] - self._agents["tick"][slots]
-        return silence
-
-    def _patience(self, slots: Array, least: int) -> Array:
-        """For how long each agent may be silent, by what is usual for its behavior."""
-        by_team = [0, *(team.behavior.patience.exchanges for team in self._teams.values())]
-        patience: Array = np.maximum(by_team, least)[self._agents["team"][slots]]
-        return patience
+    def _overdue(self, slots: Array, least: int) -> Array:
+        """Each agent's silence, over what its behavior is allowed, which is at least `least`."""
+        agents = self._agents
+        allowed = [0, *(team.behavior.patience.exchanges for team in self._teams.values())]
+        silence = self._ticks[agents["player"][slots]] - agents["tick"][slots]
+        return np.asarray(silence / np.maximum(allowed, least)[agents["team"][slots]])
 
     def _check_silence(self, player: int) -> None:
         live, limit = self._agents.live(player), self._limits.silence_limit
-        gone = live[self._silence(live) > self._patience(live, limit)]
+        gone = live[self._overdue(live, limit) > 1]
         for team, own in self._by_team(gone):
             what = (
                 f"Agents of {team.behavior.queue.spec.name!r} were silent for over {limit:,} "
@@ -313,7 +307,7 @@ class TrajectoryQueues:
         """`longer_than` counts the silences that are usual for each agent's behavior."""
         agents = self._agents
         slots = agents.live()
-        overdue = self._silence(slots) / self._patience(slots, _RECENT)
+        overdue = self._overdue(slots, _RECENT)
         slots = slots[np.argsort(-overdue, kind="stable")[: np.sum(overdue > longer_than)]]
         row_bytes = np.array([0, *(t.behavior.queue.pool.row_bytes for t in self._teams.values())])
         rows = agents["transitions"][slots] + (agents["last_row"][slots] >= 0)

@@ -9,7 +9,7 @@ from bridge.experience.table import Ending, Experience, Mates, chain
 from bridge.specs import BehaviorSpec
 from bridge.steps import Actions, Array, Steps
 
-_DROPPED = -1  # in place of an ending: a segment that nobody may learn from
+DROPPED = -1  # in place of an ending: a segment that nobody may learn from
 
 
 class RowQueue:
@@ -89,23 +89,19 @@ class RowQueue:
             pool[name][free] = 0
         pool.free(free)
 
-    def close(self, tails: Array, lengths: Array, ending: Ending) -> None:
-        """Readies the segments of `lengths` transitions that end in `tails`."""
+    def close(self, tails: Array, lengths: Array, ending: int) -> None:
+        """Readies the segments of `lengths` transitions that end in `tails`. Of a `DROPPED` one
+        only the head comes out, to tell of the end, since it may have gone out as a tail."""
         if ending == Ending.OPEN:
             self.hold(tails)  # they head the next segments as well
         transitions = int(lengths.sum())
         self._closed.append((tails, lengths, ending))
         self.open_transitions -= transitions
-        self.ready_transitions += transitions
         self.ready_rows += transitions + len(tails)
-
-    def drop(self, tails: Array, lengths: Array) -> None:
-        """Discards segments. Their heads, which may have gone out as tails, tell of the end."""
-        self._closed.append((tails, lengths, _DROPPED))
-        transitions = int(lengths.sum())
-        self.open_transitions -= transitions
-        self.played -= transitions
-        self.ready_rows += transitions + len(tails)
+        if ending == DROPPED:
+            self.played -= transitions
+        else:
+            self.ready_transitions += transitions
 
     def drain(self, queues: "Sequence[RowQueue]") -> Experience:
         """Gives up all the ready segments, in the order in which they were closed."""
@@ -118,8 +114,7 @@ class RowQueue:
         finished = np.delete(held, ends[endings == Ending.OPEN]) if self._has_mates else held[:0]
 
         rows = held
-        if any(ending == _DROPPED for _, _, ending in closed):
-            dropped = endings == _DROPPED
+        if np.count_nonzero(dropped := endings == DROPPED):
             wanted = ~np.repeat(dropped, sizes)
             wanted[ends - sizes + 1] = True
             rows, ends = held[wanted], np.cumsum(np.where(dropped, 1, sizes)) - 1

@@ -67,14 +67,14 @@ class Experience:
     mates: dict[str, Mates] = field(default_factory=dict)  # by behavior, if they were asked for
 
     @staticmethod
-    def layout(spec: BehaviorSpec, memory_size: int = 0) -> dict[str, tuple[Any, tuple[int, ...]]]:
+    def layout(spec: BehaviorSpec) -> dict[str, tuple[Any, tuple[int, ...]]]:
         """The dtype and row shape of each column but `next` and a policy's extras."""
         return {
             **{f"obs_{i}": (sensor.dtype, sensor.shape) for i, sensor in enumerate(spec.sensors)},
             "action_mask": (np.bool_, (spec.mask_size,)),
             "continuous": (np.float32, (spec.continuous_size,)),
             "discrete": (np.int32, (len(spec.discrete_branches),)),
-            "memory": (np.float32, (memory_size,)),
+            "memory": (np.float32, (0,)),
             **{name: (dtype, ()) for name, dtype in _SCALARS.items()},
             **{part.key: (np.float32, ()) for part in spec.reward_parts},
         }

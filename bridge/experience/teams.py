@@ -15,11 +15,11 @@ from bridge.experience.episodes import EpisodeLog, Tally
 from bridge.experience.intake import Guest, Intake, act_with, draw
 from bridge.experience.nan_guard import QUARANTINE, NanGuard
 from bridge.experience.outliers import OutlierGuard
-from bridge.experience.rows import RowQueue
+from bridge.experience.rows import DROPPED, RowQueue
 from bridge.experience.table import Ending
 from bridge.findings import Findings
 from bridge.reward_parts import follow_clipping, take_parts
-from bridge.steps import Actions, Array, Policy, Steps
+from bridge.steps import Actions, Array, Policy, Steps, checked_actions
 
 Cleaned: TypeAlias = tuple[Steps, Array | None]  # and which rows weren't finite, if any
 
@@ -58,9 +58,7 @@ class Message:
 
     player: int
     tick: int
-    arrived: "list[tuple[Team, list[int]]]" = field(
-        default_factory=list
-    )  # ids with no episode open
+    arrived: "list[tuple[Team, list[int]]]" = field(default_factory=list)  # ids with no episode
     groups: set[int] = field(default_factory=set)  # those in which somebody got a row
     departed: list[Members] = field(default_factory=list)  # done rows of group members
 
@@ -141,11 +139,8 @@ class Team:
             ("continuous", actions.continuous, spec.continuous_size),
             ("discrete", actions.discrete, len(spec.discrete_branches)),
         ):
-            if given is not None and given.shape != (len(steps), width):
-                raise PolicyError(
-                    f"The policy of {spec.name!r} gave {kind} actions of shape {given.shape}, "
-                    f"but {len(steps)} decisions need {(len(steps), width)}."
-                )
+            if given is not None:
+                checked_actions(given, len(steps), width, kind, spec.name)
         if actions.continuous is not None and np.count_nonzero(~np.isfinite(actions.continuous)):
             row = np.argmin(np.isfinite(actions.continuous).all(axis=1))
             raise PolicyError(
@@ -321,7 +316,9 @@ class Team:
         left = agents["quarantine"][slots]
         kept = slots[agents["last_row"][slots] >= 0]
         if len(kept):
-            self.behavior.queue.drop(agents["last_row"][kept], agents["transitions"][kept])
+            self.behavior.queue.close(
+                agents["last_row"][kept], agents["transitions"][kept], DROPPED
+            )
             tally.left_out["not_finite"] += int(agents["transitions"][kept].sum()) + len(kept)
         tally.dropped += int(np.count_nonzero(~agents["spoiled"][slots]))
         agents["spoiled"][slots] = True

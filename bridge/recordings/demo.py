@@ -7,7 +7,6 @@ observation is in the *next* record. The oldest files differ; see `DemoLayout`.
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from enum import Enum
 from itertools import islice
 from pathlib import Path
@@ -25,6 +24,7 @@ from bridge.steps import Actions, Steps
 from bridge.wire import unity_pb2 as pb
 from bridge.wire.actions import decode_actions, read_action_sizes
 from bridge.wire.behaviors import BehaviorDecoder
+from bridge.wire.sensors import Sender
 
 _META_BYTES = 33  # a length, then the metadata, padded
 _MAX_RECORD_BYTES = 1 << 28  # a longer length is damage, not a reason to read that much
@@ -101,16 +101,15 @@ class Demo:
             raise InputError(f"{self.path} holds no steps. Record it again.")
         first = Record.FromString(_read_delimited(file))
         # Packages after 4.0.0 order a raw image's floats otherwise, and a file doesn't say.
-        decoders = (
-            BehaviorDecoder(brain.brain_name, read_action_sizes(brain), first.agent_info, raw_chw)
-            for raw_chw in (False, True)
-        )
+        name, sizes = brain.brain_name, read_action_sizes(brain)
+        senders = (Sender(raw_chw, package=UNKNOWN_PACKAGE) for raw_chw in (False, True))
+        decoders = (BehaviorDecoder(name, sizes, first.agent_info, each) for each in senders)
         self._decoder = min(decoders, key=lambda each: _roughness(each, first))
-        self.spec = replace(self._decoder.spec, unity_package=UNKNOWN_PACKAGE)
+        self.spec = self._decoder.spec
         _, acted = self._decode([first])
         self._chunk = min(chunk_rows(self.spec), _MAX_CHUNK_RECORDS)
         # Only the file's end tells the two old layouts apart for certain.
-        if "?team=" in brain.brain_name:
+        if "?team=" in name:
             self.layout = DemoLayout.CURRENT
         elif any(each is not None and each.any() for each in (acted.continuous, acted.discrete)):
             self.layout = DemoLayout.EARLIEST

@@ -7,8 +7,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from bridge import Actions, AgentList, Array, BehaviorSpec, InputError, PolicyError, Steps
+from bridge import Actions, AgentList, Array, BehaviorSpec, InputError, Steps
 from bridge.sim.engine import Engine
+from bridge.steps import checked_actions
 
 
 class Answer(NamedTuple):
@@ -148,18 +149,14 @@ def _fill(entries: AgentList, actions: Actions | None) -> Answer:
     count = len(steps) - int(np.count_nonzero(steps.done))
     actions = actions or Actions()
 
-    def kind(given: Array | None, width: int, dtype: DTypeLike) -> Array:
+    def filled(kind: str, given: Array | None, width: int, dtype: DTypeLike) -> Array:
         if given is None:
             return np.zeros((count, width), dtype)
-        if given.shape != (count, width):
-            raise PolicyError(
-                f"{spec.name} needs actions of shape {[count, width]}, not {list(given.shape)}."
-            )
-        return given.astype(dtype)
+        return checked_actions(given, count, width, kind, spec.name).astype(dtype)
 
     return Answer(
-        kind(actions.continuous, spec.continuous_size, np.float32),
-        kind(actions.discrete, len(spec.discrete_branches), np.int32),
+        filled("continuous", actions.continuous, spec.continuous_size, np.float32),
+        filled("discrete", actions.discrete, len(spec.discrete_branches), np.int32),
     )
 
 

@@ -7,8 +7,7 @@ import numpy as np
 
 from bridge.errors import PolicyError, ProtocolError
 from bridge.specs import BehaviorSpec
-from bridge.steps import Actions, Array
-from bridge.wire import MAX_REPLY_BYTES
+from bridge.steps import Actions, Array, checked_actions
 from bridge.wire import unity_pb2 as pb
 from bridge.wire.framing import field_head, varint
 
@@ -66,15 +65,13 @@ class ActionEncoder:
 
     def encode(self, actions: Actions, count: int) -> bytes:
         """`count` agents' actions, as an entry of `agent_actions`. A kind left out is zeros."""
-        if len(self._row) * count > MAX_REPLY_BYTES:
-            raise reply_too_large(len(self._row) * count)
-        rows = self._row * count
+        rows, size, branches = self._row * count, self.sizes.continuous, len(self._branches)
         if actions.continuous is not None:
-            values = self._checked("continuous", actions.continuous, count, self.sizes.continuous)
+            values = checked_actions(actions.continuous, count, size, "continuous", self.key)
             if values.size:
                 self._columns(rows, values, "<f4", self._floats_at, 4)[...] = values
         if actions.discrete is not None:
-            values = self._checked("discrete", actions.discrete, count, len(self._branches))
+            values = checked_actions(actions.discrete, count, branches, "discrete", self.key)
             if values.size:
                 self._write_choices(rows, values)
         head = self._key_field + field_head(2, len(rows))
@@ -105,22 +102,6 @@ class ActionEncoder:
 
     def _columns(self, rows: bytearray, like: Array, dtype: str, at: int, stride: int) -> Array:
         return np.ndarray(like.shape, dtype, rows, at, (len(self._row), stride))
-
-    def _checked(self, kind: str, values: Array, count: int, width: int) -> Array:
-        values = np.asarray(values)
-        if values.shape != (count, width) or values.dtype.kind not in "fiub":
-            raise PolicyError(
-                f"behavior {self.key!r}: {kind} actions must be numbers of shape "
-                f"{[count, width]}, not {values.dtype} of shape {list(values.shape)}"
-            )
-        return values
-
-
-def reply_too_large(size: int) -> ProtocolError:
-    return ProtocolError(
-        f"a reply of {size:,} bytes is over the {MAX_REPLY_BYTES >> 20} MiB that Unity accepts; "
-        "use fewer agents per player, or send less at once through side channels"
-    )
 
 
 def decode_actions(actions: Sequence[pb.AgentAction], spec: BehaviorSpec) -> Actions:

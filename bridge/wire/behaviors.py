@@ -12,7 +12,7 @@ from bridge.steps import Array, Steps
 from bridge.wire import MAX_DECODED_BYTES
 from bridge.wire import unity_pb2 as pb
 from bridge.wire.actions import ActionSizes
-from bridge.wire.sensors import SensorDecoder
+from bridge.wire.sensors import Sender, SensorDecoder
 
 MAX_NAME_LENGTH = 1024
 MAX_SENSORS = 256
@@ -28,20 +28,9 @@ def split_key(key: str) -> tuple[str, int]:
 
 
 class BehaviorDecoder:
-    """Learns a behavior's spec from its actions and first agent, and holds the rest to it.
+    """Learns a behavior's spec from its actions and first agent, and holds the rest to it."""
 
-    `raw_chw` and `channels_first` depend on the sender's package: see `SensorDecoder`.
-    """
-
-    def __init__(
-        self,
-        key: str,
-        sizes: ActionSizes,
-        first: pb.AgentInfo,
-        raw_chw: bool = False,
-        channels_first: bool = False,
-        package: str = "",
-    ) -> None:
+    def __init__(self, key: str, sizes: ActionSizes, first: pb.AgentInfo, sender: Sender) -> None:
         self._name, self.team = split_key(key)
         if len(first.observations) > MAX_SENSORS:
             raise self._error(f"it has more than {MAX_SENSORS} sensors")
@@ -50,10 +39,10 @@ class BehaviorDecoder:
             try:
                 if len(observation.name) > MAX_NAME_LENGTH:
                     raise ProtocolError(f"the name is over {MAX_NAME_LENGTH} characters")
-                self.sensors.append(SensorDecoder(observation, raw_chw, channels_first))
+                self.sensors.append(SensorDecoder(observation, sender))
             except ProtocolError as error:
                 raise self._sensor_error(index, observation.name, error) from None
-        sensors = tuple(sensor.spec for sensor in self.sensors)
+        sensors, package = tuple(sensor.spec for sensor in self.sensors), sender.package
         self.spec = BehaviorSpec(self._name, sensors, sizes.continuous, sizes.branches, package)
         self._mask_size = self.spec.mask_size
         self._row_bytes = sum(sensor.nbytes for sensor in self.sensors) + self._mask_size

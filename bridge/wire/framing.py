@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import DecodeError
 
 from bridge.errors import ProtocolError
+from bridge.wire.unity_pb2 import Message
 
 # Parsed, a message of empty parts takes up to 50 times its size. So past SMALL_MESSAGE_BYTES we
 # count the parts first, which costs little beside the few large fields of an honest message.
@@ -14,8 +15,6 @@ SMALL_MESSAGE_BYTES = 4 << 20
 MAX_FIELDS = 2_000_000
 
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
-
-M = TypeVar("M", bound=Message)
 
 
 def varint(value: int) -> bytes:
@@ -46,12 +45,12 @@ def field_head(number: int, size: int) -> bytes:
     return varint(number << 3 | DELIMITED) + varint(size)
 
 
-def parse(kind: type[M], data: bytes) -> M:
-    """`kind.FromString(data)`, but whatever is malformed or out of bounds is a ProtocolError."""
+def parse(data: bytes) -> Message:
+    """`Message.FromString(data)`, but whatever is malformed or out of bounds is a ProtocolError."""
     if len(data) > SMALL_MESSAGE_BYTES:
-        _spend_fields(kind.DESCRIPTOR, data, 0, len(data), MAX_FIELDS)
+        _spend_fields(Message.DESCRIPTOR, data, 0, len(data), MAX_FIELDS)
     try:
-        return kind.FromString(data)
+        return Message.FromString(data)
     except (DecodeError, UnicodeDecodeError):
         raise ProtocolError(f"{len(data):,} bytes aren't a well-formed message") from None
 

@@ -1,7 +1,9 @@
 """One sensor's observations to one array."""
 
 import math
+import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,14 +18,26 @@ _VARIABLE_LENGTH = 4
 _CHANNELS_FIRST, _CHANNELS_LAST = [1, 2, 2], [2, 2, 1]  # an image's dimension properties
 
 
+class Sender(NamedTuple):
+    """How a version of Unity's package lays out its images."""
+
+    raw_chw: bool  # the floats of a raw image that is declared C, H, W are in that order
+    channels_first: bool = False  # in the shape of an image whose properties don't tell
+    package: str = ""  # as `BehaviorSpec.unity_package` has it
+
+    @staticmethod
+    def of(version: str) -> "Sender":
+        numbers = re.match(r"(0|[1-9][0-9]*)\.([0-9]{1,3})\.([0-9]+)", version)
+        package = [int(part) for part in numbers.groups()] if numbers else []
+        name = numbers[0] if numbers and [1] <= package < [10] else ""
+        # Package 3.0 made shapes C, H, W, but left the floats in H, W, C order until after 4.0.0.
+        return Sender(not [3] <= package <= [4, 0, 0], package >= [3], name)
+
+
 class SensorDecoder:
-    """Learns a sensor from its first observation, and holds the later ones to it.
+    """Learns a sensor from its first observation, and holds the later ones to it."""
 
-    `raw_chw` says whether the floats of a raw image that is declared C, H, W are in that order.
-    `channels_first` says how to read the shape of an image whose properties don't tell.
-    """
-
-    def __init__(self, first: pb.Observation, raw_chw: bool, channels_first: bool) -> None:
+    def __init__(self, first: pb.Observation, sender: Sender) -> None:
         self._declared = shape = first.shape[:8]
         self._compression = first.compression_type
         self._mapping = first.compressed_channel_mapping[: MAX_PLANES + 1]
@@ -33,11 +47,11 @@ class SensorDecoder:
             raise ProtocolError(f"the shape {shape} is larger than {MAX_DECODED_BYTES >> 20} MiB")
 
         properties = first.dimension_properties[:4]
-        self._floats_hwc = False
+        self._floats_hwc, channels_first = False, sender.channels_first
         if len(shape) == 3:
             if properties in (_CHANNELS_FIRST, _CHANNELS_LAST):
                 channels_first = properties == _CHANNELS_FIRST
-            self._floats_hwc = not (channels_first and raw_chw)
+            self._floats_hwc = not (channels_first and sender.raw_chw)
             shape = shape if channels_first else [shape[2], shape[0], shape[1]]
 
         self._png = None

@@ -19,15 +19,17 @@ from bridge.players import AgentList
 from bridge.steps import Actions
 from bridge.wire import API_VERSION, MAX_DECODED_BYTES, MAX_REPLY_BYTES
 from bridge.wire import unity_pb2 as pb
-from bridge.wire.actions import ActionEncoder, read_action_sizes, reply_too_large
+from bridge.wire.actions import ActionEncoder, read_action_sizes
 from bridge.wire.behaviors import BehaviorDecoder, split_key
 from bridge.wire.framing import field_head, parse
+from bridge.wire.sensors import Sender
 from bridge.wire.stencil import MAX_STENCIL_BYTES, Stencil
 
 MAX_BEHAVIORS = 1024  # per connection; each team counts
 MAX_AGENTS = 200_000  # per message
 STENCIL_PATIENCE = 100  # messages
 
+CAPABILITIES = set(pb.Capabilities.DESCRIPTOR.fields_by_name) - {"training_analytics"}
 CLOSE: bytes = pb.Message(header=pb.Header(status=400)).SerializeToString()
 _GO_ON: bytes = pb.Message(header=pb.Header(status=200)).SerializeToString()
 _RESET: bytes = pb.StepInput(command=pb.RESET).SerializeToString()
@@ -63,7 +65,7 @@ class Session:
 
     def _begin(self, package: str | None) -> None:
         self.package = package  # the version that the player names, from its hello on
-        self._ready = False
+        self._sender, self._ready = Sender.of(package or ""), False
         self._encoders: dict[str, ActionEncoder] = {}  # by key, from its declaration on
         self._decoders: dict[str, BehaviorDecoder] = {}  # and from its first agent on
         self._waiting: list[tuple[ActionEncoder, int]] = []  # for each list, its decisions
@@ -93,7 +95,7 @@ class Session:
                 self._same_as_stencil = self._waiting, event.side_channel
 
     def _parse(self, request: bytes) -> Signal | Stepped:
-        message = parse(pb.Message, request)
+        message = parse(request)
         status, output = message.header.status, message.output
         if status == 400:
             return Signal.GOODBYE
@@ -118,14 +120,7 @@ class Session:
             communication_version=API_VERSION,
             # Some packages refuse a number outside a range of their own, but none refuses a word.
             package_version="playbridge",
-            capabilities=pb.Capabilities(
-                base=True,
-                concatenated_pngs=True,
-                channel_mapping=True,
-                hybrid_actions=True,
-                variable_length_observations=True,
-                groups=True,
-            ),
+            capabilities=pb.Capabilities(**dict.fromkeys(CAPABILITIES, True)),
             num_areas=self._num_areas,
         )
         return _GO_ON + pb.Message(input=pb.Input(initialization=answer)).SerializeToString()
@@ -141,10 +136,10 @@ class Session:
             raise PolicyError(f"{len(self._waiting)} lists of agents got {len(actions)} of actions")
         entries = b""
         for (encoder, count), answer in zip(self._waiting, actions, strict=True):
-            if count and answer is None:
-                raise PolicyError(f"behavior {encoder.key!r}: {count} decisions got no actions")
             if count and answer is not None:
                 entries += encoder.encode(answer, count)
+            elif count:
+                raise PolicyError(f"behavior {encoder.key!r}: {count} decisions got no actions")
         return _reply(entries, side_channel) if entries or side_channel else _NO_ACTIONS
 
     def _greet(self, start: pb.InitializationOutput) -> None:
@@ -190,23 +185,13 @@ class Session:
             if (agents := agents + len(infos)) > MAX_AGENTS:
                 raise ProtocolError(f"behavior {key!r}: a message has over {MAX_AGENTS:,} agents")
             if key not in self._decoders:
-                sender = _describe_sender(self.package or "")
-                self._decoders[key] = BehaviorDecoder(key, encoder.sizes, infos[0], *sender)
+                self._decoders[key] = BehaviorDecoder(key, encoder.sizes, infos[0], self._sender)
             decoder = self._decoders[key]
             budget = decoder.reserve(len(infos), budget)
             steps = decoder.decode(infos, self._player)
             lists[key] = AgentList(decoder.spec, decoder.team, steps)
             self._waiting.append((encoder, len(steps) - int(np.count_nonzero(steps.done))))
         return Stepped(list(lists.values()), step.side_channel)
-
-
-def _describe_sender(version: str) -> tuple[bool, bool, str]:
-    """`raw_chw`, `channels_first` and `package`, as a `BehaviorDecoder` takes them."""
-    numbers = re.match(r"(0|[1-9][0-9]*)\.([0-9]{1,3})\.([0-9]+)", version)
-    package = [int(part) for part in numbers.groups()] if numbers else []
-    # Package 3.0 made shapes C, H, W, but left the floats in H, W, C order until after 4.0.0.
-    raw_chw, channels_first = not [3] <= package <= [4, 0, 0], package >= [3]
-    return raw_chw, channels_first, numbers[0] if numbers and [1] <= package < [10] else ""
 
 
 def _reply(step: bytes, side_channel: bytes) -> bytes:
@@ -216,5 +201,8 @@ def _reply(step: bytes, side_channel: bytes) -> bytes:
     head = field_head(1, len(step))
     reply = _GO_ON + field_head(3, len(head) + len(step)) + head + step
     if len(reply) > MAX_REPLY_BYTES:
-        raise reply_too_large(len(reply))
+        raise ProtocolError(
+            f"a reply of {len(reply):,} bytes is over the {MAX_REPLY_BYTES >> 20} MiB that Unity "
+            "accepts; use fewer agents per player, or send less at once through side channels"
+        )
     return reply

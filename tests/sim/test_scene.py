@@ -86,7 +86,7 @@ def test_a_scene_that_returns_the_wrong_thing_is_told(shape):
 
 
 def test_too_few_actions_are_refused():
-    with pytest.raises(PolicyError, match=r"\[4, 1\], not \[1, 1\]"):
+    with pytest.raises(PolicyError, match=r"\(1, 1\).* need \(4, 1\)"):
         play(LocalPlayers([SpecScene(SPEC)]), 2, lambda spec, steps: Actions(np.ones((1, 1))))
 
 
