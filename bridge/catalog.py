@@ -1,7 +1,6 @@
 """The values of `--env` that name a Python simulator rather than a build."""
 
 import sys
-from difflib import get_close_matches
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -42,8 +41,7 @@ def parse(env: str) -> tuple[str, str] | None:
         if find_spec(package) is None:
             raise InputError(f"{env} needs {package}: pip install {' '.join(_NEEDS[kind])}")
     if kind == "builtin" and name not in BUILTIN:
-        hint = "".join(f" Did you mean {each}?" for each in get_close_matches(name, BUILTIN, 1))
-        raise InputError(f"No built-in scene is named {name!r}.{hint} All: {', '.join(BUILTIN)}.")
+        raise InputError(f"No built-in scene is named {name!r}. There are {', '.join(BUILTIN)}.")
     if not name:
         raise InputError(f"{env} needs a name after the colon, as in {kind}:{_EXAMPLES[kind]}.")
     if kind == "pettingzoo" and is_module(name):

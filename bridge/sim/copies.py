@@ -33,8 +33,6 @@ class Entry(NamedTuple):
 class Copy(ABC):
     """One environment. It is over when none of its entries awaits an action."""
 
-    grouped = False  # whether the agents of each of its teams form a group
-
     def __init__(self, env: Any) -> None:
         self.env = env
 
@@ -84,7 +82,8 @@ class _Row(NamedTuple):
 
 
 class Copies:
-    """Has `count` copies for each area. A copy's agents have consecutive ids."""
+    """Has `count` copies for each area. A copy's agents have consecutive ids, and team mates form
+    a group."""
 
     def __init__(self, make: Callable[[], Copy], count: int = 1) -> None:
         self._make, self._count = make, count
@@ -145,7 +144,7 @@ class Copies:
         lists = []
         for (behavior, team), rows in self._rows.items():
             spec, count = behavior.spec, len(self._sizes)
-            grouped = self._copies[0].grouped and (count == 1 or self._sizes[team] > 1)
+            grouped = self._sizes[team] > 1
             observations = [
                 [row.observations[i] for row in rows] or np.empty((0, *sensor.shape), sensor.dtype)
                 for i, sensor in enumerate(spec.sensors)

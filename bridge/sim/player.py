@@ -5,10 +5,9 @@ import io
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import TypeAlias
 
 import grpc
 
@@ -23,8 +22,6 @@ from bridge.wire import unity_pb2 as pb
 
 EDITOR_PORT = 5004
 log = logging.getLogger(__name__)
-
-Exchange: TypeAlias = Callable[[pb.Message], pb.Message]
 
 _OPTIONS = [
     ("grpc.enable_http_proxy", 0),  # gRPC would send even a loopback call to $http_proxy
@@ -41,23 +38,26 @@ def run(scene: Scene, argv: Sequence[str] | None = None) -> None:
     Started by hand, it dials a trainer that waits for the editor. Flags that it doesn't know are
     left to the script. A failure with a known cause prints its message and exits.
     """
-    with exit_on_error():
-        flags, _ = begin(argv)
-        dial(scene, flags.port, flags.host)
+    launch(lambda _: scene, argv)
 
 
-def begin(argv: Sequence[str] | None) -> tuple[argparse.Namespace, list[str]]:
-    """Takes a player's usual flags and opens its log. Returns them, and the other arguments."""
+def launch(make_scene: Callable[[list[str]], Scene], argv: Sequence[str] | None) -> None:
+    """Takes a player's usual flags, opens its log, and plays a scene made from the other flags."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--mlagents-port", dest="port", type=int, default=EDITOR_PORT)
     parser.add_argument("--trainer-host", dest="host", default="127.0.0.1")
     parser.add_argument("-logFile", "-logfile", dest="log", nargs="?", default="-", const="-")
     flags, others = parser.parse_known_args(argv)
-    if not 0 < flags.port < 2**16:
-        raise InputError(f"--mlagents-port must be from 1 to 65535, not {flags.port}.")
-    if flags.log != "-":
-        _log_to(Path(flags.log))
-    return flags, others
+    try:
+        if not 0 < flags.port < 2**16:
+            raise InputError(f"--mlagents-port must be from 1 to 65535, not {flags.port}.")
+        if flags.log != "-":
+            _log_to(Path(flags.log))
+        with suppress(KeyboardInterrupt):
+            dial(make_scene(others), flags.port, flags.host)
+    except PlaybridgeError as error:
+        print(printable(str(error), keep="\n"), file=sys.stderr)
+        raise SystemExit(2 if isinstance(error, InputError) else 1) from None
 
 
 def dial(scene: Scene, port: int, host: str = "127.0.0.1") -> None:
@@ -94,7 +94,7 @@ def dial(scene: Scene, port: int, host: str = "127.0.0.1") -> None:
             close_scene(scene)
 
 
-def _play(scene: Scene, exchange: Exchange) -> None:
+def _play(scene: Scene, exchange: Callable[[pb.Message], pb.Message]) -> None:
     welcome = exchange(messages.hello(type(scene).__name__))
     if welcome.header.status != messages.OK:
         return
@@ -124,17 +124,6 @@ def _apply_side_channels(data: bytes, engine: Engine) -> None:
             setting = side_channels.IncomingMessage(payload)
             if setting.read_int32() == channels.TIME_SCALE:
                 engine.time_scale = setting.read_float32()
-
-
-@contextmanager
-def exit_on_error() -> Iterator[None]:
-    try:
-        yield
-    except KeyboardInterrupt:
-        pass
-    except PlaybridgeError as error:
-        print(printable(str(error), keep="\n"), file=sys.stderr)
-        raise SystemExit(2 if isinstance(error, InputError) else 1) from None
 
 
 def _log_to(path: Path) -> None:

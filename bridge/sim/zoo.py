@@ -3,11 +3,10 @@
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from copy import deepcopy
-from difflib import get_close_matches
 from importlib import import_module
 from importlib.util import find_spec
-from pkgutil import iter_modules
 from typing import Any
 
 import numpy as np
@@ -33,13 +32,6 @@ def make_zoo(name: str, keywords: Mapping[str, Any]) -> Any:
 
 
 def _from_module(name: str, keywords: Mapping[str, Any]) -> Any:
-    package, _, wanted = name.rpartition(".")
-    if package and find_spec(name) is None:  # versions come and go with their package's releases
-        others = [each.name for each in iter_modules(import_module(package).__path__)]
-        versions = [each for each in others if re.search(r"_v\d+$", each)]
-        near = get_close_matches(wanted, versions or others, 1)
-        hint = "".join(f" Did you mean pettingzoo:{package}.{each}?" for each in near)
-        raise InputError(f"{package} has no module {wanted}.{hint}")
     module = import_module(name)
     make = getattr(module, "parallel_env", None) or getattr(module, "env", None)
     if not callable(make):
@@ -54,19 +46,16 @@ def _from_registry(name: str, keywords: Mapping[str, Any]) -> Any:
     """As in Gymnasium, `module:id` first imports the module that registers the ID."""
     if find_spec("pettingzoo.env_registry") is None:
         raise InputError(f"This PettingZoo has no IDs such as {name}. Upgrade, or name a module.")
-    from pettingzoo import make, spec
+    from pettingzoo import make
     from pettingzoo.env_registry.exceptions import PettingZooRegistryError
 
     module, _, env_id = name.rpartition(":")
     if module:
         import_module(module)
+    with suppress(PettingZooRegistryError):
+        return make("parallel", env_id, **keywords)
     try:
-        spec("parallel", env_id)
-        form = "parallel"
-    except PettingZooRegistryError:
-        form = "aec"
-    try:
-        return make(form, env_id, **keywords)
+        return make("aec", env_id, **keywords)
     except PettingZooRegistryError as error:
         raise InputError(f"PettingZoo can't make {env_id}: {error}") from error
 
@@ -76,8 +65,6 @@ def zoo_copy(env: Any) -> Copy:
 
 
 class _ZooCopy(Copy):
-    grouped = True
-
     def agents(self) -> Mapping[Hashable, Translator]:
         """`agent_0` and `agent_1` share the behavior `agent`, unless their spaces differ."""
         if not getattr(self.env, "possible_agents", None):

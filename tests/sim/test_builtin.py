@@ -127,7 +127,7 @@ def test_a_build_is_not_ours_to_launch(env):
 @pytest.mark.parametrize(
     ("env", "words"),
     [
-        ("builtin:balanse", "Did you mean balance"),
+        ("builtin:balanse", "There are balance, churn"),
         ("gym:", "needs a name"),
         ("pettingzoo:absent_package.game_v0", "needs the module absent_package"),
         ("absent.py", "no script"),

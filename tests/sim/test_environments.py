@@ -157,7 +157,7 @@ def test_namesakes_whose_spaces_differ_keep_their_numbers():
         ("gym:Pendulun-v1", "Did you mean: `Pendulum`"),
         ("gym:Pendulum-v1 --kwargs gravity=1", "gravity"),
         ("gym:Pendulum-v1 --kwargs [1]", "KEY=VALUE"),
-        ("pettingzoo:mpe2.simple_spread_v1", "Did you mean pettingzoo:mpe2.simple_spread_v"),
+        ("pettingzoo:mpe2.simple_spread_v1", "No module named 'mpe2.simple_spread_v1'"),
         ("pettingzoo:mpe2", "neither `parallel_env` nor `env`"),
         ("pettingzoo:classic/absent-v0", "can't make classic/absent-v0"),
     ],
