@@ -97,9 +97,11 @@ def tallies_of(harvests):
     return [each.tallies["Crowd"] for each in harvests if "Crowd" in each.tallies]
 
 
-def test_every_step_of_every_player_arrives_once():
+def test_every_step_of_every_player_arrives_once(monkeypatch):
     nodes = Nodes(lambda _: Watched())
-    with closing(nodes.cluster(3, num_envs=2, grace=120, flight_bytes=60_000)) as cluster:
+    monkeypatch.setattr(source, "GRACE", 120)
+    monkeypatch.setattr(source, "FLIGHT_BYTES", 60_000)
+    with closing(nodes.cluster(3, num_envs=2)) as cluster:
         harvests = [*play(cluster, Stamp(), all_played(cluster), horizon=3), cluster.finish()]
     table, tallies = table_of(harvests), tallies_of(harvests)
     serials = table.serial[table.transitions]
@@ -152,9 +154,10 @@ def test_a_policy_without_weights_is_sent_again_when_its_version_rises():
     assert table.continuous.max() == 1
 
 
-def test_a_slow_actor_holds_the_learner_to_the_limit_on_lag():
+def test_a_slow_actor_holds_the_learner_to_the_limit_on_lag(monkeypatch):
     nodes, policy, lags = Nodes(lambda n: Watched(0.003 * (n == 0))), Stamp(), Counter()
-    with closing(nodes.cluster(3, grace=120)) as cluster:
+    monkeypatch.setattr(source, "GRACE", 120)
+    with closing(nodes.cluster(3)) as cluster:
         for harvest in rounds(cluster, policy, demand=64):
             if table := harvest.experience.get("Crowd"):
                 # A segment's tail was answered in the call that brought it.
@@ -167,10 +170,12 @@ def test_a_slow_actor_holds_the_learner_to_the_limit_on_lag():
     assert max(lags) == MOST_LAG == max(slot.peak_lag for slot in cluster.slots)
 
 
-def test_a_slow_learner_stops_the_games_with_few_bytes_in_flight():
+def test_a_slow_learner_stops_the_games_with_few_bytes_in_flight(monkeypatch):
     spec = BehaviorSpec("Crowd", (SensorSpec("x", (1000,)),), 2)
     nodes = Nodes(lambda _: SpecScene(spec, 32, episode_length=10))  # 1.4 MB end at once
-    with closing(nodes.cluster(flight_bytes=400_000, grace=120)) as cluster:
+    monkeypatch.setattr(source, "FLIGHT_BYTES", 400_000)
+    monkeypatch.setattr(source, "GRACE", 120)
+    with closing(nodes.cluster()) as cluster:
         taken = 0
         for number, harvest in enumerate(rounds(cluster, Stamp(), demand=10**6, horizon=None)):
             taken += sum(len(table.transitions) for table in harvest.experience.values())
@@ -183,9 +188,10 @@ def test_a_slow_learner_stops_the_games_with_few_bytes_in_flight():
                 break
 
 
-def test_parameters_and_resets_reach_everyone_and_earlier_play_is_marked_stale():
+def test_parameters_and_resets_reach_everyone_and_earlier_play_is_marked_stale(monkeypatch):
     nodes = Nodes(lambda _: Watched())
-    with closing(nodes.cluster(grace=120)) as cluster:
+    monkeypatch.setattr(source, "GRACE", 120)
+    with closing(nodes.cluster()) as cluster:
         cluster.set_parameters({"level": 1.0})
         assert not any(each.stale for each in play(cluster, Stamp(), all_played(cluster)))
         cluster.set_parameters({"level": 2.0})
@@ -198,9 +204,10 @@ def test_parameters_and_resets_reach_everyone_and_earlier_play_is_marked_stale()
 
 
 @pytest.mark.parametrize("fate", ["dies", "freezes"])
-def test_a_lost_actor_is_replaced_and_told_everything(fate, caplog):
+def test_a_lost_actor_is_replaced_and_told_everything(fate, caplog, monkeypatch):
     nodes, policy = Nodes(lambda _: Watched()), Stamp()
-    with closing(nodes.cluster(grace=0.2)) as cluster:
+    monkeypatch.setattr(source, "GRACE", 0.2)
+    with closing(nodes.cluster()) as cluster:
         cluster.set_parameters({"level": 3.0})
         harvests = play(cluster, policy, all_played(cluster))
         policy.version = policy.value = 7
@@ -225,9 +232,10 @@ def test_a_lost_actor_is_replaced_and_told_everything(fate, caplog):
     assert "is lost, and will be replaced" in caplog.text
 
 
-def test_rows_from_an_actor_that_was_held_up_are_left_out(caplog):
+def test_rows_from_an_actor_that_was_held_up_are_left_out(caplog, monkeypatch):
     nodes, policy = Nodes(lambda _: Watched()), Stamp()
-    with closing(nodes.cluster(grace=0.2)) as cluster:
+    monkeypatch.setattr(source, "GRACE", 0.2)
+    with closing(nodes.cluster()) as cluster:
         play(cluster, policy, all_played(cluster))
         nodes.actors[1].awake.clear()
         goal = cluster.slots[0].steps + 5000
@@ -240,9 +248,10 @@ def test_rows_from_an_actor_that_was_held_up_are_left_out(caplog):
     assert "too old to use" in caplog.text
 
 
-def test_the_run_goes_on_without_room_for_a_replacement_until_nobody_is_left():
+def test_the_run_goes_on_without_room_for_a_replacement_until_nobody_is_left(monkeypatch):
     nodes = Nodes(lambda _: Watched())
-    with closing(nodes.cluster(patience=500)) as cluster:
+    monkeypatch.setattr(source, "BUILD_TIMEOUT", 500)
+    with closing(nodes.cluster()) as cluster:
         play(cluster, Stamp(), all_played(cluster))
         nodes.room, nodes.actors[1].dead = False, True
         play(cluster, Stamp(), lambda: cluster.slots[1].replacements)
@@ -256,10 +265,11 @@ def test_the_run_goes_on_without_room_for_a_replacement_until_nobody_is_left():
             play(cluster, Stamp(), lambda: False)
 
 
-def test_an_actor_that_never_finds_room_is_an_error():
+def test_an_actor_that_never_finds_room_is_an_error(monkeypatch):
     nodes = Nodes(lambda _: Watched())
     nodes.room = False
-    with closing(nodes.cluster(patience=0.3)) as cluster:
+    monkeypatch.setattr(source, "BUILD_TIMEOUT", 0.3)
+    with closing(nodes.cluster()) as cluster:
         assert cluster.collect({}, 0).waiting_for == "actor 0 to start"
         with pytest.raises(PlayerError, match=r"Actor 0 didn't start in 0\.3 s"):
             play(cluster, Stamp(), lambda: False)

@@ -40,12 +40,13 @@ def run(tmp_path, monkeypatch):
     """
     for module, name in (loop, "_PATIENCE"), (worker, "_POLL_SECONDS"), (worker, "LONGEST_CALL"):
         monkeypatch.setattr(module, name, 600)
+    monkeypatch.setattr("trainers.cluster.source.GRACE", 120)
 
     def run(scene, config, actors=2, **flags):
         nodes = Nodes(lambda _: scene(), PromptActor)
 
         def open_source(config, players, folder, seed, stack):
-            return stack.enter_context(closing(nodes.cluster(actors, seed=seed, grace=120)))
+            return stack.enter_context(closing(nodes.cluster(actors, seed=seed)))
 
         monkeypatch.setattr(start, "_open_source", open_source)
         flags |= {"env": "unused", "ray_address": "local", "actors": actors, "seed": 1}

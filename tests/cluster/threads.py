@@ -98,6 +98,6 @@ class Nodes:
                 self.scenes.append(self.scene(len(self.scenes)))
             return NumberedPlayers(self.scenes[-settings.num_envs :], settings)
 
-    def cluster(self, actors=2, num_envs=1, seed=1, **options):
+    def cluster(self, actors=2, num_envs=1, seed=1):
         settings = PlayerSettings("unused", num_envs=num_envs, seed=seed)
-        return Cluster(self.start, actors, settings, QueueLimits(), **options)
+        return Cluster(self.start, actors, settings, QueueLimits())

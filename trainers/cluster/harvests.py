@@ -17,8 +17,6 @@ def merge(parts: Sequence[Harvest]) -> Harvest:
             tables.setdefault(name, []).append(table)
         for name, tally in part.tallies.items():
             _add(whole.tallies.setdefault(name, Tally()), tally)
-        for name, seconds in part.seconds.items():
-            whole.seconds[name] = whole.seconds.get(name, 0.0) + seconds
         whole.stats += part.stats
         whole.stat_ticks += part.stat_ticks
         whole.breaks += part.breaks

@@ -19,6 +19,7 @@ from trainers.cluster.slot import ActorSlot
 
 MOST_LAG = 2  # rounds
 FLIGHT_BYTES = 128_000_000  # of experience, which all calls together ask for at most
+GRACE = 5.0  # seconds
 _DEPTH = 2  # calls to an actor at a time, so that it plays on while one travels
 _LEAST_QUOTA = 128  # decisions in a call, below which its cost shows
 _IDLE_QUOTA = 1024  # for when nobody learns
@@ -38,26 +39,16 @@ class Cluster:
 
     A *round* hands the learner what has come. Every call carries the newest weights, and its *lag*
     is the number of rounds with experience between it and its answer. The learner waits rather
-    than let that pass `MOST_LAG`, but only for `grace` seconds: rows that come later are left out.
-    An actor that is silent for `patience` seconds is replaced: by default a minute, or
-    as long as players may take if that is longer.
+    than let that pass `MOST_LAG`, but only for `GRACE`: rows that come later are left out.
+    An actor is replaced after a minute's silence, or as long as players may take if that is longer.
     """
 
     def __init__(
-        self,
-        start: Callable[[], Remote],
-        actors: int,
-        players: PlayerSettings,
-        limits: QueueLimits,
-        *,
-        patience: float | None = None,
-        grace: float = 5.0,
-        flight_bytes: int = FLIGHT_BYTES,
+        self, start: Callable[[], Remote], actors: int, players: PlayerSettings, limits: QueueLimits
     ) -> None:
         self._actors, self._players, self._limits = actors, players, limits
-        self._patience = patience or max(players.patience or 0.0, BUILD_TIMEOUT)
-        self._grace, self._flight_bytes = grace, flight_bytes
-        self._orders = Orders(most_bytes=flight_bytes // (actors * _DEPTH))  # as they stand
+        self._patience = max(players.timeout_wait or 0.0, BUILD_TIMEOUT)
+        self._orders = Orders(most_bytes=FLIGHT_BYTES // (actors * _DEPTH))  # as they stand
         self._policies: dict[tuple[str, int], Policy] = {}  # by behavior and team
         self._round = self._generation = 0
         self._largest_demand: dict[str, int] = {}  # by behavior
@@ -101,7 +92,8 @@ class Cluster:
         harvest = self._hand_over() if ending else Round(early=True)
         harvest.waiting_for = self._waiting_for()
         whole = time.perf_counter() - began
-        harvest.seconds = _shares(harvest.seconds, whole, min(time.thread_time() - busy, whole))
+        busy = min(time.thread_time() - busy, whole)
+        harvest.seconds = {"game": whole - busy, "bridge": busy}  # the actors count as the game
         return harvest
 
     def finish(self) -> Round:
@@ -119,7 +111,7 @@ class Cluster:
                 cure = "Learning had ended, so only a recording lacks them."
                 slot.findings.warn("last-rows-lost", f"{slot} gave no last rows: {reason}", cure)
         harvest = self._hand_over()
-        harvest.arrivals, harvest.seconds = [], {}
+        harvest.arrivals = []
         return harvest
 
     def close(self) -> None:
@@ -213,13 +205,13 @@ class Cluster:
         return (
             any(each.arrivals or each.breaks or not demand for each in self._held)
             or any(rows[name] >= max(count, 1) for name, count in demand.items())
-            or size >= self._flight_bytes
+            or size >= FLIGHT_BYTES
         )
 
     def _has_straggler(self) -> bool:
         """Whether one more round would take a call past the limit on lag."""
         return any(each.experience for each in self._held) and any(
-            self._round - slot.calls[0].round >= MOST_LAG and slot.silence < self._grace
+            self._round - slot.calls[0].round >= MOST_LAG and slot.silence < GRACE
             for slot in self.slots
             if slot.started and slot.calls
         )
@@ -237,11 +229,3 @@ class Cluster:
             for slot in self.slots
         ]
         return wants[0] if all(wants) else None
-
-
-def _shares(actors: Mapping[str, float], whole: float, busy: float) -> dict[str, float]:
-    """The learner's seconds: its waiting is put down to whatever the actors spent theirs on."""
-    total = sum(actors.values())
-    shares = {part: seconds / total for part, seconds in actors.items()} if total else {"game": 1.0}
-    seconds = {part: share * (whole - busy) for part, share in shares.items()}
-    return seconds | {"bridge": seconds.get("bridge", 0.0) + busy}

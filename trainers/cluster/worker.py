@@ -4,14 +4,15 @@ import logging
 import os
 import pickle
 import socket
-import threading
 import time
 import traceback
-from collections import Counter, deque
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections import Counter
+from collections.abc import Callable
+from contextlib import closing, suppress
 from dataclasses import replace
 from importlib.metadata import version
+from logging.handlers import BufferingHandler
+from threading import get_ident
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,9 @@ class Worker:
     def call(self, orders: bytes) -> bytes:
         found: list[tuple[Finding, str]] = []
         outcome: Harvest | PlaybridgeError
-        with _captured_log() as log, forwarding(lambda *each: found.append(each)):
+        log = BufferingHandler(_MOST_LOG_LINES)  # for the learner: nobody watches a node's screen
+        logging.root.addHandler(log)
+        with forwarding(lambda *each: found.append(each)):
             try:
                 outcome = self._handle(pickle.loads(orders))
             except PlaybridgeError as error:
@@ -52,7 +55,9 @@ class Worker:
                 outcome = PlaybridgeError(traceback.format_exc(limit=-3).rstrip())
             if isinstance(outcome, PlaybridgeError):
                 self.close()
-        delivery = Delivery(outcome, socket.gethostname(), os.getpid(), list(log), found)
+        logging.root.removeHandler(log)
+        lines = [(it.levelno, it.getMessage()) for it in log.buffer if it.thread == get_ident()]
+        delivery = Delivery(outcome, socket.gethostname(), os.getpid(), lines, found)
         return pickle.dumps(delivery, pickle.HIGHEST_PROTOCOL)
 
     def close(self) -> None:
@@ -144,21 +149,3 @@ class Worker:
                 or min([room, deadline - time.monotonic(), *left.values()]) <= 0
             ):
                 return merge(parts)
-
-
-@contextmanager
-def _captured_log() -> Iterator[deque[tuple[int, str]]]:
-    """Our warnings, which the learner shows: nobody is watching a node's screen."""
-    lines: deque[tuple[int, str]] = deque(maxlen=_MOST_LOG_LINES)
-    thread = threading.get_ident()
-
-    class Handler(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            if record.thread == thread:
-                lines.append((record.levelno, record.getMessage()))
-
-    logging.root.addHandler(handler := Handler())
-    try:
-        yield lines
-    finally:
-        logging.root.removeHandler(handler)
