@@ -16,7 +16,6 @@ from tests.doctor.sick import SENSORS, SPEC, Sick, sets
 from tests.scenes import Identity, SpecScene
 from tests.training import read_json
 from trainers.config import load_config
-from trainers.jobs.doctor import notes
 from trainers.jobs.doctor.examination import Examination
 from trainers.jobs.doctor.playtest import Length
 from trainers.play.policies import PolicyMap
@@ -214,7 +213,7 @@ def test_a_demo_that_doesnt_fit_shows_as_a_difference(command, tmp_path):
 
 
 def test_notes_stay_bounded_and_whole(monkeypatch):
-    monkeypatch.setattr(notes, "MOST_LIVES", 30)
+    monkeypatch.setattr("trainers.jobs.doctor.playtest.MOST_LIVES", 30)
     scene = SpecScene(SPEC, episode_length=70, reward=0.5)
     result = examine(LocalPlayers([scene]), Length(600, steps=4000))
     seen = result.playtest.notes["Patient"]

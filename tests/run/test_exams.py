@@ -12,8 +12,7 @@ from trainers.cli import main
 from trainers.export.runtime import OnnxPolicy
 from trainers.learner import Progress
 from trainers.results.estimates import Estimate, estimate
-from trainers.results.history import Point
-from trainers.results.standing import Standing
+from trainers.results.history import Point, Standing
 
 QUICK = {"hyperparameters": {"batch_size": 64, "buffer_size": 256}, "summary_freq": 500}
 EVERY_SWAP_AN_OLD_SELF = {

@@ -79,8 +79,6 @@ def train(args: Namespace) -> None:
     with tuned_process() as tuning:
         from trainers.jobs.train import implied_config, launch, load_callbacks
 
-        if args.teacher and not args.config:
-            args.auto = True
         source = args.config or implied_config(flags.overrides(args))
         config = read_config(args, source, trust_code=True)
         launch(config, callbacks=[tuning, *load_callbacks(args.callback)], live_display=True)

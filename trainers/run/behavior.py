@@ -17,9 +17,8 @@ from trainers.config import BehaviorSettings
 from trainers.learner import Learner, Progress
 from trainers.results.estimates import Estimate, RecentEpisodes, score, success_of
 from trainers.results.health import NOT_JUDGED
-from trainers.results.history import History, Point
+from trainers.results.history import History, Point, Standing
 from trainers.results.metrics import Metrics
-from trainers.results.standing import Standing
 from trainers.run.accounts import StepAccounts, buffer_size
 from trainers.run.success import SuccessStat
 from trainers.run.trainer import Results, Trainer

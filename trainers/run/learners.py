@@ -21,7 +21,6 @@ from trainers.export.packages import Package
 from trainers.learner import Context, Learner, learner_class
 from trainers.networks import Actor
 from trainers.networks.layers import HyperLayer
-from trainers.play.policies import load_policy
 from trainers.policy import ActorPolicy
 from trainers.results.folder import RunFolder
 from trainers.rewards.cloning import Cloning
@@ -94,22 +93,10 @@ class Learners:
             learner, settings.trainer.traits, behavior.findings, self.thread, threads, accel
         )
 
-    def given_policy(self, spec: BehaviorSpec, settings: BehaviorSettings) -> Policy:
-        assert settings.policy is not None
-        policy = load_policy(
-            settings.policy,
-            spec,
-            deterministic=settings.network_settings.deterministic,
-            seed=self.seed_of(spec),
-            results_dir=self._config.checkpoint_settings.results_dir,
-        )
+    def plainly(self, policy: Policy) -> Policy:
+        """Has it keep to `--plain-torch`."""
         if isinstance(policy, ActorPolicy):
             policy.plain_torch |= self._plain
-        return policy
-
-    def policy_of(self, actor: Actor) -> Policy:
-        policy = ActorPolicy(actor, self.seed_of(actor.spec))
-        policy.plain_torch = self._plain
         return policy
 
     def _accel(

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any, Protocol
@@ -15,7 +15,7 @@ from bridge.recordings import recorder
 from trainers.accel.threads import torch_threads
 from trainers.config import RunConfig
 from trainers.results.folder import RunFolder
-from trainers.results.standing import Standing
+from trainers.results.history import Standing
 from trainers.run.behavior import Behavior, Stage
 from trainers.run.callbacks import Callback, LessonInfo
 from trainers.run.devices import repeatable
@@ -108,7 +108,7 @@ class Run:
     def settle(self, behavior: Behavior, steps: int) -> None:
         """Runs a behavior's schedules down to their end over so many steps, and then finishes."""
         if behavior.stage is Stage.LEARNING:
-            self._wait([behavior])
+            self.wait([behavior])
             behavior.progress.settle(behavior.step, steps)
             behavior.stage = Stage.SETTLING
 
@@ -196,7 +196,7 @@ class Run:
         """Saves all behaviors together, so that they resume from the same moment."""
         self._saved_at, self._unsaved = time.monotonic(), False
         behaviors = list(self.behaviors.values())
-        self._wait(behaviors)  # all of them first: a learner may write to its mates' replay
+        self.wait(behaviors)  # all of them first: a learner may write to its mates' replay
         if not self.inference:
             with self._timed("saving"):
                 self._saver.save(behaviors, numbered)
@@ -205,13 +205,13 @@ class Run:
 
     def freeze(self, behavior: Behavior) -> Candidate | None:
         """Its model as it is now, unless that can't be exported."""
-        self._wait(list(self.behaviors.values()))  # all, since they share torch's generator
+        self.wait(self.behaviors.values())  # all, since they share torch's generator
         with self._timed("saving"):
             return self._saver.freeze(behavior)
 
     def save_best(self, behavior: Behavior, candidate: Candidate | None = None) -> None:
         """By default, its model as it is now."""
-        self._wait([behavior])
+        self.wait([behavior])
         with self._timed("saving"):
             self._saver.save_best(behavior, candidate)
 
@@ -231,9 +231,7 @@ class Run:
 
     def _advance(self, harvest: Harvest) -> None:
         if harvest.arrivals:
-            self._stages.check_weights([spec for spec, _ in harvest.arrivals])
-        for spec, _ in harvest.arrivals:
-            self._learners.budget.expect(spec)
+            self._stages.expect([spec for spec, _ in harvest.arrivals])
         for spec, team in harvest.arrivals:
             behavior = self._stages.admit(spec)
             new_teams = [] if team in behavior.teams else [team]
@@ -354,7 +352,7 @@ class Run:
         finally:
             self.save(list(self.behaviors.values()))
 
-    def _wait(self, behaviors: Sequence[Behavior]) -> None:
+    def wait(self, behaviors: Iterable[Behavior]) -> None:
         """Until nothing changes their learners."""
         with self._timed("learning"):
             for behavior in behaviors:

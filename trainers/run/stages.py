@@ -21,7 +21,8 @@ from trainers.learner import Settling, learner_class
 from trainers.mlagents.checkpoint import StockCheckpoint
 from trainers.mlagents.runs import back_up
 from trainers.mlagents.take_over import TakeOver, lessons_of
-from trainers.play.policies import RandomPolicy
+from trainers.play.policies import RandomPolicy, load_policy
+from trainers.policy import ActorPolicy
 from trainers.results.checkpoints import Checkpoint, load_file
 from trainers.results.folder import LATEST, RunFolder, initial_checkpoint
 from trainers.run.behavior import Behavior, Stage
@@ -82,11 +83,12 @@ class Stages:
         listed.sort(key=lambda each: each[0].saved_at)
         return [(self._add(self._resume(saved, path)), saved.parts) for saved, path in listed]
 
-    def check_weights(self, arrivals: Sequence[BehaviorSpec]) -> None:
-        """`--reward` goes to every behavior, so it is enough that one of them has the part."""
+    def expect(self, arrivals: Sequence[BehaviorSpec]) -> None:
+        """Before any of them is admitted, since they share the memory budget and `--reward`."""
         specs = {it.name: it for it in [*(it.spec for it in self.behaviors.values()), *arrivals]}
         known = {part: None for spec in specs.values() for part in spec.reward_weights}
         for spec in arrivals:
+            self._learners.budget.expect(spec)
             for part, weight in self._config.for_behavior(spec.name).reward_weights.items():
                 if part not in known and weight != 1:
                     has = f"Its parts are {', '.join(known)}." if known else _NO_PARTS
@@ -135,12 +137,12 @@ class Stages:
 
     def _begin(self, spec: BehaviorSpec, starts_from: str | None = None) -> Behavior:
         """A behavior that has learnt nothing in this run."""
-        behavior = self._new_behavior(spec)
+        behavior, seed = self._new_behavior(spec), self._learners.seed_of(spec)
         if behavior.settings.policy is not None:
             return behavior
         with forwarding(behavior.findings.add):
             start = self._start_of(behavior, starts_from or behavior.settings.init_path)
-            probe = Probe(behavior, self._config, start, self._learners.seed_of(spec))
+            probe = Probe(behavior, self._config, start, seed)
         if start and start.checkpoint.spec.sensors == spec.sensors:
             behavior.ranges = start.checkpoint.ranges if behavior.settings.clip_outliers else None
         self._probes[spec.name] = probe
@@ -151,7 +153,7 @@ class Stages:
         if start:
             behavior.starts_from = str(start.path.absolute())
             if actor := start.actor_for(spec):
-                behavior.policy = self._learners.policy_of(actor)
+                behavior.policy = self._learners.plainly(ActorPolicy(actor, seed))
         behavior.policy = probe.teacher or behavior.policy
         behavior.policy.version = VERSION
         return behavior
@@ -223,10 +225,13 @@ class Stages:
         logger.info("%s has a new learner from step %s.", name, f"{behavior.step:,}")
 
     def _new_behavior(self, spec: BehaviorSpec) -> Behavior:
-        settings = self._config.for_behavior(spec.name)
-        if settings.policy is not None:
-            return Behavior(spec, settings, self._learners.given_policy(spec, settings))
-        return Behavior(spec, settings, RandomPolicy(spec, self._learners.seed_of(spec)))
+        settings, seed = self._config.for_behavior(spec.name), self._learners.seed_of(spec)
+        if settings.policy is None:
+            return Behavior(spec, settings, RandomPolicy(spec, seed))
+        results_dir = self._config.checkpoint_settings.results_dir
+        greedy = settings.network_settings.deterministic
+        policy = load_policy(settings.policy, spec, results_dir, deterministic=greedy, seed=seed)
+        return Behavior(spec, settings, self._learners.plainly(policy))
 
     def _go_on_from(self, saved: Checkpoint, path: Path, earlier: EarlierState) -> Behavior:
         behavior = self._new_behavior(saved.spec)

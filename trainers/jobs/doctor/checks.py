@@ -11,8 +11,7 @@ from bridge import Array, InputError, open_dataset
 from bridge.findings import LEVELS, Finding
 from trainers.config import BehaviorSettings, RunConfig
 from trainers.config.trainer_types import AUTO, CustomSettings
-from trainers.jobs.doctor.notes import Notes
-from trainers.jobs.doctor.playtest import Playtest
+from trainers.jobs.doctor.playtest import Notes, Playtest
 from trainers.jobs.doctor.sensor_checks import LEAST_ROWS, check_sensors
 from trainers.play.scores import Spread, counted
 
@@ -127,8 +126,8 @@ def _check_behavior(
         what = "No decisions: its agents end episodes, but never ask for an action."
         yield Finding("error", "no-decisions", what, _ASKING)
         return
-    normalized = settings.network_settings.normalize
-    yield from check_sensors(notes, playtest.monitor.not_finite[name], normalized)
+    faults, normalized = playtest.monitor.not_finite[name], settings.network_settings.normalize
+    yield from check_sensors(notes.sensors, notes.reward.count, faults, normalized)
     yield from _check_actions(notes, playtest.scores[name].steps)
     if settings.policy is None:
         yield from _check_rewards(playtest, name, settings)

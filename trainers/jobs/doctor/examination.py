@@ -4,10 +4,9 @@ import json
 import logging
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from pathlib import Path
 from textwrap import fill
 from typing import Any
 
@@ -16,7 +15,8 @@ from bridge.catalog import default_config
 from bridge.findings import LEVELS, Finding
 from bridge.specs import spec_facts
 from bridge.text import printable
-from trainers.config import RunConfig, load_config
+from trainers.config import RunConfig
+from trainers.config.load import ConfigSource, load_config
 from trainers.jobs.doctor.checks import TwoScales, can_compare, compare, diagnose
 from trainers.jobs.doctor.playtest import Length, Playtest
 from trainers.play.parameters import parameters_for
@@ -96,7 +96,7 @@ class Examination:
 
 
 def doctor(
-    config: Path | str | Mapping[str, Any] | RunConfig | None = None,
+    config: ConfigSource = None,
     *,
     policy: str | Sequence[str] = "random",
     seconds: float = 20.0,

@@ -3,27 +3,33 @@
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
-from bridge import Array, Break, Ending, Experience, Harvest, Players, QueueLimits, Report
+from bridge import Array, BehaviorSpec, Break, Ending, Experience, Harvest, Players, Report
 from bridge.errors import PlayerError, ProtocolError
 from bridge.experience.episodes import Episode, rows_of
+from bridge.experience.intake import QueueLimits
 from bridge.experience.nan_guard import is_finite, zeroed
 from bridge.players import AgentList
 from bridge.reward_parts import without_parts
+from bridge.specs import branch_slices
 from trainers.auto.pace import Speedometer
-from trainers.jobs.doctor.notes import Notes
+from trainers.auto.scene import SceneStatistics
+from trainers.jobs.doctor.sensor_checks import Camera, Ranges
 from trainers.play.playthrough import Playthrough, PolicyFor
+from trainers.play.scores import Spread
 from trainers.play.wrappers import PlayersWrapper
 
 _LONGEST_TURN = 1.0  # seconds between polls that count. More is a pause in a heuristic, say
 # Unless told otherwise, we watch for LEAST_EXCHANGES, and on until every behavior has had
 # ENOUGH_EPISODES. MOST_EXCHANGES outlasts the Max Step of Unity's examples, 5,000.
 LEAST_EXCHANGES, MOST_EXCHANGES, ENOUGH_EPISODES = 1200, 6000, 20
+MOST_LIVES = 50_000  # later ones count in the scores, but aren't followed
 _LEAST_ABSENCE = 200  # exchanges, before an agent can count as vanished
 
 
@@ -93,6 +99,39 @@ class Monitor(PlayersWrapper):
         return AgentList(spec, team, zeroed(steps))
 
 
+class Notes:
+    """What one behavior's experience shows, in bounded memory."""
+
+    def __init__(self, spec: BehaviorSpec) -> None:
+        self.spec, self.scene, self.speedometer = spec, SceneStatistics(spec), Speedometer()
+        self.sensors = [Camera(each) if each.is_image else Ranges(each) for each in spec.sensors]
+        self.lives: list[Episode] = []  # as they ended, and last those that were still running
+        self.reward, self.group_reward = Spread(), Spread()  # that followed an action
+        self.first_reward = Spread()  # that came with a first decision, and so followed none
+        self.longest_gap = 0  # ticks between two reports of one agent
+        self.all_masked = np.zeros(len(spec.discrete_branches), int)  # decisions with all masked
+
+    def add(self, table: Experience) -> None:
+        self.scene.add(table)
+        linked = table.next >= 0
+        rows = np.flatnonzero(linked | (table.ending != Ending.OPEN))  # open tails come again later
+        before = np.flatnonzero(linked)
+        after = before + 1
+        for notes, column in zip(self.sensors, table.observations, strict=True):
+            notes.add(column, rows, before[~table.done[after]])
+        self.reward.add(table.reward[after])
+        self.group_reward.add(table.group_reward[after])
+        self.first_reward.add(table.reward[rows[table.step[rows] == 0]])
+        gaps = table.tick[after] - table.tick[before]
+        self.longest_gap = int(gaps.max(initial=self.longest_gap))
+        masks = table.action_mask[rows[~table.done[rows]]]
+        for index, branch in enumerate(branch_slices(self.spec)):
+            self.all_masked[index] += np.count_nonzero(~masks[:, branch].any(axis=1))
+
+    def add_lives(self, episodes: Iterable[Episode]) -> None:
+        self.lives += islice(episodes, MOST_LIVES - len(self.lives))
+
+
 @dataclass(frozen=True)
 class Length:
     """How long to playtest: until the first of these. With only `seconds`, as long as it takes."""
@@ -107,7 +146,6 @@ class Playtest:
     def __init__(self, players: Players, policy_for: PolicyFor, limits: QueueLimits) -> None:
         self.monitor = Monitor(players)
         self.notes: dict[str, Notes] = {}
-        self.speedometers: defaultdict[str, Speedometer] = defaultdict(Speedometer)
         self.failure: str | None = None  # why the game couldn't go on
         self._playthrough = Playthrough(self.monitor, policy_for, limits, self._keep, self._watch)
         self.scores = self._playthrough.scores
@@ -144,7 +182,7 @@ class Playtest:
         for spec, _ in harvest.arrivals:
             self.notes.setdefault(spec.name, Notes(spec))
         for name, tally in harvest.tallies.items():
-            self.speedometers[name].add(harvest, name)
+            self.notes[name].speedometer.add(harvest, name)
             ended = (each for each in rows_of(tally.events) if each.ending != Ending.OPEN)
             self.notes[name].add_lives(ended)
 

@@ -14,8 +14,8 @@ from trainers.auto.scene import LEAST_STEPS
 from trainers.config import BehaviorSettings
 from trainers.config.document import write_document
 from trainers.jobs.doctor.examination import Examination
-from trainers.jobs.doctor.notes import Camera, Ranges
 from trainers.jobs.doctor.playtest import Playtest
+from trainers.jobs.doctor.sensor_checks import Camera, Ranges
 from trainers.results.pages.parts import card, finding, folded, page, table, text
 
 _CONFIG_HEADER = (
@@ -31,7 +31,7 @@ def starter_config(playtest: Playtest) -> str:
     for name, notes in playtest.notes.items():
         scene = notes.scene
         scene.agents = max(playtest.scores[name].peak_live_agents, 1)
-        scene.speed = playtest.speedometers[name].read()
+        scene.speed = notes.speedometer.read()
         scene.has_rivals = len(teams) > 1
         choices = choose(scene, BehaviorSettings(auto=True))
         behaviors[name] = choices.chosen | {"probe_steps": LEAST_STEPS}

@@ -1,27 +1,89 @@
-"""Faults in what a behavior sees."""
+"""What each sensor has shown, in bounded memory, and the faults in that."""
 
-from collections.abc import Iterator, Mapping
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from bridge import Array, SensorSpec
 from bridge.findings import Finding, Level
-from bridge.steps import Array
-from trainers.jobs.doctor.notes import Camera, Notes, Ranges
 
 HUGE, ABSURD = 50.0, 1e7  # added to ABSURD, a value under 1 is lost in float32
 LEAST_ROWS = 50  # before a value can be called constant
 _MOSTLY_BLANK = 0.9
+_MOST_FRAMES = 8
 _RENDERING = (
     "Leave out --no-graphics, which renders nothing. Check the sensor's camera: where it points, "
     "its culling mask, and the lights."
 )
 
 
+class Ranges:
+    """Each value of a vector, or each feature of the entities that aren't padding."""
+
+    def __init__(self, sensor: SensorSpec) -> None:
+        self.sensor, self.rows = sensor, 0
+        self.low, self.high = np.full(sensor.shape[-1], np.inf), np.full(sensor.shape[-1], -np.inf)
+
+    def add(self, column: Array, rows: Array, pairs: Array) -> None:
+        values = column[rows].reshape(-1, len(self.low)) if column.size else column[:0]
+        if self.sensor.variable_length and len(values):
+            values = values[values.any(axis=1)]
+        if len(values):
+            self.rows += len(values)
+            self.low = np.minimum(self.low, values.min(axis=0))
+            self.high = np.maximum(self.high, values.max(axis=0))
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return (float(self.low.min()), float(self.high.max())) if self.rows else (0.0, 0.0)
+
+    @property
+    def varies(self) -> bool:
+        return bool((self.low < self.high).any())
+
+
+class Camera:
+    """An image sensor. `frames` has one from each of the last tables. In `bounds`, white is 1."""
+
+    def __init__(self, sensor: SensorSpec) -> None:
+        self.sensor = sensor
+        self.rows = self.blank = 0  # frames, and those of one flat color
+        self.pairs = self.changes = 0  # steps within episodes, and those that changed the frame
+        self.varies = False
+        self.frames: deque[Array] = deque(maxlen=_MOST_FRAMES)
+        self._first: Array | None = None
+        self.low, self.high = np.inf, -np.inf
+
+    def add(self, column: Array, rows: Array, pairs: Array) -> None:
+        if not len(rows) or not column.size:
+            return
+        pixels = column.reshape(len(column), column.shape[1], -1)
+        low, high = pixels.min(axis=2)[rows], pixels.max(axis=2)[rows]
+        self.low, self.high = min(self.low, float(low.min())), max(self.high, float(high.max()))
+        self.blank += int((low == high).all(axis=1).sum()) if pixels.shape[2] > 1 else 0
+        self.pairs += len(pairs)
+        self.changes += int((pixels[1:] != pixels[:-1]).any(axis=(1, 2))[pairs].sum())
+        if self._first is None:
+            self._first = column[0].copy()
+        self.varies = self.varies or bool((column != self._first).any())
+        self.rows += len(rows)
+        self.frames.append(column[rows[-1]].copy())
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        scale = 255 if self.sensor.dtype == "uint8" else 1
+        return (self.low / scale, self.high / scale) if self.rows else (0.0, 0.0)
+
+
 def check_sensors(
-    notes: Notes, not_finite: Mapping[int | str, str], normalized: bool
+    sensors: Sequence[Ranges | Camera],
+    actions: int,
+    not_finite: Mapping[int | str, str],
+    normalized: bool,
 ) -> Iterator[Finding]:
-    blind = not not_finite and not any(each.varies for each in notes.sensors)
-    for index, sensor in enumerate(notes.sensors):
+    blind = not not_finite and not any(each.varies for each in sensors)
+    for index, sensor in enumerate(sensors):
         name = f"Sensor {index} ({sensor.sensor.name!r})"
         if bad := not_finite.get(index):
             yield Finding(
@@ -36,7 +98,7 @@ def check_sensors(
         if isinstance(sensor, Camera):
             if sensor.rows >= LEAST_ROWS:
                 yield from _check_camera(name, sensor)
-        elif notes.reward.count >= LEAST_ROWS and sensor.sensor.nbytes:
+        elif actions >= LEAST_ROWS and sensor.sensor.nbytes:
             yield from _check_constants(name, sensor, blind)
 
 

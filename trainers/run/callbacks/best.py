@@ -9,8 +9,8 @@ from pydantic import TypeAdapter
 
 from bridge.errors import InputError
 from trainers.results.checkpoints import Checkpoint
+from trainers.results.history import ROUNDING, Standing
 from trainers.results.metrics import Summary
-from trainers.results.standing import ROUNDING, Standing
 from trainers.run.behavior import Behavior
 from trainers.run.callbacks import Callback
 from trainers.run.loop import Run

@@ -12,8 +12,8 @@ from bridge.players import Aggregation
 from trainers.config import RunConfig
 from trainers.config.parameters import CompletionCriteriaSettings
 from trainers.results.estimates import score
+from trainers.results.history import ROUNDING
 from trainers.results.metrics import Summary
-from trainers.results.standing import ROUNDING
 from trainers.run.behavior import Behavior
 from trainers.run.callbacks import Callback, LessonInfo
 from trainers.run.loop import Run

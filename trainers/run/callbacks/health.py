@@ -10,9 +10,8 @@ from bridge.findings import Finding, Level
 from bridge.text import printable
 from trainers.results.estimates import LEAST_RECENT
 from trainers.results.health import NOT_JUDGED, Facts, judge
-from trainers.results.history import History, Point, elo_estimate
+from trainers.results.history import History, Point, Standing, elo_estimate
 from trainers.results.metrics import Summary
-from trainers.results.standing import Standing
 from trainers.run.behavior import Behavior, Stage
 from trainers.run.callbacks import Callback
 from trainers.run.loop import Run

@@ -37,9 +37,7 @@ def _may_get_memory(run: Run, behavior: Behavior) -> bool:
 
 
 def _add_if_it_helps(run: Run, behavior: Behavior) -> None:
-    for each in run.behaviors.values():  # all of them, since they share torch's generator
-        if each.trainer:
-            each.trainer.wait()
+    run.wait(run.behaviors.values())  # all of them, since they share torch's generator
     name, learner = behavior.name, behavior.learner
     replay = replay_of(learner)
     if not (learner and replay and past_matters(replay.table, learner.policy.actor)):
