@@ -78,7 +78,7 @@ def as_tested(line):
     command = words[0]
     if command in ("train", "sweep", "doctor", "evaluate") and not {"--env", "--data"} & {*words}:
         words += ["--env", "game.py"]
-    if command not in ("inspect", "report", "export"):
+    if command not in ("inspect", "report"):
         words += ["--seed", "1"]
     start = next(it for it in SHORTER if line.startswith(f"playbridge {it}"))
     return words + SHORTER[start].split()
@@ -110,5 +110,5 @@ def test_the_commands_run(tmp_path, monkeypatch):
     assert round(read_json(Path("pilot.json"))["behaviors"]["Balance"]["mean_reward"]) == 100
     car = read_json(Path("results/car/summary.json"))["behaviors"]["Ball"]
     assert car["success_stat"] == "Car/Goal" and "time" in car["reward_parts"]
-    written = "compare.html", "Assets/Models/Ball.onnx"
+    written = "compare.html", "car.html", "Easy.onnx", "Small.onnx", "Assets/Models/Ball.onnx"
     assert all(Path(each).exists() for each in written)
