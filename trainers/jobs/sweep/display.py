@@ -21,35 +21,23 @@ def announce(trial: Trial, attempt: Attempt) -> None:
     if attempt.state == "failed":
         logger.warning("%s failed, with %s: %s", attempt.name, _values(trial), attempt.trouble)
     else:
-        score = f"{_state(attempt)}, score {_number(attempt.score)}"
+        how = f"pruned at {attempt.progress:.0%}" if attempt.state == "pruned" else attempt.state
         trouble = f" ({attempt.trouble})" if attempt.trouble else ""
-        logger.info("%s: %s%s, with %s.", attempt.name, score, trouble, _values(trial))
+        score = f"score {attempt.score:.4g}{trouble}"
+        logger.info("%s: %s, %s, with %s.", attempt.name, how, score, _values(trial))
 
 
 def standings(study: Study) -> str:
-    done = sum(each.first.is_over for each in study.trials)
-    lines = columns(_rows(study)[: _MOST_ROWS + 1])
-    return "\n".join([*lines, f"{done} of {study.total} trials are over."])
+    rows = [row[: 4 + len(study.spaces)] for row in _best_first(study)[: _MOST_ROWS + 1]]
+    rows[0] = [name.removeprefix("hyperparameters.") for name in rows[0]]
+    return "\n".join(columns(rows))
 
 
-def _rows(study: Study) -> list[list[str]]:
-    """A heading, and then the trials: those under way, and then the best first."""
-    best, keys = study.best, list(study.spaces)
-
-    def rank(trial: Trial) -> tuple[bool, bool, bool, float]:
-        first = trial.first
-        return first.is_over, trial is not best, first.state != "finished", -(first.score or 0)
-
-    ends = [key.rpartition(".")[2] for key in keys]
-    table = [["trial", "state", "score", "retests", *(ends if len({*ends}) == len(keys) else keys)]]
-    for trial in sorted(study.trials, key=rank):
-        retests = [
-            _number(it.score) if it.state == "finished" else _state(it) for it in trial.retests
-        ]
-        first = trial.first
-        facts = str(trial.number), _state(first), _number(first.score), ", ".join(retests)
-        table.append([*facts, *(str(trial.values.get(key, "as is")) for key in keys)])
-    return table
+def _best_first(study: Study) -> list[list[str]]:
+    (head, *rows), best = study.table(), study.best
+    firsts = ((trial is best, trial.first) for trial in study.trials)
+    ranks = [(not is_best, it.state != "finished", -(it.score or 0)) for is_best, it in firsts]
+    return [head, *(row for _, row in sorted(zip(ranks, rows, strict=True)))]
 
 
 def outcome(study: Study) -> Iterator[str]:
@@ -63,7 +51,7 @@ def outcome(study: Study) -> Iterator[str]:
 def _winner(trial: Trial) -> str:
     again = "It hasn't been retested"
     if trial.retest_score is not None:
-        again = f"On fresh seeds it scored {_number(trial.retest_score)}"
+        again = f"On fresh seeds it scored {trial.retest_score:.4g}"
     return f"The best is trial {trial.number}, with {_values(trial)}. {again}."
 
 
@@ -71,21 +59,11 @@ def _values(trial: Trial) -> str:
     return ", ".join(f"{key}={it}" for key, it in trial.values.items()) or "the config as it is"
 
 
-def _number(score: float | None) -> str:
-    return "" if score is None else f"{score:.4g}"
-
-
-def _state(attempt: Attempt) -> str:
-    return f"pruned at {attempt.progress:.0%}" if attempt.state == "pruned" else attempt.state
-
-
 def sweep_page(study: Study) -> str:
-    head, *trials = _rows(study)
+    head, *trials = _best_first(study)
     charts = (chart for key in study.spaces if (chart := _scores_by(study, key)).lines)
     body = [_verdict(study), "<h2>Scores by setting</h2>", grid(charts)]
     body += ["<h2>Trials</h2>", table(head, trials)]
-    if troubles := [(it.name, it.state, it.trouble) for _, it in study.attempts if it.trouble]:
-        body.append(table(["run", "state", "trouble"], troubles))
     over = sum(trial.first.is_over for trial in study.trials)
     details = f"{over} of {study.total} trials, seed {study.seed}"
     return page(study.folder.resolve().name, "sweep", details, body, charts=True)

@@ -20,6 +20,7 @@ FORMAT = 1
 TRIALS, BEST = "trials.csv", "best.yaml"
 LOG, ORDER, OUTCOME = "trial.log", "order.json", "outcome.json"  # of a trial's own process
 _MOST_LEADERS = 3
+_NUMBER = re.compile(r"-?[\d.]+([eE][-+]?\d+)?")
 _LOGS = re.compile(r"lock|Player-\d+(-prev)?\.(log|out)|timers\.json|training_status\.json")
 
 
@@ -135,19 +136,22 @@ class Study:
         del data["folder"]
         RunFolder(self.folder).write_json(SWEEP, data)
 
-    def to_csv(self) -> str:
-        """A row for each trial."""
-        head = "trial", "state", "score", "retest_score", *map(cell, self.spaces)
-        rows: list[list[object]] = [[*head, "steps", "seconds", "seed", "retest_seeds", "trouble"]]
+    def table(self) -> list[list[str]]:
+        """A heading, and a row for each trial."""
+        head = "trial", "state", "score", "retest_score", *self.spaces
+        rows = [[*head, "steps", "seconds", "seed", "retest_seeds", "trouble"]]
         for trial in self.trials:
             first, values = trial.first, (trial.values.get(key, "") for key in self.spaces)
-            scores = first.score if first.is_over else None, trial.retest_score
+            scores = ("" if it is None else f"{it:.6g}" for it in (first.score, trial.retest_score))
             seeds = " ".join(str(each.seed) for each in trial.retests)
             troubles = dict.fromkeys(it.trouble for it in (first, *trial.retests) if it.trouble)
-            outcome = trial.number, first.state, *map(_score_cell, scores)
-            runs = first.steps, round(first.seconds, 1), first.seed, seeds
-            rows.append([*outcome, *map(_value_cell, values), *runs, cell("; ".join(troubles))])
-        return to_csv(rows).decode()
+            runs = first.steps, round(first.seconds, 1), first.seed, seeds, "; ".join(troubles)
+            rows.append([*map(str, (trial.number, first.state, *scores, *values, *runs))])
+        return rows
+
+    def to_csv(self) -> str:
+        cells = ([it if _NUMBER.fullmatch(it) else cell(it) for it in row] for row in self.table())
+        return to_csv(cells).decode()
 
     def tidy(self, attempts: Container[str]) -> None:
         """Removes the models of those `attempts` that can't win, so that the disk doesn't fill."""
@@ -185,12 +189,3 @@ def _logs_of(folder: RunFolder) -> list[Path]:
 
 def _is_attempt(name: str) -> bool:
     return bool(re.fullmatch(r"trial-\d+(-retest-\d+)?", name))
-
-
-def _score_cell(score: float | None) -> str:
-    return "" if score is None else f"{score:.6g}"
-
-
-def _value_cell(value: Value) -> Value:
-    is_number = not isinstance(value, str) or re.fullmatch(r"-?[\d.]+([eE][-+]?\d+)?", value)
-    return value if is_number else cell(str(value))
