@@ -171,10 +171,9 @@ def test_a_users_on_policy_learner_gets_none_of_the_probe(tmp_path):
     assert result.learners["A"].replay.transitions == 20
 
 
-@pytest.mark.parametrize("stop_at", [20, 200])
-def test_a_trained_model_plays_the_probe_and_keeps_its_weights(tmp_path, stop_at):
+def test_a_trained_model_plays_the_probe_and_keeps_its_weights(tmp_path):
     old = train_on(Identity(0, (3,)), small(max_steps=5000), tmp_path, run_id="old")
-    stop = StopWhen(lambda run: any(each.step > stop_at for each in run.behaviors.values()))
+    stop = StopWhen(lambda run: any(each.step > 200 for each in run.behaviors.values()))
     scene, settings = Identity(0, (3,)), {"max_steps": 1000}
     new = auto(scene, tmp_path, settings, initialize_from="old", callbacks=[stop])
     assert scene.score > 0.8

@@ -339,8 +339,8 @@ class Run:
     def _wind_up(self) -> None:
         try:
             for behavior in self.behaviors.values():
-                if self._stages.cut_short(behavior):
-                    self._introduce(behavior, behavior.teams)
+                if not behavior.has_begun:
+                    behavior.accounts.set_aside(behavior.step, "probe")
                 behavior.catch_up()
             with forwarding(self._file_finding):
                 harvest = self.source.finish()

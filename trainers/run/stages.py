@@ -176,16 +176,6 @@ class Stages:
             harvest.experience[behavior.name] = table
         return True
 
-    def cut_short(self, behavior: Behavior) -> bool:
-        """As the run ends. Whether a behavior that was probing has got a learner all the same,
-        since the run must hold any weights that it starts from, for a resume."""
-        if behavior.stage is not Stage.PROBING:
-            return False
-        behavior.accounts.set_aside(behavior.step, "probe")
-        if behavior.starts_from:
-            self._end_probe(behavior)
-        return behavior.has_begun
-
     def _end_probe(self, behavior: Behavior) -> None:
         """Gives a behavior its first learner. The probe of one that needs none is empty."""
         probe = self._probes[behavior.name]
