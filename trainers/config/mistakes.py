@@ -18,12 +18,7 @@ from trainers.config.run import RunConfig
 from trainers.config.trainer_types import TRAINER_TYPES
 
 MAX_SHOWN = 8
-_RENAMED = {  # by ML-Agents, over the years
-    "encoding_size": "hidden_units",
-    "use_recurrent": "memory",
-    "play_against_current_self_ratio": "play_against_latest_model_ratio",
-    "parameter_randomization": "environment_parameters",
-}
+_RENAMED = {"encoding_size": "hidden_units", "use_recurrent": "memory"}  # by ML-Agents
 
 
 @dataclass

@@ -1,13 +1,15 @@
 """Mistakes that can be known before any game starts, and before the run's folder is touched."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from bridge import InputError, open_dataset
 from bridge.files import real_path
 from trainers.config import BehaviorSettings, RunConfig
 from trainers.config.imports import import_object
+from trainers.config.sections import CheckpointSettings
 from trainers.play.policies import check_policy, sort_teachers
-from trainers.results.folder import NotInRunError, initial_checkpoint
+from trainers.results.folder import NotInRunError, earlier_path, initial_checkpoint
 
 
 def check_before_launch(config: RunConfig, own_players: bool) -> None:
@@ -21,9 +23,12 @@ def check_before_launch(config: RunConfig, own_players: bool) -> None:
         )
     defaults = {"default_settings": config.default_settings} if config.default_settings else {}
     behaviors = {**config.behaviors, **defaults}
-    for name, behavior in behaviors.items():
-        _check_inputs(name, behavior, config)
     run = config.checkpoint_settings
+    for name, behavior in behaviors.items():
+        if missing := [*missing_inputs(name, behavior, run)]:
+            raise InputError("\n".join(missing))
+        if behavior.trainer.traits.offline and not config.data_settings.data:
+            raise InputError(f"{behavior.trainer_type} learns from recordings. Add --data PATH.")
     has_weights = any(each.init_path or each.policy for each in behaviors.values())
     if run.inference and not (run.resume or run.initialize_from or has_weights):
         raise InputError(
@@ -45,21 +50,19 @@ def check_before_launch(config: RunConfig, own_players: bool) -> None:
         open_checkpoint(path)
 
 
-def _check_inputs(name: str, behavior: BehaviorSettings, config: RunConfig) -> None:
-    results_dir = config.checkpoint_settings.results_dir
-    if behavior.policy is not None:
-        check_policy(behavior.policy, results_dir)
-    if behavior.teachers and not config.checkpoint_settings.resume:
-        recordings, player = sort_teachers(behavior.teachers, results_dir)
-        for recording in recordings:
-            open_dataset(Path(recording).expanduser())
-        if player:
-            check_policy(player, results_dir)
+def missing_inputs(name: str, behavior: BehaviorSettings, run: CheckpointSettings) -> Iterator[str]:
+    """A line for each demo, teacher or policy that isn't there. Nobody's code runs."""
     for path in behavior.demo_paths:
         if not path.exists():
-            raise InputError(f"The `demo_path` of {name}, {path}, doesn't exist.")
-    if behavior.trainer.traits.offline and not config.data_settings.data:
-        raise InputError(f"{behavior.trainer_type} learns from recordings. Add --data PATH.")
+            yield f"The `demo_path` of {name}, {path}, doesn't exist."
+    try:
+        recordings, player = sort_teachers([] if run.resume else behavior.teachers, run.results_dir)
+        for recording in recordings:
+            open_dataset(Path(recording).expanduser())
+        for policy in filter(None, [player, behavior.policy]):
+            check_policy(policy, run.results_dir)
+    except InputError as error:
+        yield str(error)
 
 
 def _initial_checkpoints(config: RunConfig, behaviors: dict[str, BehaviorSettings]) -> list[Path]:
@@ -78,15 +81,15 @@ def _initial_checkpoints(config: RunConfig, behaviors: dict[str, BehaviorSetting
             absences.append(error)
     if absences and not (paths or config.default_settings):
         raise absences[0]
-    forced = real_path(Path(settings.results_dir, settings.run_id))
     for name, path in paths.items():
         if path and not path.is_file():
             raise InputError(
                 f"{name} is to start from {path}, and there is no such file. `init_path` names a "
                 "checkpoint (.pt) or a run's folder."
             )
-        if path and settings.force and real_path(path).parent.parent == forced:
-            raise InputError(
-                f"--force would erase {path}, the `init_path` of {name}. Choose another --run-id."
-            )
+    for path in filter(None, [earlier_path(settings), *paths.values()]):
+        run = real_path(path) if path.is_dir() else real_path(path).parent.parent
+        if settings.force and run == real_path(Path(settings.results_dir, settings.run_id)):
+            cure = "Choose another --run-id."
+            raise InputError(f"--force would erase {path}, which this run starts from. {cure}")
     return [path for path in dict.fromkeys(paths.values()) if path]

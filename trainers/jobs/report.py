@@ -1,6 +1,7 @@
 """`report`: one page on any number of runs."""
 
 import logging
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import count
@@ -12,7 +13,7 @@ from trainers.jobs.sweep.display import sweep_page
 from trainers.jobs.sweep.study import Study
 from trainers.results.folder import METRICS, REPORT, SWEEP, RunFolder
 from trainers.results.outputs import Output
-from trainers.results.pages.parts import HTML_START, heading_of
+from trainers.results.pages.parts import HTML_START
 from trainers.results.pages.runs import runs_page
 from trainers.results.stored_run import StoredRun
 
@@ -51,13 +52,13 @@ def _comparison_path(page: str) -> Path:
 
     In the folder of a run or a sweep, report.html is that one's own page.
     """
-    here = RunFolder(Path())
+    here, [heading] = RunFolder(Path()), re.findall("^<h1>.*$", page, re.MULTILINE)
     for number in count(2 if here.holds_sweep() or here.logs.is_dir() else 1):
         path = Path(REPORT if number == 1 else f"report-{number}.html")
         if not path.exists():
             break
         with suppress(OSError):
-            if heading_of(path.read_text("utf-8", errors="replace")) == heading_of(page):
+            if heading in path.read_text("utf-8", errors="replace"):
                 break
     return path
 

@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 from bridge.errors import InputError, explaining
 from bridge.files import PARTIAL, real_path
 from trainers.config.sections import CheckpointSettings
-from trainers.results.folder import LATEST, RunFolder, earlier_path, latest_checkpoint, make_folder
+from trainers.results.folder import LATEST, RunFolder, latest_checkpoint, make_folder
 
 logger = logging.getLogger(__name__)
 
@@ -113,11 +113,6 @@ def _check_resume(folder: RunFolder) -> None:
 
 
 def _check_force(folder: RunFolder, settings: CheckpointSettings) -> None:
-    read = earlier_path(settings)
-    if read and real_path(read if read.is_dir() else read.parent.parent) == real_path(folder.path):
-        raise InputError(
-            "--force would erase the run that --initialize-from reads. Choose another --run-id."
-        )
     refuse_link_out_of_results(folder, settings)
     if settings.inference and any((home / LATEST).exists() for home in folder.behavior_folders()):
         raise InputError(

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import numpy as np
 from google.protobuf.message import DecodeError
-from tensorboard.compat.proto import event_pb2, summary_pb2, types_pb2
+from tensorboard.compat.proto import event_pb2, summary_pb2
+from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from bridge.errors import PlaybridgeError, explaining
@@ -36,12 +37,7 @@ class EventFile:
         self._append(event_pb2.Event(step=step, summary=summary))
 
     def write_text(self, step: int, tag: str, markdown: str) -> None:
-        summary = summary_pb2.Summary()
-        value = summary.value.add(tag=f"{tag}/text_summary")
-        value.metadata.plugin_data.plugin_name = "text"
-        value.tensor.dtype = types_pb2.DT_STRING
-        value.tensor.string_val.append(markdown.encode())
-        self._append(event_pb2.Event(step=step, summary=summary))
+        self._append(event_pb2.Event(step=step, summary=text_pb(f"{tag}/text_summary", markdown)))
 
     def _append(self, event: event_pb2.Event) -> None:
         event.wall_time = time.time()

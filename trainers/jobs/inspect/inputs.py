@@ -1,13 +1,11 @@
 """What training reads: configs, demos and recordings. Nobody's code runs."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
-from bridge import InputError, open_dataset
-from trainers.config import BehaviorSettings
+from bridge import open_dataset
 from trainers.config.load import load_quietly
 from trainers.jobs.inspect.inspection import Inspection
-from trainers.play.policies import check_policy
+from trainers.jobs.preflight import missing_inputs
 
 
 def inspect_config(path: Path) -> Inspection:
@@ -17,28 +15,16 @@ def inspect_config(path: Path) -> Inspection:
     found = Inspection("config", config.to_data(), brief=written)
     found.warnings += [each.message for each in config.findings]
     for name, settings in {**config.behaviors, "default_settings": config.default_settings}.items():
-        if settings is not None:
-            found.warnings += _check_files(name, settings, config.checkpoint_settings.results_dir)
+        if settings is None:
+            continue
+        found.warnings += missing_inputs(name, settings, config.checkpoint_settings)
+        # A bare name is looked up in the run that --initialize-from names.
+        start = Path(settings.init_path or "").expanduser()
+        if len(start.parts) > 1 and not start.exists():
+            found.warnings.append(f"The `init_path` of {name}: there is no file at {start}.")
     if not config.every_behavior:
         found.warnings.append("The config has neither `behaviors` nor `default_settings`.")
     return found
-
-
-def _check_files(name: str, settings: BehaviorSettings, results_dir: str) -> Iterator[str]:
-    for path in settings.demo_paths:
-        try:
-            yield from open_dataset(path).problems
-        except InputError as error:
-            yield f"The `demo_path` of {name}: {error}"
-    if settings.policy is not None:
-        try:
-            check_policy(settings.policy, results_dir)
-        except InputError as error:
-            yield f"The `policy` of {name}: {error}"
-    # A bare name is looked up in the run that --initialize-from names.
-    path = Path(settings.init_path or "").expanduser()
-    if len(path.parts) > 1 and not path.exists():
-        yield f"The `init_path` of {name}: there is no file at {path}."
 
 
 def inspect_data(path: Path) -> Inspection:

@@ -57,11 +57,8 @@ def image_encoder(sensor: SensorSpec, kind: str, output_size: int) -> nn.Sequent
             channels, sides = filters, [(side - 3) // 2 + 1 for side in sides]
         layers.append(nn.SiLU())
     elif kind == "board":  # padded, since the cells at its edge matter as much as any
-        layers += [
-            Convolution(channels, _BOARD_FILTERS, 3, padding=1),
-            ResidualBlock(_BOARD_FILTERS),
-        ]
-        layers.append(nn.SiLU())
+        layers.append(Convolution(channels, _BOARD_FILTERS, 3, padding=1))
+        layers += [ResidualBlock(_BOARD_FILTERS), nn.SiLU()]
         channels = _BOARD_FILTERS
     else:
         for filters, kernel, stride in _CONVOLUTIONS[kind]:

@@ -36,12 +36,6 @@ def page(title: str, command: str, details: str, body: Iterable[str], charts: bo
     return "\n".join([*head, *body, *scripts, "</html>\n"])
 
 
-def heading_of(html_page: str) -> str | None:
-    """The line that says what a page is about."""
-    found = re.search("^<h1>.*", html_page, re.MULTILINE)
-    return found[0] if found else None
-
-
 def text(words: object) -> str:
     return html.escape(printable(str(words), keep="\n"))
 
