@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from bridge.experience.episodes import Episodes, Tally
+from bridge.experience.episodes import Tally
 from bridge.experience.intake import Intake, QueueLimits
 from bridge.experience.queues import TrajectoryQueues
 from bridge.experience.table import Experience
@@ -83,11 +83,12 @@ class Collector:
         demand: Mapping[str, int] | None = None,
         timeout: float = math.inf,
         most_bytes: int = _MOST_READY_BYTES,
+        until: Callable[[dict[str, Tally]], bool] | None = None,
     ) -> Harvest:
         """Plays until some behavior has its `demand` of transitions ready, or for a short stretch.
 
-        It also returns for an arrival, for a break, once `most_bytes` are ready, and after
-        `timeout` seconds; with a timeout of 0, after one round of exchanges at most.
+        It also returns for an arrival, for a break, once `most_bytes` are ready, once `until` holds
+        for its tallies, and after `timeout` seconds; with 0, after one round of exchanges at most.
         """
         harvest, wanted = Harvest(), list((demand or {}).items())
         began, busy = time.perf_counter(), time.thread_time()
@@ -99,7 +100,8 @@ class Collector:
             for stat in self.players.take_stats():
                 harvest.stats.append(stat)
                 harvest.stat_ticks.append(self._queues.tick(stat.player))
-            if harvest.arrivals or harvest.breaks or self._is_due(wanted, most_bytes):
+            is_due = self._is_due(wanted, most_bytes) or (until and until(self._queues.tallies()))
+            if is_due or harvest.arrivals or harvest.breaks:
                 harvest.experience, self._exchanges = self._queues.drain(), 0
                 break
             if time.perf_counter() - began >= timeout:
@@ -118,10 +120,6 @@ class Collector:
     def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
         self.players.set_parameters(parameters)
         self._queues.note_new_parameters()
-
-    def running(self) -> dict[str, Episodes]:
-        """Each behavior's open episodes, as they stand."""
-        return self._queues.running()
 
     def finish(self) -> Harvest:
         """The last harvest, with every row that is left. Running episodes count as no ending."""

@@ -173,8 +173,12 @@ class TrajectoryQueues:
         queues = self._queues
         return {queue.spec.name: queue.drain(queues) for queue in queues if queue.ready_rows}
 
+    def tallies(self) -> dict[str, Tally]:
+        """The counts so far. Their episodes are filled in when they are taken."""
+        return {name: behavior.tally for name, behavior in self._behaviors.items()}
+
     def take_tallies(self) -> dict[str, Tally]:
-        tallies = {name: behavior.tally for name, behavior in self._behaviors.items()}
+        tallies = self.tallies()
         for name, running in self.running().items():
             behavior = self._behaviors[name]
             behavior.tally.running = running

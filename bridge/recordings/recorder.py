@@ -131,14 +131,7 @@ class _ShardWriter:
             shard, data = self._encode(self._stop - self._start)
             while len(data) > self._max_bytes and shard.rows > 1:  # noise, which doesn't compress
                 shard, data = self._encode(shard.rows // 2)
-            try:
-                write_file(shard.path, data)
-            except PlaybridgeError as error:
-                reason = getattr(error.__cause__, "strerror", None) or error.__cause__
-                raise PlaybridgeError(
-                    f"Can't record into {self._folder}: {reason}. The {self.written:,} rows "
-                    "written so far are intact. Free some space, or record into another folder."
-                ) from error
+            write_file(shard.path, data)
             # One statement: if Ctrl-C lands before it, `close` writes the same shard over again.
             self._start, self._number = self._start + shard.rows, self._number + 1
             self.written += shard.rows

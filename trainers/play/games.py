@@ -99,18 +99,14 @@ class Games:
     ) -> Iterator[tuple[float, list[Event]]]:
         """Of each game that side 0 has played to a result, with the members that finished it."""
         for player, cause in breaks:
-            if cause == "crash":
-                self.forget(player)
+            if cause == "crash":  # its episodes may never be reported as ended
+                self._players.pop(player, None)
         for phase, party in self.follow(events):
             if phase is Phase.DECIDED and party.result is not None:
                 yield party.result, party.finishers
 
     def party_of(self, episode: Episode) -> Party | None:
         return self._players[episode.player].playing.get(party_name(episode))
-
-    def forget(self, player: int) -> None:
-        """After a crash, whose episodes may never be reported as ended."""
-        self._players.pop(player, None)
 
 
 def _message_of(event: Event) -> tuple[int, int]:

@@ -9,15 +9,14 @@ from typing import Any
 
 from bridge import BehaviorSpec, Collector, Experience, Harvest, Players, Policy, QueueLimits
 from bridge.collector import MOST_EXCHANGES
+from bridge.experience.episodes import Tally
 from bridge.experience.intake import Intake
 from bridge.recordings.recorder import INTAKE
 from trainers.play.scores import Score
-from trainers.play.wrappers import StepLimit
 
 logger = logging.getLogger(__name__)
 
-_TURN = 0.05  # seconds between looks at the limits, while the game is quiet
-_PROGRESS_EVERY = 10.0  # seconds
+_TURN = 0.05  # seconds between looks at `stop`, while the game is quiet
 
 PolicyFor = Callable[[BehaviorSpec, int], Policy]  # takes a behavior and a team
 
@@ -38,22 +37,16 @@ class Playthrough:
         most_exchanges: int = MOST_EXCHANGES,
     ) -> None:
         self.scores: defaultdict[str, Score] = defaultdict(Score)
-        self._limit = StepLimit(players)
-        self.collector = Collector(self._limit, limits, most_exchanges=most_exchanges)
+        self._collector = Collector(players, limits, most_exchanges=most_exchanges)
         self._policy_for, self._keep, self._watch = policy_for, keep, watch
         self.intake_for: Callable[[BehaviorSpec], Intake | None]  # which rows `keep` gets
         self.intake_for = lambda spec: INTAKE if keep else None
-        self._waiting_for: str | None = None
         self._began: float | None = None
-        self._seconds = self._shown = 0.0
+        self._seconds = 0.0
 
     @property
     def steps(self) -> int:
         return sum(score.steps for score in self.scores.values())
-
-    @property
-    def episodes(self) -> int:
-        return sum(score.ended for score in self.scores.values())
 
     def play(
         self,
@@ -62,22 +55,28 @@ class Playthrough:
         stop: Callable[[], bool] = lambda: False,
     ) -> None:
         """Until the exchange in which either total is reached, or until `stop` says so."""
-        while self.steps < steps and self.episodes < episodes and not stop():
-            self._limit.decisions, self._limit.dones = steps - self.steps, episodes - self.episodes
-            harvest = self.collector.collect(timeout=_TURN)
-            self._take(harvest)
+
+        def is_reached(tallies: dict[str, Tally]) -> bool:
+            decisions = self.steps + sum(each.decisions for each in tallies.values())
+            ended = sum(each.ended for each in (*self.scores.values(), *tallies.values()))
+            return decisions >= steps or ended >= episodes
+
+        waiting_for, until = None, is_reached if min(steps, episodes) < math.inf else None
+        while not (is_reached({}) or stop()):
+            self._take(harvest := self._collector.collect(timeout=_TURN, until=until))
             for spec, team in harvest.arrivals:
                 policy = self._policy_for(spec, team)
-                self.collector.assign(spec, team, policy, self.intake_for(spec))
-            if harvest.arrivals:  # the limit has counted their exchange, so it is served alone
+                self._collector.assign(spec, team, policy, self.intake_for(spec))
                 self._began = self._began or time.monotonic()
-                self._take(self.collector.collect(timeout=0))
             if any(each.cause == "stop" for each in harvest.breaks) and not stop():
                 logger.info("The game has stopped. So far:\n%s", "\n".join(self.lines()))
-            self._show_progress(harvest.waiting_for)
+            if harvest.waiting_for and harvest.waiting_for != waiting_for:
+                logger.info("Waiting for %s.", harvest.waiting_for.rstrip("."))
+            waiting_for = harvest.waiting_for
 
-    def finish(self) -> None:
-        self._take(self.collector.finish())
+    def finish(self) -> Harvest:
+        self._take(harvest := self._collector.finish())
+        return harvest
 
     def to_dict(self) -> dict[str, Any]:
         behaviors = {name: score.to_dict() for name, score in self.scores.items()}
@@ -98,14 +97,3 @@ class Playthrough:
             for experience in harvest.experience.values():
                 self._keep(experience)
         self._seconds = time.monotonic() - self._began if self._began else 0.0
-
-    def _show_progress(self, waiting_for: str | None) -> None:
-        if waiting_for and waiting_for != self._waiting_for:
-            logger.info("Waiting for %s.", waiting_for.rstrip("."))
-        self._waiting_for = waiting_for
-        if not waiting_for and self._seconds - self._shown >= _PROGRESS_EVERY:
-            self._shown = self._seconds
-            for name, score in self.scores.items():
-                reward = f", score {found}" if (found := score.estimate()) else ""
-                counts = f"{score.steps:,} decisions, {score.ended:,} episodes"
-                logger.info("%r: %s%s.", name, counts, reward)

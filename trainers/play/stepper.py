@@ -29,7 +29,7 @@ class Stepper(PlayersWrapper):
         self._absent = 0
 
     def poll(self, timeout: float) -> Sequence[Report | Break]:
-        events = super().poll(timeout)
+        events = self._players.poll(timeout)
         for event in events:
             if isinstance(event, Report) and self._player in (None, event.player):
                 self._player, self._report = event.player, event
@@ -38,7 +38,7 @@ class Stepper(PlayersWrapper):
     def reply(self, player: int, actions: Sequence[Actions | None]) -> None:
         if self._report and player == self._player and self._to_skip < math.inf:
             self._show(self._report, actions)
-        super().reply(player, actions)
+        self._players.reply(player, actions)
 
     def _show(self, report: Report, actions: Sequence[Actions | None]) -> None:
         ids = sorted({each for _, _, steps in report.lists for each in steps.agent_id.tolist()})

@@ -1,11 +1,7 @@
 """Standing between the players and the collector."""
 
-import math
-import time
 from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
 
 from bridge import Actions, Break, Players, Report
 
@@ -18,12 +14,6 @@ class PlayersWrapper:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._players, name)
-
-    def poll(self, timeout: float) -> Sequence[Report | Break]:
-        return self._players.poll(timeout)
-
-    def reply(self, player: int, actions: Sequence[Actions | None]) -> None:
-        self._players.reply(player, actions)
 
 
 class Turns(PlayersWrapper):
@@ -62,23 +52,3 @@ class Turns(PlayersWrapper):
     def reply(self, player: int, actions: Sequence[Actions | None]) -> None:
         self._unanswered.pop(player, None)
         self._players.reply(player, actions)
-
-
-class StepLimit(PlayersWrapper):
-    """Stops polling after the exchange that uses up its allowance of `decisions` or of `dones`."""
-
-    decisions = dones = math.inf
-
-    def poll(self, timeout: float) -> Sequence[Report | Break]:
-        if self.decisions <= 0 or self.dones <= 0:
-            time.sleep(timeout)
-            return ()
-        events = self._players.poll(timeout)
-        for event in events:
-            if isinstance(event, Break):
-                continue
-            for entries in event.lists:
-                dones = int(np.count_nonzero(entries.steps.done))
-                self.dones -= dones
-                self.decisions -= len(entries.steps) - dones
-        return events

@@ -28,13 +28,9 @@ class RewardSignals(nn.Module):
         self.gammas = np.array([each.gamma for each in signals.values()], np.float32)
         self.endless = np.array([name in _ENDLESS for name in signals])
         self._strengths = [each.strength for each in signals.values()]
-        self.models = nn.ModuleDict(
-            {
-                name: _MODELS[name](spec, signal, context)
-                for name, signal in signals.items()
-                if name != "extrinsic"
-            }
-        )
+        learnt = {name: each for name, each in signals.items() if name != "extrinsic"}
+        models = {name: _MODELS[name](spec, each, context) for name, each in learnt.items()}
+        self.models = nn.ModuleDict(models)
         self.learns = bool(self.models)
         self._earned, self._period = np.zeros(len(signals)), settings.summary_freq // 4
         self._episodes = self._steps = 0

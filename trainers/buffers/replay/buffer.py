@@ -64,10 +64,8 @@ class ReplayBuffer:
     def add(self, experience: Experience) -> Array:
         """Stores the rows, and joins each to its outcome. Returns a link to each row."""
         if self._intense_steps > 0:  # schedules go by `transitions`, so each counts several times
-            steps, times = (
-                len(experience.transitions),
-                _INTENSE_UPDATES * self.hyper.steps_per_update,
-            )
+            steps = len(experience.transitions)
+            times = _INTENSE_UPDATES * self.hyper.steps_per_update
             self._intense_steps -= steps
             self.table.transitions += round(steps * max(times - 1, 0))
         return self.table.add(experience)

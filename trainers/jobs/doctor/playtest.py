@@ -65,7 +65,7 @@ class Monitor(PlayersWrapper):
         return next(ends, self.ticks[player])
 
     def poll(self, timeout: float) -> Sequence[Report | Break]:
-        events = super().poll(timeout)
+        events = self._players.poll(timeout)
         before, self._polled = self._polled, time.monotonic()
         self.connected |= bool(events) or getattr(self._players, "has_contact", True)
         if self.connected:
@@ -160,9 +160,8 @@ class Playtest:
             if not self.monitor.connected:
                 raise
             self.failure = str(error)
-        for name, running in self._playthrough.collector.running().items():
-            self.notes[name].add_lives(rows_of(running))
-        self._playthrough.finish()
+        for name, tally in self._playthrough.finish().tallies.items():
+            self.notes[name].add_lives(rows_of(tally.running))
 
     def vanished(self, name: str) -> list[Episode]:
         """Lives with no done, silent for far longer than any agent was that came back."""

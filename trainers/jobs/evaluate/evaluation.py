@@ -149,12 +149,8 @@ class Evaluation:
         # Sent for each round, since that starts a sampler afresh.
         players.set_parameters({**self._parameters, SAME_SEED: 1.0})
         self._lineup.field(sides)
-        rules = Rules(
-            episodes,
-            self._options.max_episode_length,
-            config.env_settings.silence_limit,
-            config.player_settings(self._seed).patience,
-        )
+        limits = config.env_settings.silence_limit, config.player_settings(self._seed).patience
+        rules = Rules(episodes, self._options.max_episode_length, *limits)
         referee = Referee(rules, self._lineup.side_of, match=len(sides) > 1)
 
         records, side_of = [self._records[each] for each in sides], self._lineup.side_of
