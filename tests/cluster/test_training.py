@@ -38,7 +38,7 @@ def run(tmp_path, monkeypatch):
 
     Neither threads nor clocks decide which rows arrive together, so the seed fixes the outcome.
     """
-    for module, name in (loop, "_PATIENCE"), (worker, "_POLL_SECONDS"), (worker, "LONGEST_CALL"):
+    for module, name in (loop, "_PATIENCE"), (worker, "LONGEST_CALL"):
         monkeypatch.setattr(module, name, 600)
     monkeypatch.setattr("trainers.cluster.source.GRACE", 120)
 

@@ -3,10 +3,9 @@
 import io
 import pickle
 import sys
-from collections.abc import Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -74,18 +73,11 @@ class Delivery(NamedTuple):
     findings: list[tuple[Finding, str]]  # as `Findings.add` takes them
 
 
-@runtime_checkable
-class Reloadable(Policy, Protocol):
-    def weights(self) -> dict[str, Array]: ...
-
-    def load_weights(self, weights: Mapping[str, Array]) -> None: ...
-
-
-def policy_update(policy: Policy, sent_version: int | None) -> bytes | Weights | None:
+def policy_update(policy: Any, sent_version: int | None) -> bytes | Weights | None:
     """What an actor needs to have `policy` as it is now: all of it, its weights, or nothing."""
     if sent_version == policy.version:
         return None
-    if sent_version is None or not isinstance(policy, Reloadable):
+    if sent_version is None or not hasattr(policy, "weights"):
         return pack_policy(policy)
     attributes = {
         name: value

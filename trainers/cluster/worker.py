@@ -1,12 +1,13 @@
 """What runs in each actor: a collector and its players, which play when they are told to."""
 
 import logging
+import math
 import os
 import pickle
 import socket
+import sys
 import time
 import traceback
-from collections import Counter
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -19,12 +20,11 @@ import numpy as np
 
 from bridge import InputError, PlaybridgeError, PlayerPool, Players, PlayerSettings
 from bridge.collector import Arrival, Collector, Harvest
+from bridge.experience.episodes import Tally
 from bridge.findings import Finding, forwarding
-from trainers.cluster.harvests import merge
 from trainers.cluster.messages import Delivery, Launch, Orders, Weights, unpack_policy
 
 LONGEST_CALL = 1.0  # seconds: an actor answers however its games are doing
-_POLL_SECONDS = 0.1  # seconds between looks at the quota and the clock
 _MOST_LOG_LINES = 100  # in a delivery
 
 
@@ -91,7 +91,9 @@ class Worker:
             players = self._open_players(settings)
         except InputError as error:
             raise InputError(f"{error}\nEvery node needs the game, at the same path.") from error
-        self._collector = Collector(players, launch.limits, origin=launch.origin)
+        self._collector = Collector(
+            players, launch.limits, origin=launch.origin, most_exchanges=sys.maxsize
+        )
         self._rng = np.random.default_rng([settings.seed, launch.origin])
 
         import torch  # only now, so that the players start meanwhile
@@ -134,18 +136,15 @@ class Worker:
         return policy
 
     def _play(self, collector: Collector, orders: Orders) -> Harvest:
-        deadline, room = time.monotonic() + LONGEST_CALL, orders.most_bytes
-        parts, left = [], Counter(orders.quota)
-        while True:
-            parts.append(part := collector.collect(left, _POLL_SECONDS, room))
-            self._seen += [each for each in part.arrivals if each not in self._seen]
-            decisions = {name: tally.decisions for name, tally in part.tallies.items()}
-            left.subtract({name: decisions.get(name, 0) for name in left})
-            room -= sum(tally.events.nbytes for tally in part.tallies.values())
-            room -= sum(table.nbytes for table in part.experience.values())
-            if (
-                part.arrivals
-                or (part.waiting_for and not any(decisions.values()))
-                or min([room, deadline - time.monotonic(), *left.values()]) <= 0
-            ):
-                return merge(parts)
+        deadline = time.monotonic() + LONGEST_CALL
+
+        def is_over(tallies: dict[str, Tally]) -> bool:
+            is_late = time.monotonic() >= deadline
+            return any(
+                tally.decisions >= (1 if is_late else orders.quota.get(name, math.inf))
+                for name, tally in tallies.items()
+            )
+
+        harvest = collector.collect(None, LONGEST_CALL, orders.most_bytes, is_over)
+        self._seen += [each for each in harvest.arrivals if each not in self._seen]
+        return harvest
