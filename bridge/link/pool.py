@@ -82,11 +82,6 @@ class PlayerPool(Closing):
         return {number: player.port for number, player in self._players.items()}
 
     @property
-    def pids(self) -> dict[int, int]:
-        """The process that each build runs in at present."""
-        return {n: player.build.process.pid for n, player in self._players.items() if player.build}
-
-    @property
     def has_contact(self) -> bool:
         """Whether some game has said hello, though none of its agents may have reported yet."""
         return any(player.state is not State.ABSENT for player in self._players.values())
@@ -153,24 +148,22 @@ class PlayerPool(Closing):
 
     def _say_goodbye(self) -> None:
         """Lets the games end by themselves, as they may have files to write."""
-        start = time.monotonic()
-        players = self._players.values()
-        untold = {p.port for p in players if p.state in (State.CONNECTED, State.PLAYING)}
-        told = {p.port for p in players if p.state is State.LEFT}
+        start, players = time.monotonic(), self._players.values()
         for player in players:
             if player.call is not None:
-                player.call.answer(CLOSE)
-                player.call = None
-                told.add(player.port)
-        while True:
-            waited = time.monotonic() - start
-            awaited = told | untold if waited < LAST_STEP_GRACE else told
-            if waited > QUIT_GRACE or not any(self._is_running(port, told) for port in awaited):
-                return
+                player.interrupt("stop")
+        while any(_is_awaited(each, time.monotonic() - start) for each in players):
             if call := self._server.receive(0.01):
                 call.answer(CLOSE)
-                told |= {call.client.port} & untold  # Unity plays on if its handshake is refused
+                player = self._by_port[call.client.port]
+                if player.state is not State.ABSENT:  # Unity plays on if its handshake is refused
+                    player.interrupt("stop")
 
-    def _is_running(self, port: int, told: set[int]) -> bool:
-        build = self._by_port[port].build
-        return port not in told if build is None else build.process.status() is None
+
+def _is_awaited(player: Player, waited: float) -> bool:
+    """As the pool closes: a game in mid-step to call, and a build that has been told to exit."""
+    if player.state is State.ABSENT or (player.build and player.build.process.status() is not None):
+        return False
+    if player.state is State.LEFT:
+        return player.build is not None and waited < QUIT_GRACE
+    return waited < min(LAST_STEP_GRACE, QUIT_GRACE)

@@ -13,6 +13,7 @@ from bridge.sim.local import LocalPlayers
 from bridge.specs import BehaviorSpec, SensorSpec
 from bridge.wire.channels import EnvironmentParametersChannel, StatsSideChannel
 from tests.adapters.scripted import SWIM, Script, ask, end, use_scene
+from tests.link.helpers import pids
 from tests.scenes import SpecScene
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(infinity|not having a spec)")
@@ -131,7 +132,7 @@ def test_a_reset_after_ctrl_c_in_mid_step_is_a_real_one(monkeypatch):
 def test_a_game_that_dies_raises_and_a_seed_starts_another():
     with GymEnv("builtin:balance", env_args=("--agents", "1")) as env:
         env.reset()
-        psutil.Process(env._game._game._pool.pids[0]).kill()
+        psutil.Process(pids(env._game._game._pool)[0]).kill()
         with pytest.raises(PlayerError):
             env.step([0, 0])
         env.reset(seed=2**40)

@@ -117,6 +117,11 @@ def python_build(path, body):
     return str(path)
 
 
+def pids(pool):
+    """The process that each build runs in at present."""
+    return {number: player.build.process.pid for number, player in pool._players.items()}
+
+
 def is_alive(pid):
     with suppress(psutil.NoSuchProcess):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE

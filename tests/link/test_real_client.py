@@ -9,7 +9,7 @@ import numpy as np
 
 from bridge.errors import ProtocolError
 from bridge.link import pool as pool_module
-from tests.link.helpers import breaks, failure_of, play_until, reports, script
+from tests.link.helpers import breaks, failure_of, pids, play_until, reports, script
 
 
 def press_play(builds, pool, *flags, scene="Balance"):
@@ -78,17 +78,17 @@ def test_one_killed_and_one_frozen_leave_the_others_undisturbed(
     )
     pool = open_pool(env=build, num_envs=4, lock_step=True)
     events = play_until(pool, lambda events: len(events) >= 40)
-    before = pool.pids
+    before = pids(pool)
     os.kill(before[1], signal.SIGKILL)
     os.kill(before[2], signal.SIGSTOP)
     events += play_until(
-        pool, lambda _: pool.pids[1] != before[1] and pool._players[2].call is None
+        pool, lambda _: pids(pool)[1] != before[1] and pool._players[2].call is None
     )
     pool._players[2].silence = 60  # spares waiting out the timeout
     events += play_until(pool, lambda events: len(reports(events, player=2)) >= 10)
     pool.close()
     assert breaks(events) == [(1, "crash"), (2, "crash")]
-    assert [pool.pids[player] == before[player] for player in range(4)] == [1, 0, 0, 1]
+    assert [pids(pool)[player] == before[player] for player in range(4)] == [1, 0, 0, 1]
     for player in (0, 3):
         counts = ledger(tmp_path / "logs" / f"Player-{player}.log.json")
         assert counts["cut_by_reset"] == 0

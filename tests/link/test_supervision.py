@@ -19,6 +19,7 @@ from tests.link.helpers import (
     breaks,
     failure_of,
     is_alive,
+    pids,
     play_until,
     python_build,
     reports,
@@ -34,9 +35,9 @@ def playing(pool, player=0, **options):
 
 
 def crash(pool, player=0):
-    pid = pool.pids[player]
+    pid = pids(pool)[player]
     psutil.Process(pid).kill()
-    return play_until(pool, lambda _: pool.pids[player] != pid)
+    return play_until(pool, lambda _: pids(pool)[player] != pid)
 
 
 def lose_patience(pool):
@@ -95,13 +96,13 @@ def test_an_early_exit_shows_its_status_and_last_words_and_is_not_retried(open_p
     log = "print(*range(5001), sep='\\n', file=open(sys.argv[4], 'w'), flush=True)"
     body = f"{log}; sys.stderr.write('no \\033[2Jdisplay, \\u8eca'); sys.exit(3)"
     pool = open_pool(env=python_build(tmp_path / "game", body), timeout_wait=600)
-    pids = pool.pids
+    first = pids(pool)
     message = failure_of(pool, PlayerError)
     assert message.startswith("Player 0 exited with status 3 before it connected.")
     assert "\n  4999\n  5000\n" in message
     assert "no \\x1b[2Jdisplay, \u8eca" in message
     assert len(message.splitlines()) < 20
-    assert pool.pids == pids
+    assert pids(pool) == first
 
 
 def test_a_python_players_traceback_is_shown(open_pool, tmp_path):
@@ -113,7 +114,7 @@ def test_a_player_that_never_connects_is_named_and_ended(open_pool, idle_build):
     pool = open_pool(env=idle_build, timeout_wait=0.2)
     assert pool.waiting_for == "player 0 to connect"
     assert f"never connected to port {pool.ports[0]} in 0.2 s" in failure_of(pool, PlayerError)
-    assert not is_alive(pool.pids[0])
+    assert not is_alive(pids(pool)[0])
 
 
 def test_chatter_without_agents_does_not_pass_for_playing(open_pool, idle_build):
@@ -171,9 +172,9 @@ def test_restarts_stop_at_the_lifetime_limit(open_pool, idle_build, lifted):
 def test_a_build_that_quits_but_lingers_is_replaced(open_pool, idle_build, monkeypatch):
     monkeypatch.setattr(supervisor, "QUIT_GRACE", 0.2)
     pool = open_pool(env=idle_build)
-    game, pid = playing(pool), pool.pids[0]
+    game, pid = playing(pool), pids(pool)[0]
     game.send(messages.GOODBYE)
-    assert breaks(play_until(pool, lambda _: pool.pids[0] != pid)) == [(0, "stop")]
+    assert breaks(play_until(pool, lambda _: pids(pool)[0] != pid)) == [(0, "stop")]
     assert not is_alive(pid)
 
 
@@ -190,7 +191,7 @@ def test_closing_ends_players_that_do_not_listen(open_pool, idle_build, monkeypa
     monkeypatch.setattr(pool_module, "LAST_STEP_GRACE", 0.1)
     pool = open_pool(env=idle_build, num_envs=2)
     playing(pool)
-    psutil.Process(pool.pids[0]).suspend()
+    psutil.Process(pids(pool)[0]).suspend()
     pool.close()
-    assert not any(map(is_alive, pool.pids.values()))
+    assert not any(map(is_alive, pids(pool).values()))
     assert "closed" in failure_of(pool, PlayerError)

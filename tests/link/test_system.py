@@ -21,7 +21,8 @@ thread = threading.Thread(target=lambda: pools.append(PlayerPool(settings)))
 thread.start()
 thread.join()
 signal.signal(signal.SIGINT, lambda *_: print("interrupted", flush=True))
-print(*pools[0].pids.values(), flush=True)
+from tests.link.helpers import pids
+print(*pids(pools[0]).values(), flush=True)
 while True:
     pools[0].poll(1)
 """

@@ -12,7 +12,7 @@ import pytest
 
 from bridge.errors import PlaybridgeError
 from bridge.link.supervisor import Supervisor
-from tests.link.helpers import script
+from tests.link.helpers import pids, script
 from tests.run.commands import (
     die_in_write,
     free_port,
@@ -140,12 +140,12 @@ def test_of_four_players_one_killed_and_one_frozen_disturb_nobody(
             breaks.append(each)
             heard.clear()
         if len(heard) == 4 and not before:
-            before.update(run.source.players.pids)
+            before.update(pids(run.source.players))
             psutil.Process(before[1]).kill()
             psutil.Process(before[2]).suspend()
         elif len(heard) == 4 and len(breaks) == 2:
-            pids = run.source.players.pids
-            assert [pids[n] == before[n] for n in range(4)] == [True, False, False, True]
+            now = pids(run.source.players)
+            assert [now[n] == before[n] for n in range(4)] == [True, False, False, True]
             run.stop()
 
     game = f'exec "{unity_builds}/Balance.x86_64" "$@" --ledger "$4.json"'

@@ -15,7 +15,7 @@ from bridge.files import is_link, safe_name, unlimited_form
 from bridge.link.builds import find_program
 from bridge.link.pool import PlayerPool
 from bridge.link.settings import PlayerSettings
-from tests.link.helpers import ON_WINE, is_alive, python_build
+from tests.link.helpers import ON_WINE, is_alive, pids, python_build
 from tests.run.commands import sends_ctrl_break
 from tests.run.helpers import Hooks, Paid, latest
 from tests.training import read_json, small, wait_until
@@ -123,8 +123,8 @@ def test_an_exe_starts_with_or_without_its_suffix(tmp_path, given):
     game = Path(shutil.copy(shutil.which("cmd.exe"), folder / "Game v1.2.exe"))
     assert game.samefile(*find_program(str(folder / given)))
     with PlayerPool(PlayerSettings(env=str(folder / given), log_folder=folder)) as pool:
-        assert pool.pids[0]
-    assert not is_alive(pool.pids[0])
+        assert pids(pool)[0]
+    assert not is_alive(pids(pool)[0])
 
 
 PARENT = """
@@ -170,7 +170,7 @@ class Press(trainers.Callback):
         if summary.full:  # to every process of this console, as the keys do
             sharers = (ctypes.c_uint32 * 16)()
             ctypes.windll.kernel32.GetConsoleProcessList(sharers, 16)
-            assert os.getpid() in sharers and run.source.players.pids[0] not in sharers
+            assert os.getpid() in sharers and pids(run.source.players)[0] not in sharers
             assert ctypes.windll.kernel32.GenerateConsoleCtrlEvent(int(sys.argv[2]), 0)
 
 ctypes.windll.kernel32.SetConsoleCtrlHandler(None, False)  # whoever started us may ignore it
