@@ -28,16 +28,12 @@ class Moments:
         return self.squares / max(self.count, 1)
 
     def add(self, values: Array) -> None:
-        """[N], or [N, columns]."""
-        if len(values):
-            mean = np.add.reduce(values, dtype=np.float64) / len(values)
+        """[N], or [N, columns], by the update of Chan, Golub and LeVeque (1979)."""
+        if count := len(values):
+            mean = np.add.reduce(values, dtype=np.float64) / count
             deviations = np.subtract(values, mean, dtype=np.float64)
-            self.merge(Moments(len(values), mean, np.add.reduce(deviations * deviations)))
-
-    def merge(self, other: "Moments") -> None:
-        """By the update of Chan, Golub and LeVeque (1979)."""
-        if other.count:
-            shift, share = other.mean - self.mean, other.count / (self.count + other.count)
-            self.squares = self.squares + other.squares + shift * shift * (self.count * share)
+            shift, share = mean - self.mean, count / (self.count + count)
+            squares = np.add.reduce(deviations * deviations)
+            self.squares = self.squares + squares + shift * shift * (self.count * share)
             self.mean = self.mean + shift * share
-            self.count += other.count
+            self.count += count

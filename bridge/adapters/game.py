@@ -39,7 +39,6 @@ class Game:
         ]
         self._pool = PlayerPool(self.settings, side_channels)
         self._in_session = self._closed = False
-        self._announced: str | None = None
 
     def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
         self._take_parameters()
@@ -67,10 +66,12 @@ class Game:
             asked = (None if lists[key].steps.done.all() else actions.get(key) for key in lists)
             self._pool.reply(self.settings.first_player, list(asked))
             self.lists = {}
+        announced = None  # a person may have to press Play, and silence would look like a hang
         while not self.lists:
             events = self._pool.poll(1.0)
-            if not events and self.settings.env is None:
-                self._announce_wait()
+            needs_play = not (events or self.settings.env or self._in_session)
+            if needs_play and self._pool.waiting_for not in (None, announced):
+                logger.warning("Waiting for %s.", announced := self._pool.waiting_for)
             for event in events:
                 self._in_session = not isinstance(event, Break) or event.cause == "reset"
                 if not isinstance(event, Break):
@@ -83,13 +84,6 @@ class Game:
         self._closed = True
         self.lists = {}
         self._pool.close()
-
-    def _announce_wait(self) -> None:
-        """The editor may need a person to press Play, and silence would look like a hang."""
-        reason = self._pool.waiting_for
-        if reason and reason != self._announced and not self._in_session:
-            logger.warning("Waiting for %s.", reason)
-        self._announced = reason
 
     def _require_open(self) -> None:
         if self._closed:

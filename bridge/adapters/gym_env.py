@@ -1,13 +1,12 @@
 """A game as a Gymnasium `Env` (one agent) or `VectorEnv` (all the agents of one behavior)."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from bridge import Array, InputError, SideChannel
-from bridge.adapters.seated_game import SeatedGame
+from bridge import Array, InputError
+from bridge.adapters.seated_game import Env, SeatedGame
 from bridge.errors import importing_extra
 
 with importing_extra("Gymnasium", "This adapter"):
@@ -21,18 +20,11 @@ Info = dict[str, Any]
 class GymEnv(gymnasium.Env[Any, Any]):
     """One agent of a game. Any others stand idle.
 
-    `env` is what `--env` takes, or None for the editor. `settings` are `PlayerSettings`' fields.
+    `options` are `behavior`, `side_channels` and the fields of `PlayerSettings`.
     """
 
-    def __init__(
-        self,
-        env: str | os.PathLike[str] | None = None,
-        *,
-        behavior: str | None = None,
-        side_channels: Sequence[SideChannel] = (),
-        **settings: Any,
-    ) -> None:
-        self._game = SeatedGame(env, behavior, side_channels, settings, only_one=True, count=1)
+    def __init__(self, env: Env = None, **options: Any) -> None:
+        self._game = SeatedGame(env, only_one=True, count=1, **options)
         [(self._key, self._seats)] = self._game.seats.items()
         self.observation_space = spaces.observation_space(self._seats.spec)
         self.action_space = spaces.action_space(self._seats.spec)
@@ -80,22 +72,10 @@ class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Array]):
     others keep their observation, earn nothing yet, and their next action is ignored.
     """
 
-    def __init__(
-        self,
-        env: str | os.PathLike[str] | None = None,
-        *,
-        behavior: str | None = None,
-        num_envs: int | None = None,
-        side_channels: Sequence[SideChannel] = (),
-        **settings: Any,
-    ) -> None:
+    def __init__(self, env: Env = None, *, num_envs: int | None = None, **options: Any) -> None:
         if num_envs is not None and num_envs < 1:
-            raise InputError(
-                f"num_envs is {num_envs}. Give 1 or more, or None to count the agents."
-            )
-        self._game = SeatedGame(
-            env, behavior, side_channels, settings, only_one=True, count=num_envs
-        )
+            raise InputError(f"num_envs is {num_envs}. Give 1 or more, or None to count them.")
+        self._game = SeatedGame(env, only_one=True, count=num_envs, **options)
         [(self._key, self._seats)] = self._game.seats.items()
         self.metadata = {"autoreset_mode": gymnasium.vector.AutoresetMode.SAME_STEP}
         self.num_envs = self._seats.count

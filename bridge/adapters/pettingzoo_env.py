@@ -1,13 +1,12 @@
 """A game as a PettingZoo `ParallelEnv`."""
 
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from bridge import PolicyError, SideChannel
-from bridge.adapters.seated_game import SeatedGame
+from bridge import PolicyError
+from bridge.adapters.seated_game import Env, SeatedGame
 from bridge.errors import importing_extra
 
 with importing_extra("PettingZoo", "This adapter"):
@@ -23,18 +22,11 @@ class PettingZooEnv(ParallelEnv):  # type: ignore[misc]
 
     A step lasts until any agent asks for a decision. Its info's `deciding` says whether it did: if
     not, it keeps its observation, and its next action is ignored.
-    `env` is what `--env` takes, or None for the editor. `settings` are `PlayerSettings`' fields.
+    `options` are `behavior`, `side_channels` and the fields of `PlayerSettings`.
     """
 
-    def __init__(
-        self,
-        env: str | os.PathLike[str] | None = None,
-        *,
-        behavior: str | None = None,
-        side_channels: Sequence[SideChannel] = (),
-        **settings: Any,
-    ) -> None:
-        self._game = SeatedGame(env, behavior, side_channels, settings, only_one=False)
+    def __init__(self, env: Env = None, **options: Any) -> None:
+        self._game = SeatedGame(env, only_one=False, **options)
         self.metadata = {"name": "playbridge", "render_modes": []}
         self.render_mode = None
         self._places = {

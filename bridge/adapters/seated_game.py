@@ -20,6 +20,7 @@ from bridge.wire.channels import EngineSettings
 from bridge.wire.side_channels import SideChannel
 
 CENSUS_MESSAGES = 200  # the most that are spent on counting a scene's agents
+Env = str | os.PathLike[str] | None  # what `--env` takes, or None for the editor
 _ByKey = dict[str, list[Episode]]
 
 
@@ -32,13 +33,12 @@ class SeatedGame:
 
     def __init__(
         self,
-        env: str | os.PathLike[str] | None,
-        behavior: str | None,
-        side_channels: Sequence[SideChannel],
-        settings: Mapping[str, Any],
-        *,
+        env: Env,
         only_one: bool,
         count: int | None = None,
+        behavior: str | None = None,
+        side_channels: Sequence[SideChannel] = (),
+        **settings: Any,
     ) -> None:
         settings = {"engine": EngineSettings(), **settings}
         path = None if env is None else os.fspath(env)

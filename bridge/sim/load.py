@@ -2,9 +2,8 @@
 
 import argparse
 import json
-import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib import import_module
 from typing import Any, NoReturn
@@ -13,7 +12,7 @@ from bridge import AgentList, InputError, catalog
 from bridge.sim.engine import Engine
 from bridge.sim.scene import Answer, Scene
 
-MAX_AGENTS = 100_000
+_MOST = 100_000  # agents, copies or milliseconds
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 
 
@@ -25,10 +24,10 @@ def load_scene(env: str, arguments: Sequence[str] = ()) -> Scene:
     kind, name = parsed
     parser = _EnvArgsParser(prog=env, add_help=False, allow_abbrev=False)
     if kind == "builtin":
-        parser.add_argument("--agents", type=_count, metavar="N")
-        parser.add_argument("--step-ms", type=_milliseconds, default=0.0, metavar="MS")
+        parser.add_argument("--agents", type=_within(int, 1), metavar="N")
+        parser.add_argument("--step-ms", type=_within(float, 0), default=0.0, metavar="MS")
     else:
-        parser.add_argument("--copies", type=_count, default=1, metavar="N")
+        parser.add_argument("--copies", type=_within(int, 1), default=1, metavar="N")
         parser.add_argument(
             "--kwargs", type=_keywords, nargs="+", action="extend", default=[], metavar="KEY=VALUE"
         )
@@ -72,17 +71,13 @@ class _EnvArgsParser(argparse.ArgumentParser):
         raise InputError(f"Bad --env-args: {message}.\n{self.format_usage().strip()}")
 
 
-def _count(text: str) -> int:
-    if not (text.isdecimal() and 1 <= int(text) <= MAX_AGENTS):
-        raise argparse.ArgumentTypeError(f"expected a number from 1 to {MAX_AGENTS}, not {text!r}")
-    return int(text)
+def _within(kind: type[float], least: int) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not least <= kind(text) <= _MOST:
+            raise argparse.ArgumentTypeError(f"expected {least} to {_MOST}, not {text!r}")
+        return kind(text)
 
-
-def _milliseconds(text: str) -> float:
-    with suppress(ValueError):
-        if 0 <= float(text) < math.inf:
-            return float(text)
-    raise argparse.ArgumentTypeError(f"expected 0 or more milliseconds, not {text!r}")
+    return number
 
 
 def _keywords(text: str) -> dict[str, Any]:

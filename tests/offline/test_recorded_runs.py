@@ -90,7 +90,7 @@ def test_a_full_disk_ends_the_run_with_a_save_and_it_resumes(tmp_path, monkeypat
 
     monkeypatch.setattr(Path, "open", open_unless_full)
     first, second = SpecScene(VECTOR, AGENTS), SpecScene(VECTOR, AGENTS)
-    with pytest.raises(PlaybridgeError, match=r"No space left on device\. The 300 rows written"):
+    with pytest.raises(PlaybridgeError, match=r"No space left on device.*Free some space"):
         train_recorded(tmp_path, first)
     monkeypatch.undo()
 
