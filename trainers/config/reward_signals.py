@@ -16,7 +16,7 @@ class RewardSignalSettings(Settings):
     network_settings: NetworkSettings = Field(default_factory=NetworkSettings)
 
 
-class LearnedSignalSettings(RewardSignalSettings):
+class IntrinsicSettings(RewardSignalSettings):
     learning_rate: NonNegative = 3e-4
 
     @model_validator(mode="before")
@@ -35,15 +35,11 @@ class LearnedSignalSettings(RewardSignalSettings):
         return rest
 
 
-class CuriositySettings(LearnedSignalSettings):
-    pass
-
-
-class RNDSettings(LearnedSignalSettings):
+class RNDSettings(IntrinsicSettings):
     learning_rate: NonNegative = 1e-4
 
 
-class GAILSettings(LearnedSignalSettings):
+class GAILSettings(IntrinsicSettings):
     demo_path: Text
     use_actions: bool = False
     use_vail: bool = False
@@ -51,7 +47,7 @@ class GAILSettings(LearnedSignalSettings):
 
 SIGNALS: dict[str, type[RewardSignalSettings]] = {
     "extrinsic": RewardSignalSettings,
-    "curiosity": CuriositySettings,
+    "curiosity": IntrinsicSettings,
     "rnd": RNDSettings,
     "gail": GAILSettings,
 }

@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from bridge.specs import BehaviorSpec
 from trainers.buffers import Transitions
-from trainers.config.reward_signals import CuriositySettings, RewardSignalSettings, RNDSettings
+from trainers.config.reward_signals import IntrinsicSettings, RewardSignalSettings, RNDSettings
 from trainers.learner import Context
 from trainers.networks import Body, linear, mlp, one_hot
 from trainers.optim import Adam
@@ -18,7 +18,7 @@ class Curiosity(nn.Module):
     """Pays for not foreseeing what an action leads to (Pathak et al. 2017). The state is encoded
     so as to tell which action was taken, which leaves out what the agent can't affect."""
 
-    def __init__(self, spec: BehaviorSpec, settings: CuriositySettings, context: Context) -> None:
+    def __init__(self, spec: BehaviorSpec, settings: IntrinsicSettings, context: Context) -> None:
         super().__init__()
         self.spec = spec
         self.ceiling = 1 / abs(settings.strength) if settings.strength else float("inf")

@@ -1,15 +1,13 @@
 """A sweep for people: in the log while it runs, and as its own report."""
 
 import logging
-from collections.abc import Iterator
 
 import numpy as np
 
 from bridge.text import argument, columns
 from trainers.jobs.sweep.study import BEST, Attempt, Study, Trial
-from trainers.results.folder import REPORT
 from trainers.results.pages.charts import Chart, Line, grid
-from trainers.results.pages.parts import card, page, prose, table, text
+from trainers.results.pages.parts import card, page, prose, table
 
 logger = logging.getLogger(__name__)
 
@@ -40,19 +38,19 @@ def _best_first(study: Study) -> list[list[str]]:
     return [head, *(row for _, row in sorted(zip(ranks, rows, strict=True)))]
 
 
-def outcome(study: Study) -> Iterator[str]:
-    yield standings(study)
-    if study.best:
-        yield _winner(study.best)
-        yield f"To train with its settings: playbridge train {argument(study.folder / BEST)}"
-    yield f"The report is {study.folder / REPORT}."
-
-
-def _winner(trial: Trial) -> str:
+def verdict(study: Study) -> list[str]:
+    """The winner, and what to do with it."""
+    if not (best := study.best):
+        return ["No trial has finished."]
     again = "It hasn't been retested"
-    if trial.retest_score is not None:
-        again = f"On fresh seeds it scored {trial.retest_score:.4g}"
-    return f"The best is trial {trial.number}, with {_values(trial)}. {again}."
+    if best.retest_score is not None:
+        again = f"On fresh seeds it scored {best.retest_score:.4g}"
+    kept = study.attempt_with_models(best)
+    return [
+        f"The best is trial {best.number}, with {_values(best)}. {again}.",
+        f"To train with its settings: `playbridge train {argument(study.folder / BEST)}`",
+        f"Its models are in `{study.folder / kept.name}`." if kept else "It has no models.",
+    ]
 
 
 def _values(trial: Trial) -> str:
@@ -62,20 +60,12 @@ def _values(trial: Trial) -> str:
 def sweep_page(study: Study) -> str:
     head, *trials = _best_first(study)
     charts = (chart for key in study.spaces if (chart := _scores_by(study, key)).lines)
-    body = [_verdict(study), "<h2>Scores by setting</h2>", grid(charts)]
+    best = card("good" if study.best else "note", "The winner", *map(prose, verdict(study)))
+    body = [best, "<h2>Scores by setting</h2>", grid(charts)]
     body += ["<h2>Trials</h2>", table(head, trials)]
     over = sum(trial.first.is_over for trial in study.trials)
     details = f"{over} of {study.total} trials, seed {study.seed}"
     return page(study.folder.resolve().name, "sweep", details, body, charts=True)
-
-
-def _verdict(study: Study) -> str:
-    if not (best := study.best):
-        return card("note", "No trial has finished")
-    command = f"To train with its settings: `playbridge train {argument(study.folder / BEST)}`"
-    kept = study.attempt_with_models(best)
-    model = f"Its models are in `{study.folder / kept.name}`." if kept else "It has no models."
-    return card("good", f"Trial {best.number}", text(_winner(best)), prose(command), prose(model))
 
 
 def _scores_by(study: Study, key: str) -> Chart:

@@ -13,7 +13,7 @@ from bridge.catalog import default_config
 from bridge.system import available_cores, memory_limit
 from bridge.text import argument
 from trainers.config.load import ConfigSource
-from trainers.jobs.sweep.display import announce, outcome, standings, sweep_page
+from trainers.jobs.sweep.display import announce, standings, sweep_page, verdict
 from trainers.jobs.sweep.plan import Plan
 from trainers.jobs.sweep.runners import Runner, in_subprocess, in_turn, on_ray
 from trainers.jobs.sweep.space import Value
@@ -68,14 +68,13 @@ def sweep(
         stack.callback(loop.close)
         with suppress(KeyboardInterrupt):
             loop.run(slots, lambda: signals.pending)
-    logger.info("%s", "\n".join(outcome(study)))
+    lines = standings(study), *verdict(study), f"The report is {study.folder / REPORT}."
+    logger.info("%s", "\n".join(lines))
     if not loop.is_over:
         run_id = plan.config.checkpoint_settings.run_id
         logger.info("To go on, add: --resume --run-id %s", argument(run_id))
     elif not study.best:
-        raise PlaybridgeError(
-            f"No trial finished. The first failed so: {study.trials[0].first.trouble}"
-        )
+        raise PlaybridgeError(f"No trial finished. The first: {study.trials[0].first.trouble}")
     status = "finished" if loop.is_over else "stopped"
     if best := study.best:
         return SweepResult(status, study.folder, study.folder / BEST, best.values)
