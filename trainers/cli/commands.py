@@ -19,7 +19,7 @@ import trainers
 from bridge import InputError
 from bridge.text import printable
 from trainers.cli import flags
-from trainers.cli.flags import AddArguments, argument, config_flags, count, number, read_config
+from trainers.cli.flags import argument, config_flags, count, number, read_config, repeated
 
 if TYPE_CHECKING:
     from trainers.config import RunConfig
@@ -33,14 +33,14 @@ RunCommand = Callable[[Namespace], int | None]  # returns the exit status, where
 
 class Command(NamedTuple):
     summary: str
-    arguments: tuple[AddArguments, ...]
+    arguments: tuple[flags.AddArguments, ...]
     run: RunCommand
 
 
 COMMANDS: dict[str, Command] = {}
 
 
-def command(*arguments: AddArguments) -> Callable[[RunCommand], RunCommand]:
+def command(*arguments: flags.AddArguments) -> Callable[[RunCommand], RunCommand]:
     def register(run: RunCommand) -> RunCommand:
         COMMANDS[run.__name__] = Command(run.__doc__ or "", arguments, run)
         return run
@@ -57,20 +57,16 @@ _PLAYING = (
     argument("--trust-code", "import a checkpoint's custom network"),
     config_flags({**flags.PLAY_FLAGS, **flags.PLAYER_FLAGS}),
 )
-_POLICY = argument(
+_POLICY = repeated(
     "--policy [NAME=]P",
-    "random (the default), zero, FILE.py:NAME, a run, a checkpoint or an .onnx; "
-    "with NAME=, for that behavior; may be repeated",
-    action="append",
+    "random (the default), zero, FILE.py:NAME, a run, a .pt or an .onnx; NAME= names a behavior",
 )
 _RESULTS_DIR = argument("--results-dir DIR", "where run ids are looked up", default="results")
 
 
 @command(
     *_TRAINING,
-    argument(
-        "--callback FILE.py:NAME", "add a trainers.Callback; may be repeated", action="append"
-    ),
+    repeated("--callback FILE.py:NAME", "add a trainers.Callback"),
 )
 def train(args: Namespace) -> None:
     """Train behaviors in the editor, in builds, or from recordings."""
@@ -148,11 +144,7 @@ def play(args: Namespace) -> None:
     argument("--report FILE", "write a page that replays a few episodes"),
     argument("--json FILE", "write the results here; - is the standard output"),
     argument("--force", "let those two replace any file"),
-    argument(
-        "--policy [NAME=]P",
-        "who plays a behavior or team unscored; may be repeated",
-        action="append",
-    ),
+    repeated("--policy [NAME=]P", "who plays a behavior or team unscored"),
     *_PLAYING,
 )
 def evaluate(args: Namespace) -> int:
@@ -198,12 +190,7 @@ def report(args: Namespace) -> None:
 
 
 @command(
-    argument(
-        "--vary KEY=SPACE",
-        "a key as for --set, and a,b,c or LOW..HIGH or log:LOW..HIGH; may be repeated "
-        "(default: the usual settings of the trainer)",
-        action="append",
-    ),
+    repeated("--vary KEY=SPACE", "a key as for --set, and a,b,c or LOW..HIGH or log:LOW..HIGH"),
     argument("--trials N", "choices of values to try (20)", type=count),
     argument("--retests N", "fresh seeds for each leader (2)", type=int, default=2),
     argument("--episodes N", "to score a trial by (100)", type=count, default=100),
@@ -303,7 +290,7 @@ def inspect(args: Namespace) -> int:
     argument("--skill X", "play worse: 0 as random play does, 1 as the run", type=number),
     argument("--hidden-units N", "teach a smaller network", type=count),
     argument("--episodes N", "the most to check each model by (1000)", type=count, default=1000),
-    argument("--policy NAME=P", "who plays another behavior (default: the run)", action="append"),
+    repeated("--policy NAME=P", "who plays another behavior (default: the run)"),
     config_flags({**flags.PLAY_FLAGS, **flags.PLAYER_FLAGS}),
 )
 def export(args: Namespace) -> None:

@@ -134,6 +134,10 @@ def argument(usage: str, text: str, **options: Any) -> AddArguments:
     return lambda parser: parser.add_argument(name, help=text, **options)
 
 
+def repeated(usage: str, text: str) -> AddArguments:
+    return argument(usage, f"{text}; may be repeated", action="append")
+
+
 def config_flags(groups: Groups) -> AddArguments:
     def add_to(parser: ArgumentParser) -> None:
         names = list(parser.get_default("config_flags") or ())

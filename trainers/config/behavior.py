@@ -171,10 +171,8 @@ class BehaviorSettings(Settings):
                 if getattr(self, key) is not None:
                     raise mistake(f"needs a running game, and {name} learns from `--data`", key)
             for signal in self.reward_signals.keys() - {"extrinsic"}:
-                raise mistake(
-                    f"doesn't work with {name}, which takes the recorded rewards",
-                    *("reward_signals", signal),
-                )
+                problem = f"doesn't work with {name}, which takes the recorded rewards"
+                raise mistake(problem, "reward_signals", signal)
         if self.policy is not None and self.self_play is not None:
             raise mistake("needs a learner, and `policy` replaces it", "self_play")
         return self

@@ -166,14 +166,12 @@ def _targets(flag: str, data: Mapping[str, Any]) -> list[Keys]:
 def _doubts(config: RunConfig) -> Iterator[Remark]:
     """What ML-Agents accepts, although it does nothing or not what it seems to."""
     for name, parameter in config.environment_parameters.items():
-        last = len(parameter.curriculum) - 1
-        if parameter.curriculum[last].completion_criteria is not None:
-            keys: Keys = ("environment_parameters", name, "curriculum", last, "completion_criteria")
-            yield keys, "has no effect: the last lesson never ends"
-        for n, lesson in enumerate(parameter.curriculum[:-1]):
+        for n, lesson in enumerate(parameter.curriculum):
+            keys: Keys = ("environment_parameters", name, "curriculum", n, "completion_criteria")
             criteria = lesson.completion_criteria
-            if criteria and not config.behaviors.get(criteria.behavior, config.default_settings):
-                keys = ("environment_parameters", name, "curriculum", n, "completion_criteria")
+            if criteria and n == len(parameter.curriculum) - 1:
+                yield keys, "has no effect: the last lesson never ends"
+            elif criteria and not config.behaviors.get(criteria.behavior, config.default_settings):
                 hint = nearest(criteria.behavior, config.behaviors)
                 yield (*keys, "behavior"), f"isn't under `behaviors`, so it never passes. {hint}"
     for name in config.behaviors:
@@ -200,10 +198,6 @@ def _doubts(config: RunConfig) -> Iterator[Remark]:
         sizes = behavior.hyperparameters
         if isinstance(sizes, PPOSettings) and sizes.beta < 0:
             yield (*home, "hyperparameters", "beta"), "is below 0, which punishes exploring"
-        if (
-            behavior.trainer.traits.on_policy
-            and not behavior.auto
-            and isinstance(sizes, Hyperparameters)
-            and sizes.batch_size > sizes.buffer_size
-        ):
+        gathers = behavior.trainer.traits.on_policy and not behavior.auto
+        if gathers and isinstance(sizes, Hyperparameters) and sizes.batch_size > sizes.buffer_size:
             yield (*home, "hyperparameters", "batch_size"), "is larger than `buffer_size`"

@@ -59,12 +59,8 @@ class MultiRangeUniform(Seeded):
         return tuple(bound for interval in self.intervals for bound in interval)
 
 
-SAMPLERS: dict[str, type[Seeded]] = {
-    "constant": Constant,
-    "uniform": Uniform,
-    "gaussian": Gaussian,
-    "multirangeuniform": MultiRangeUniform,
-}
+_KINDS: list[type[Seeded]] = [Constant, Uniform, Gaussian, MultiRangeUniform]
+SAMPLERS = {kind.__name__.lower(): kind for kind in _KINDS}
 
 
 class SamplerSettings(Settings):
@@ -133,12 +129,9 @@ class ParameterSettings(Settings):
     def _from_value(cls, data: Any, handler: Any) -> Any:
         if isinstance(data, list):
             raise ValueError("should be a number, a sampler, or `curriculum:` and its lessons")
+        is_value = not isinstance(data, cls)
         if isinstance(data, Mapping):
-            is_value = "curriculum" not in data and any(
-                str(key).startswith("sampler") for key in data
-            )
-        else:
-            is_value = not isinstance(data, cls)
+            is_value = "curriculum" not in data and any("sampler" in str(key) for key in data)
         return handler({"curriculum": [{"value": data}]} if is_value else data)
 
     @model_validator(mode="after")

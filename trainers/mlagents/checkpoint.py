@@ -71,10 +71,8 @@ class StockCheckpoint:
             raise ValueError("it has no actions")
         self.model_version = int(policy.get("version_number", 3))
         # A plain vector has no tensors. It shows only in the list of modules that torch attaches.
-        modules = getattr(policy, "_metadata", ())
-        found = [
-            re.fullmatch(r"network_body\.(?:\w+\.)?processors\.(\d{1,3})", it) for it in modules
-        ]
+        pattern = re.compile(r"network_body\.(?:\w+\.)?processors\.(\d{1,3})")
+        found = map(pattern.fullmatch, getattr(policy, "_metadata", ()))
         count = max((int(each[1]) + 1 for each in found if each), default=None)
         processors = weights.numbered(policy, "network_body.observation_encoder.processors")
         processors = processors or weights.numbered(policy, "network_body.processors")
@@ -110,11 +108,8 @@ class StockCheckpoint:
 
     def converted(self, spec: BehaviorSpec, signals: Sequence[str] = ("extrinsic",)) -> Checkpoint:
         """For a `spec` that it gave, and a critic of those reward `signals`."""
-        network = self.network
-        if (
-            any(each.goal for each in spec.sensors)
-            and "body.goal_layer.bias" not in self.actor_weights
-        ):
+        network, has_goal = self.network, any(each.goal for each in spec.sensors)
+        if has_goal and "body.goal_layer.bias" not in self.actor_weights:
             network = network.model_copy(update={"goal_conditioning_type": "none"})
         with self._understanding():
             adams = [each for each in self._data.values() if "param_groups" in each]

@@ -31,9 +31,8 @@ class SensorTrace(NamedTuple):
     flat: int = 0  # what an image's dense layer reads
 
     def __str__(self) -> str:
-        kind, unit = [("vector", "values"), ("BufferSensor", "features"), ("image", "channels")][
-            self.rank - 1
-        ]
+        kinds = ("vector", "values"), ("BufferSensor", "features"), ("image", "channels")
+        kind, unit = kinds[self.rank - 1]
         return kind if self.size is None else f"{kind} of {self.size} {unit}"
 
 
@@ -142,10 +141,8 @@ class Sensors:
             for index, each in enumerate(sensors)
             if len(each.shape) != 2 and each.shape[0]
         }
-        if (
-            not self._goal_size
-            or sum(sizes[i] for i in sizes if sensors[i].goal) == self._goal_size
-        ):
+        marked = sum(size for index, size in sizes.items() if sensors[index].goal)
+        if self._goal_size in (0, marked):
             return tuple(sensors)
         subsets = (each for count in range(len(sizes)) for each in combinations(sizes, count + 1))
         tried = list(islice(subsets, _MOST_TRIALS))

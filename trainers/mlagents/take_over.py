@@ -11,7 +11,8 @@ from trainers.mlagents.checkpoint import StockCheckpoint
 from trainers.results.checkpoints import misfits_of, refuse_misfits
 
 _PARTS = {  # of our learners, by the names of their tensors
-    **dict.fromkeys(("critic", "critics", "group_critic", "value_head"), "the critic"),
+    **dict.fromkeys(("critic", "group_critic", "value_head"), "the critic"),
+    "critics": "the critics",
     "log_alpha": "the entropy coefficient, which ML-Agents doesn't save",
     "signals": "the networks of its reward signals",
 }

@@ -101,9 +101,8 @@ def value_head(theirs: Tensors, signals: Sequence[str]) -> Tensors:
 def body(theirs: Tensors) -> Tensors:
     ours = within("encoder", encoder(under(theirs, "observation_encoder") or theirs))
     layers = numbered(theirs, "linear_encoder.seq_layers")  # until 0.26
-    layers |= numbered(theirs, "_body_endoder.seq_layers") | numbered(
-        theirs, "_body_endoder.layers"
-    )
+    for name in "seq_layers", "layers":
+        layers |= numbered(theirs, f"_body_endoder.{name}")
     if "hypernet.0.weight" in layers[max(layers)]:
         hyper = layers.pop(max(layers))
         *hidden, (_, generator) = numbered(hyper, "hypernet").items()

@@ -194,9 +194,8 @@ class Growth:
         actions = self.continuous.then(self.choices)
         tails = Remap(0, []), self.continuous, self.choices, actions, actions.then(Remap(1, [0]))
         layouts = [start.then(tail) for start in encodings for tail in tails]
-        layouts += [Remap.appended(n := max(before - it.size, 0), n).then(it) for it in tails]
-        for start, tail in product(encodings, tails):  # with more between, such as a group's mates
-            between = max(before - start.size - tail.size, 0)
+        for start, tail in product([Remap(0, []), *encodings], tails):  # with more between them
+            between = max(before - start.size - tail.size, 0)  # such as a group's mates
             layouts.append(start.then(Remap.appended(between, between)).then(tail))
         fitting = (it for it in layouts if (it.size, len(it.places)) == (before, now))
         return layout.apply(old, axes[0]) if (layout := next(fitting, None)) else old

@@ -9,6 +9,7 @@ from typing import Any
 
 from bridge.errors import InputError, PlaybridgeError, explaining
 from bridge.files import is_link, safe_name, with_room, write_file
+from trainers.config.load import plain
 from trainers.config.sections import CheckpointSettings
 
 LATEST = "checkpoint.pt"
@@ -71,8 +72,8 @@ class RunFolder:
 
     def write_json(self, name: str, data: Any) -> None:
         """NaN and infinity become null, since JSON has neither."""
-        plain = json.loads(json.dumps(data, default=_as_json), parse_constant=lambda _: None)
-        self.write_text(name, json.dumps(plain, indent=2) + "\n")
+        finite = json.loads(json.dumps(plain(data), default=str), parse_constant=lambda _: None)
+        self.write_text(name, json.dumps(finite, indent=2) + "\n")
 
     def write_text(self, name: str, text: str) -> None:
         write_file(self.path / name, text.encode())
@@ -222,7 +223,3 @@ def _numbered(home: Path, suffix: str = "pt") -> dict[int, Path]:
     """A behavior's numbered checkpoints or models, by step."""
     steps = {it.stem.removeprefix(f"{home.name}-"): it for it in home.glob(f"*-*.{suffix}")}
     return {int(step): file for step, file in steps.items() if step.isdecimal()}
-
-
-def _as_json(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else str(value)

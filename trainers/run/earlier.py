@@ -1,11 +1,11 @@
-"""The kinds of earlier state that a new learner can begin with."""
+"""The kinds of earlier state that a new learner can begin with. Each has a `load_into`."""
 
 import json
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 from torch.nn import Module
 
@@ -30,10 +30,6 @@ logger = logging.getLogger(__name__)
 REWARD_FREE = Actor, RewardSignals  # the modules that hold no belief about the game's rewards
 
 
-class EarlierState(Protocol):
-    def load_into(self, learner: Learner) -> None: ...
-
-
 @dataclass
 class Resumed:
     """All of a checkpoint, and the files beside it. A network that doesn't fit is an error."""
@@ -48,9 +44,8 @@ class Resumed:
         misfits = misfits_of(fresh, saved.learner)
         cloning = {name for name in misfits if name.startswith(f"{CLONING}.")}  # may come or go
         refuse_misfits({k: v for k, v in misfits.items() if k not in moments | cloning}, self.path)
-        learner.load_state_dict(
-            fresh | {k: v for k, v in saved.learner.items() if k not in misfits}
-        )
+        fitting = {name: value for name, value in saved.learner.items() if name not in misfits}
+        learner.load_state_dict(fresh | fitting)
         load_named_moments(learner, saved.moments)
         learner.updates = saved.updates
         _anchor(learner, saved.anchor)

@@ -140,13 +140,10 @@ class Saver:
             parts={key: state for key, state in states.items() if state is not None},
         )
         if (learner := behavior.learner) is not None:
-            actor, generator = learner.policy.actor, learner.policy.rng.bit_generator
+            actor, rng = learner.policy.actor, json.dumps(learner.policy.rng.bit_generator.state)
             checkpoint.network, checkpoint.kind = actor.settings.model_dump(mode="json"), actor.kind
             checkpoint.learner, checkpoint.moments = split_state(learner)
-            checkpoint.random = {
-                "policy": json.dumps(generator.state),
-                **random_state(actor.device),
-            }
+            checkpoint.random = {"policy": rng, **random_state(actor.device)}
             checkpoint.anchor = anchor_of(learner)
         return checkpoint
 

@@ -26,11 +26,13 @@ from trainers.policy import ActorPolicy
 from trainers.results.checkpoints import Checkpoint, load_file
 from trainers.results.folder import LATEST, RunFolder, initial_checkpoint
 from trainers.run.behavior import Behavior, Stage
-from trainers.run.earlier import EarlierState, Replaced, Resumed, Start
+from trainers.run.earlier import Replaced, Resumed, Start
 from trainers.run.learners import Learners, refuse_what_the_package_gets_wrong
 from trainers.run.probe import VERSION, Probe
 
 logger = logging.getLogger(__name__)
+
+EarlierState = Probe | Resumed | TakeOver | Replaced
 
 _NO_PARTS = "The game reports none: each is a sensor of one float, named reward/PART."
 

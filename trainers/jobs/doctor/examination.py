@@ -4,9 +4,9 @@ import json
 import logging
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from textwrap import fill
 from typing import Any
 
@@ -33,19 +33,8 @@ class Examination:
 
     def __init__(self, players: Players, policies: PolicyMap, config: RunConfig) -> None:
         self.seed, self._config = policies.seed, config
-        self._new_playtest = partial(Playtest, players, policies.policy, config.queue_limits())
-        self.playtest = self._new_playtest()
+        self.playtest = Playtest(players, policies.policy, config.queue_limits())
         self.comparisons: dict[str, TwoScales] = {}
-
-    def watch_again(self, scale: float, seconds: float, stop: Callable[[], bool]) -> None:
-        """Once the players are at that time `scale`."""
-        first, again = self.playtest, self._new_playtest()
-        length = Length(seconds, exchanges=first.monitor.exchanges)
-        # A crash ends it, since the restarted player would be back at the first time scale.
-        again.play(length, lambda: stop() or again.monitor.count("crash") > 0)
-        if again.failure or again.monitor.count("crash"):
-            first.failure = f"At time scale {scale:g}: {again.failure or 'a player crashed.'}"
-        self.comparisons = compare(first, again, (self._config.engine_settings.time_scale, scale))
 
     @cached_property
     def findings(self) -> list[Finding]:
@@ -145,6 +134,13 @@ def examine_game(
             logger.info("Playing again at time scale %g.", other_scale)
             engine.set_configuration_parameters(time_scale=other_scale)  # sent with the reset
             pool.reset()
-            examination.watch_again(other_scale, length.seconds, lambda: signals.pending)
+            again = Playtest(pool, policies.policy, config.queue_limits())
+            as_long = Length(length.seconds, exchanges=first.monitor.exchanges)
+            # A crash ends it, since the restarted player would be back at the first time scale.
+            again.play(as_long, lambda: signals.pending or again.monitor.count("crash") > 0)
+            if again.failure or again.monitor.count("crash"):
+                cause = again.failure or "a player crashed."
+                first.failure = f"At time scale {other_scale:g}: {cause}"
+            examination.comparisons = compare(first, again, (scale, other_scale))
     policies.warn_of_unused()
     return examination

@@ -3,7 +3,6 @@
 import json
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from bridge.errors import InputError
 from bridge.specs import BehaviorSpec, spec_facts
@@ -56,8 +55,12 @@ def _describe(saved: Checkpoint, path: Path) -> Inspection:
 
 
 def inspect_run(path: Path) -> Inspection:
-    found = Inspection("run", {})
-    summary = _read_summary(path / "summary.json", found)
+    found, file = Inspection("run", {}), path / "summary.json"
+    try:
+        summary = dict(json.loads(file.read_bytes())) if file.is_file() else {}
+    except (ValueError, TypeError, RecursionError):
+        found.warnings.append(f"{file} is damaged. Resuming the run writes it again.")
+        summary = {}
     found.facts = {"status": summary.get("status"), "seed": summary.get("seed"), "behaviors": {}}
     if stock := is_stock_run(path):
         found.warnings.append("This run is ML-Agents'. `train --resume` first copies its files.")
@@ -107,11 +110,3 @@ def _add_model(model: Path, checkpoint: Path, name: str, own: Inspection) -> Non
     own.problems += [f"{model}: {problem}" for problem in checked.problems]
     if is_stock_checkpoint(checkpoint) and (flaw := model_flaw(model, checkpoint)):
         own.warnings.append(f"{flaw} `playbridge export` writes the checkpoint's model.")
-
-
-def _read_summary(path: Path, run: Inspection) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_bytes())) if path.is_file() else {}
-    except (ValueError, TypeError, RecursionError):
-        run.warnings.append(f"{path} is damaged. Resuming the run writes it again.")
-        return {}

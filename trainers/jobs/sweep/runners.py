@@ -119,7 +119,7 @@ def _main(folder: Path) -> None:
     with suppress(OSError):  # another machine may lack it
         os.chdir(order.cwd)
     with tuned_process() as tuning:
-        RunFolder(folder).write_json(OUTCOME, asdict(run_trial(order, callbacks=[tuning])))
+        RunFolder(folder).write_json(OUTCOME, asdict(run_trial(order, None, tuning)))
 
 
 if __name__ == "__main__":

@@ -75,10 +75,8 @@ def sweep(
         logger.info("To go on, add: --resume --run-id %s", argument(run_id))
     elif not study.best:
         raise PlaybridgeError(f"No trial finished. The first: {study.trials[0].first.trouble}")
-    status = "finished" if loop.is_over else "stopped"
-    if best := study.best:
-        return SweepResult(status, study.folder, study.folder / BEST, best.values)
-    return SweepResult(status, study.folder, None, {})
+    best = (study.folder / BEST, study.best.values) if study.best else (None, {})
+    return SweepResult("finished" if loop.is_over else "stopped", study.folder, *best)
 
 
 def _runners(

@@ -56,9 +56,7 @@ class Order:
         return Attempt(self.name, self.config["env_settings"]["seed"], "running")
 
 
-def run_trial(
-    order: Order, players: Turns | None = None, callbacks: Sequence[Callback] = ()
-) -> Attempt:
+def run_trial(order: Order, players: Turns | None, *callbacks: Callback) -> Attempt:
     """Returns a failure, unless it is that of `players`, which all later trials would share.
     Raises KeyboardInterrupt if it is stopped."""
     from bridge.link.pool import PlayerPool

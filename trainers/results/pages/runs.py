@@ -51,18 +51,14 @@ def runs_page(runs: Sequence[StoredRun]) -> str:
     behaviors = list(dict.fromkeys(name for run in runs for name in run.behaviors))
     sections = {name: _sections(groups, name, _MOST_CHARTS // len(behaviors)) for name in behaviors}
     points = points_for(it for own, _ in sections.values() for each in own.values() for it in each)
-    body = list(
-        _comparison(groups, behaviors) if len(runs) > 1 else _verdicts(runs[0], named=False)
-    )
+    body = list(_comparison(groups, behaviors) if len(runs) > 1 else _verdicts(runs[0]))
     for name, (own, left_out) in sections.items():
         body.append(f"<h2>{text(name)}</h2>")
         for title, charts in own.items():
             drawn = grid(charts, points)
             body.append(folded(title, drawn, title != _OTHERS) if title else drawn)
         if left_out:
-            body.append(
-                f'<p class="dim">{left_out:,} more charts are left out, to fit the page.</p>'
-            )
+            body.append(f'<p class="dim">{left_out:,} more charts are left out, for size.</p>')
     if len(runs) > 1:
         return page(f"{len(runs)} runs", "report", ", ".join(it.name for it in runs), body, True)
     (run,) = runs
@@ -73,8 +69,7 @@ def runs_page(runs: Sequence[StoredRun]) -> str:
     return page(run.name, "report", details, body, charts=True)
 
 
-def _verdicts(run: StoredRun, named: bool) -> Iterator[str]:
-    name = run.name if named else ""
+def _verdicts(run: StoredRun, name: str = "") -> Iterator[str]:
     if run.status == "failed":
         yield card("error", "The run failed", _FAILED, place=name)
     for behavior in run.behaviors:
@@ -187,18 +182,13 @@ def _comparison(groups: Sequence[Group], behaviors: Sequence[str]) -> Iterator[s
     for behavior in behaviors:
         scores = {run: _scores(run, behavior) for run in runs if behavior in run.behaviors}
         names = list(dict.fromkeys(name for each in scores.values() for name in each))
-        rows = (
-            [
-                run.name,
-                f"{_steps_of(run, behavior):,}",
-                *(own.get(name, "") for name in names),
-                _trouble(run, behavior),
-                _model_to_ship(run, behavior) or "none",
-            ]
-            for run, own in scores.items()
-        )
+        rows = []
+        for run, own in scores.items():
+            verdict = _trouble(run, behavior), _model_to_ship(run, behavior) or "none"
+            numbers = f"{_steps_of(run, behavior):,}", *(own.get(name, "") for name in names)
+            rows.append([run.name, *numbers, *verdict])
         yield table([behavior, "Steps", *names, "Health", "The model to ship"], rows)
-    cards = (each for run in runs for each in _verdicts(run, named=True))
+    cards = (each for run in runs for each in _verdicts(run, run.name))
     yield folded("Each run's verdict, and what to try next", "".join(cards))
     if differing := list(_differences(groups, behaviors)):
         yield folded("The settings that differ", table(["Setting", "Value", "In"], differing), True)

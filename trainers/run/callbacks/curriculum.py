@@ -45,7 +45,13 @@ class Curriculum(Callback):
         self._announce(run)
 
     def on_harvest(self, run: Run, harvest: Harvest) -> None:
-        self._note(run, harvest)
+        for (name, key), stat in self._stats.items():
+            if (tally := harvest.tallies.get(name)) and not harvest.stale:
+                values = [each.value for each in harvest.stats if each.key == key]
+                stat.add(list(filter(math.isfinite, values)), tally)
+                if not harvest.early:
+                    agents = run.behaviors[name].metrics.peak_live_agents
+                    stat.settle(set(tally.running.id.tolist()), agents)
         if harvest.early:
             return
         if self._windows and not run.inference and run.status == "running":
@@ -82,15 +88,6 @@ class Curriculum(Callback):
     def _enter(self, numbers: dict[str, int]) -> None:
         for name in self._numbers.keys() & numbers.keys():
             self._numbers[name] = min(numbers[name], len(self._lessons[name]) - 1)
-
-    def _note(self, run: Run, harvest: Harvest) -> None:
-        for (name, key), stat in self._stats.items():
-            if (tally := harvest.tallies.get(name)) and not harvest.stale:
-                values = [each.value for each in harvest.stats if each.key == key]
-                stat.add(list(filter(math.isfinite, values)), tally)
-                if not harvest.early:
-                    agents = run.behaviors[name].metrics.peak_live_agents
-                    stat.settle(set(tally.running.id.tolist()), agents)
 
     def _latest(self, behavior: Behavior) -> Episodes:
         """Of this lesson. An interval takes two."""
@@ -153,9 +150,8 @@ class Curriculum(Callback):
         return found.mean if found and found.interval else None
 
     def _announce(self, run: Run) -> None:
-        run.source.set_parameters(
-            {name: self._values[name][n] for name, n in self._numbers.items()}
-        )
+        values = {name: self._values[name][number] for name, number in self._numbers.items()}
+        run.source.set_parameters(values)
         for name, number in self._numbers.items():
             lessons = self._lessons[name]
             lesson = LessonInfo(number, lessons[number].name, number + 1 == len(lessons))
