@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from bridge import Break, Ending, Findings, Harvest, PlaybridgeError, PlayerError, Policy
-from bridge.experience.episodes import Tally
+from bridge.experience.episodes import Episodes, Tally
 from trainers.cluster.messages import Assignment, Delivery, Launch, Orders, Remote, policy_update
 
 logger = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ class ActorSlot:
         self._assignments: dict[tuple[str, int], Assignment] = {}
         self._sent: dict[int, tuple[Policy, int]] = {}  # with the version that the actor has
         self.pid: int | None = None  # None until it has started
-        self.live: dict[str, Tally] = {}  # each behavior's latest, which tells of its live agents
+        self.running: dict[str, Episodes] = {}  # by behavior, at its latest delivery
         self.waiting_for: str | None = None
         self.calls: deque[ActorCall] = deque()
         self.silence = 0.0  # seconds for which the learner has waited for it in vain
@@ -89,7 +89,7 @@ class ActorSlot:
         self.silence, self.waiting_for = 0.0, harvest.waiting_for
         for name, tally in harvest.tallies.items():
             self.steps += tally.decisions
-            self.live[name] = Tally(live_agents=tally.live_agents, running=tally.running)
+            self.running[name] = tally.running
             self._losses = 0 if tally.decisions else self._losses
         return harvest
 
@@ -108,13 +108,9 @@ class ActorSlot:
             "Its undelivered steps are lost too. Check that its node has memory to spare.",
             about=str(self.number),
         )
-        lost = Harvest(
-            tallies={
-                name: Tally(endings=Counter({Ending.ABANDONED: last.live_agents}))
-                for name, last in self.live.items()
-            },
-            breaks=[Break(player, "crash") for player in self._players],
-        )
+        lost = Harvest(breaks=[Break(player, "crash") for player in self._players])
+        for name, running in self.running.items():
+            lost.tallies[name] = Tally(endings=Counter({Ending.ABANDONED: len(running)}))
         self.replacements += 1
         self._fill()
         return lost

@@ -11,7 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from bridge import BehaviorSpec, Harvest, Intake, PlayerError, Policy, QueueLimits, Sampler
-from bridge.experience.episodes import Tally, join
+from bridge.experience.episodes import NO_EPISODES, Tally, join
 from bridge.link.settings import BUILD_TIMEOUT, PlayerSettings
 from trainers.cluster.harvests import merge
 from trainers.cluster.messages import Assignment, Launch, Orders, Remote
@@ -123,9 +123,8 @@ class Cluster:
         players, earlier = self._players, replacements * self._actors
         seed = players.seed + earlier * players.num_envs
         players = replace(players, first_player=number * players.num_envs, seed=seed)
-        return Launch(
-            players, self._limits, earlier + number, str(Path.cwd()), version("playbridge")
-        )
+        origin = earlier + number
+        return Launch(players, self._limits, origin, str(Path.cwd()), version("playbridge"))
 
     def _send_orders(self) -> None:
         """All calls together ask for about as much as the learner takes at once."""
@@ -189,11 +188,9 @@ class Cluster:
         known = self._policies
         harvest.arrivals = [it for it in harvest.arrivals if (it.spec.name, it.team) not in known]
         for name, tally in harvest.tallies.items():
-            latest = [slot.live.get(name, Tally()) for slot in self.slots]
-            elsewhere = sum(each.live_agents for each in latest) - tally.live_agents
-            tally.live_agents += elsewhere
-            tally.peak_live_agents += elsewhere
-            tally.running = join([each.running for each in latest])
+            tally.running = join([slot.running.get(name, NO_EPISODES) for slot in self.slots])
+            tally.peak_live_agents += len(tally.running) - tally.live_agents
+            tally.live_agents = len(tally.running)
         self._held.append(harvest)
 
     def _is_due(self, demand: Mapping[str, int]) -> bool:
