@@ -10,7 +10,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from bridge.catalog import command
-from bridge.errors import InputError, PlayerError
+from bridge.errors import InputError, PlayerError, explaining
 from bridge.link.settings import PlayerSettings
 from bridge.system import ProcessTree, executable_candidates
 from bridge.text import printable
@@ -88,7 +88,8 @@ class Build:
 
     def _launch(self) -> ProcessTree:
         output = self._output
-        try:
+        cure = f"Check that it is a build for this system, and that {output.parent} is writable."
+        with explaining(f"Can't start {self.command[0]}", cure, kind=PlayerError):
             output.parent.mkdir(parents=True, exist_ok=True)
             for path in self._own_files:
                 with suppress(OSError):  # the log of a crash outlasts the restart
@@ -97,11 +98,6 @@ class Build:
                 # Into a file, Python on Windows would write a code page, and fail on other letters.
                 env = {"PYTHONIOENCODING": "utf-8", **without_loopback_proxy(os.environ)}
                 return ProcessTree(self.command, env, file)
-        except OSError as error:
-            raise PlayerError(
-                f"Can't start {self.command[0]}: {error}. Check that it is a build for this "
-                f"system, and that {output.parent} can be written to."
-            ) from error
 
 
 def without_loopback_proxy(env: Mapping[str, str]) -> dict[str, str]:

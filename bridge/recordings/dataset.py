@@ -287,23 +287,17 @@ def _files(path: Path) -> list[Path]:
         return [path]
     if not path.is_dir():
         raise InputError(f"There is no recording or .demo file at {path}.")
-    found = sorted(
-        Path(folder, name)
-        for folder, _, names in os.walk(path)
-        for name in names
-        if name.lower().endswith((SUFFIX, ".demo")) and not name.startswith(".")
-    )
+    named = (each for each in path.rglob("[!.]*") if each.suffix.lower() in (SUFFIX, ".demo"))
+    found = sorted(each for each in named if each.is_file())
     if not found:
         raise InputError(f"{path} holds no recording or .demo file. Make one with --record.")
-    return [file for file in found if file.is_file()]
+    return found
 
 
 def _gaps(shards: Sequence[Shard]) -> Iterator[str]:
-    previous = -1
-    for shard in shards:
+    for previous, shard in zip([-1, *(each.number for each in shards)], shards, strict=False):
         if missing := shard.number - previous - 1:
             yield (
                 f"The recording lacks {missing} of its shards before {shard.path}. "
                 "Episodes that cross the gap are cut there."
             )
-        previous = shard.number

@@ -93,6 +93,7 @@ def test_a_full_disk_ends_the_run_with_a_save_and_it_resumes(tmp_path, monkeypat
     with pytest.raises(PlaybridgeError, match=r"No space left on device.*Free some space"):
         train_recorded(tmp_path, first)
     monkeypatch.undo()
+    assert sum(Shard.open(path).rows for path in shards(tmp_path)) == 300
 
     result = train_recorded(tmp_path, second, resume=True)
     assert result.behaviors["Ball"]["steps"] == first.decisions + second.decisions + 2 * AGENTS

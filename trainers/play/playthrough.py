@@ -58,7 +58,8 @@ class Playthrough:
 
         def is_reached(tallies: dict[str, Tally]) -> bool:
             decisions = self.steps + sum(each.decisions for each in tallies.values())
-            ended = sum(each.ended for each in (*self.scores.values(), *tallies.values()))
+            ended = sum(each.ended for each in self.scores.values())
+            ended += sum(each.ended for each in tallies.values())
             return decisions >= steps or ended >= episodes
 
         waiting_for, until = None, is_reached if min(steps, episodes) < math.inf else None

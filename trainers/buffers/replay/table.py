@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from bridge import Array, BehaviorSpec, Ending, Experience, PlaybridgeError
+from bridge.errors import explaining
 from bridge.experience.table import chain
 from bridge.specs import OTHER, PART_PREFIX
 from bridge.steps import as_dtype
@@ -49,17 +50,13 @@ class DiskColumn:
         return rows.view(self.dtype).reshape(len(slots), *self.shape[1:])
 
     def __setitem__(self, slots: Array, rows: Array) -> None:
-        try:
+        cure = "Free some space, or lower buffer_size."
+        with explaining(f"Can't keep replay in {self._folder}", cure, kind=PlaybridgeError):
             for slot, row in zip(slots.tolist(), rows.astype(self.dtype, copy=False), strict=True):
                 self._file.seek(slot * self._row_bytes)
                 rest = memoryview(row.tobytes())
                 while rest:
                     rest = rest[self._file.write(rest) :]
-        except OSError as error:
-            raise PlaybridgeError(
-                f"Can't keep replay in {self._folder}: {error.strerror or error}. Free some space, "
-                "or lower buffer_size."
-            ) from error
 
 
 def core_layout(spec: BehaviorSpec) -> Layout:
