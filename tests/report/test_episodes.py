@@ -93,7 +93,7 @@ def test_of_an_endless_episode_the_last_decisions_that_fit_are_shown(monkeypatch
 
 @pytest.mark.parametrize("trainer", ["ppo", "sac", "td3", "xqc", "poca"])
 def test_a_run_and_its_evaluation_show_episodes_with_the_critics_value(
-    trainer, tmp_path, monkeypatch
+    trainer, tmp_path, monkeypatch, caplog
 ):
     """An episode is one decision. So Q is its reward, and PPO's V what it earns on average."""
     monkeypatch.setattr(reports, "_REELS_SHARE", 1e9)  # or the clock would choose the episodes
@@ -107,7 +107,10 @@ def test_a_run_and_its_evaluation_show_episodes_with_the_critics_value(
     run = train_on(Identity(1), {"default_settings": settings}, tmp_path).folder
     trainers.report(run)
     players, report = LocalPlayers([Identity(1)], 1), tmp_path / "evaluation.html"
-    trainers.evaluate(run / "Identity.onnx", players=players, episodes=16, report=report)
+    caplog.clear()
+    with caplog.at_level("INFO"):
+        trainers.evaluate(run / "Identity.onnx", players=players, episodes=16, report=report)
+    assert "The report is" in caplog.text and "replay" not in caplog.text
 
     for (reel,) in reels_on(run / "report.html"), reels_on(report):
         best, typical, worst = reel["episodes"]

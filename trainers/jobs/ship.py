@@ -187,7 +187,7 @@ def _weaken(actor: Actor, package: str, arena: Arena, target: float) -> tuple[by
         logger.info("Slipping %.1f%% of the time: skill %s.", 100 * share, skill)
         if is_within(skill):
             return model, skill
-        if abs(skill.mean - target) <= skill.above:  # so no other share can be shown to be better
+        if abs(skill.mean - target) <= skill.above / 2:  # no other share would be clearly nearer
             logger.warning("Can't tell if that is within %g. Raise --episodes.", TOLERANCE)
             return model, skill
         few, many = (share, many) if skill.mean > target else (few, share)
