@@ -1,5 +1,7 @@
 """What `--auto` chooses from a scene, and what it leaves to the user."""
 
+from unittest.mock import DEFAULT, patch
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -267,8 +269,10 @@ def test_any_scene_gets_valid_settings(shapes, actions, agents, steps, hyper, me
         BehaviorSpec("A", tuple(SensorSpec("x", it) for it in shapes), actions, (2,))
     )
     scene.agents = agents
-    result = chosen(
-        scene, max_steps=steps, hyperparameters=hyper, network_settings={"memory": memory}
-    )
+    # Choosing builds networks only to count their work, and drawing the weights takes long.
+    with patch.multiple("torch.nn.init", normal_=DEFAULT, kaiming_uniform_=DEFAULT):
+        result = chosen(
+            scene, max_steps=steps, hyperparameters=hyper, network_settings={"memory": memory}
+        )
     assert hyper.items() <= dict(result.hyperparameters).items()
     assert bool(result.network_settings.memory) == (memory is not None)

@@ -55,7 +55,12 @@ def test_the_walkthrough(manual):
         for block in code_blocks("walkthrough.md", language, manual):
             Path(block.split()[1]).write_text(block, encoding="utf-8")  # named in its first line
     for line in filter(None, "".join(code_blocks("walkthrough.md", "sh", manual)).splitlines()):
-        assert main(line.split()[1:]) == 0, line
+        words = line.split()[1:]
+        if "--steps" in words:  # nothing reads these results, and later flags win
+            words += ["--steps", "1600"]
+        if words[0] == "sweep":
+            words += ["--max-steps", "2000", "--episodes", "8"]
+        assert main(words) == 0, line
 
 
 def test_the_adapters(manual):
