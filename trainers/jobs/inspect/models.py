@@ -69,7 +69,8 @@ def costs(model: bytes) -> dict[str, int]:
     layers = [node for node in file.nodes if node.operator in ("Gemm", "MatMul", "Conv", "LSTM")]
     names = [*{it for node in layers for it in (*node.inputs[:3], node.outputs[0]) if it}]
     file.proto.graph.output.extend(map(helper.make_empty_tensor_value_info, names))
-    feed = {it: np.ones([n or 1 for n in shape], np.float32) for it, shape in file.inputs.items()}
+    shapes = {it: [1 if n is None else n for n in shape] for it, shape in file.inputs.items()}
+    feed = {name: np.ones(shape, np.float32) for name, shape in shapes.items()}
     results = open_session(file.proto.SerializeToString(), to_run=False).run(names, feed)
     tensors, operations = dict(zip(names, results, strict=False)), 0
     for node in layers:
