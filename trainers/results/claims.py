@@ -58,13 +58,11 @@ def _take(settings: CheckpointSettings, stack: ExitStack) -> RunFolder:
         for number in itertools.count(1):
             run_id = _DEFAULT_ID if number == 1 else f"{_DEFAULT_ID}-{number}"
             with suppress(FolderTakenError):
-                return _lock_if_allowed(RunFolder(results / run_id), settings, stack)
-    return _lock_if_allowed(RunFolder(results / settings.run_id, settings.run_id), settings, stack)
+                return _take_folder(RunFolder(results / run_id), settings, stack)
+    return _take_folder(RunFolder(results / settings.run_id, settings.run_id), settings, stack)
 
 
-def _lock_if_allowed(
-    folder: RunFolder, settings: CheckpointSettings, stack: ExitStack
-) -> RunFolder:
+def _take_folder(folder: RunFolder, settings: CheckpointSettings, stack: ExitStack) -> RunFolder:
     if folder.holds_sweep():
         raise FolderTakenError(
             f"{folder.path} holds a sweep. Choose another --run-id. To go on with the sweep, use "

@@ -3,6 +3,7 @@
 import math
 import os
 import struct
+import textwrap
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -22,11 +23,13 @@ from trainers.results.metrics import Series
 class EventFile:
     """A new file in `folder`. TensorBoard hides what older files hold past `step`."""
 
-    def __init__(self, folder: Path, step: int) -> None:
+    def __init__(self, folder: Path, step: int, settings: str) -> None:
         self._path = folder / f"events.out.tfevents.{time.time():.6f}.{os.getpid()}"
         self._append(event_pb2.Event(file_version="brain.Event:2"))
         start = event_pb2.SessionLog(status=event_pb2.SessionLog.START)
         self._append(event_pb2.Event(step=step + 1, session_log=start))
+        text = text_pb("Hyperparameters/text_summary", textwrap.indent(settings, "    "))
+        self._append(event_pb2.Event(step=step, summary=text))
 
     def write(self, step: int, series: Mapping[str, Series]) -> None:
         summary = summary_pb2.Summary()
@@ -35,9 +38,6 @@ class EventFile:
             if values.samples:
                 summary.value.add(tag=f"{tag}_hist", histo=_histogram(values.samples))
         self._append(event_pb2.Event(step=step, summary=summary))
-
-    def write_text(self, step: int, tag: str, markdown: str) -> None:
-        self._append(event_pb2.Event(step=step, summary=text_pb(f"{tag}/text_summary", markdown)))
 
     def _append(self, event: event_pb2.Event) -> None:
         event.wall_time = time.time()

@@ -44,15 +44,13 @@ class Probe:
             findings=behavior.findings,
             clip_outliers=settings.clip_outliers,
         )
-        place = config.checkpoint_settings
-        names = [] if place.inference else settings.teachers
-        self._recordings, player = sort_teachers(names, place.results_dir)
+        results = config.checkpoint_settings.results_dir
+        names = [] if config.checkpoint_settings.inference else settings.teachers
+        self._recordings, player = sort_teachers(names, results)
         try:
             for path in self._recordings:
                 open_dataset(Path(path).expanduser()).fitting(spec)
-            self.teacher = (
-                load_policy(player, spec, place.results_dir, seed=seed) if player else None
-            )
+            self.teacher = load_policy(player, spec, results, seed=seed) if player else None
         except InputError as error:
             cure = "If that teacher is for another behavior, write --teacher NAME=P."
             raise InputError(f"{error}\n{cure}") from error

@@ -72,7 +72,7 @@ def _scores_by(study: Study, key: str) -> Chart:
     space = study.spaces[key]
     points: dict[str, list[tuple[float, float]]] = {"finished": [], "pruned": [], "retest": []}
     for trial, attempt in study.attempts:
-        if attempt.is_over and attempt.score is not None and key in trial.values:
+        if attempt.score is not None and key in trial.values:
             value = trial.values[key]
             x = space.choices.index(value) if isinstance(value, str) else value
             points[attempt.state if attempt is trial.first else "retest"].append((x, attempt.score))

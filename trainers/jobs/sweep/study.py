@@ -60,9 +60,7 @@ class Trial:
 
     @property
     def retest_score(self) -> float | None:
-        scores = [
-            it.score for it in self.retests if it.state == "finished" and it.score is not None
-        ]
+        scores = [each.score for each in self.retests if each.score is not None]
         return fmean(scores) if scores else None
 
 

@@ -2,7 +2,6 @@
 ML-Agents' status files."""
 
 import logging
-import textwrap
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -159,10 +158,8 @@ def _say_what_changed(run: Run, data: dict[str, Any]) -> None:
 
 
 def _open_events(run: Run, behavior: Behavior) -> EventFile:
-    events = EventFile(run.folder.make(behavior.name), behavior.step)
     settings = write_document(behavior.settings.model_dump(mode="json"))
-    events.write_text(behavior.step, "Hyperparameters", textwrap.indent(settings, "    "))
-    return events
+    return EventFile(run.folder.make(behavior.name), behavior.step, settings)
 
 
 def summary_of(run: Run) -> dict[str, Any]:
