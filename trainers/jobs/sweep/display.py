@@ -28,7 +28,7 @@ def announce(trial: Trial, attempt: Attempt) -> None:
 def standings(study: Study) -> str:
     rows = [row[: 4 + len(study.spaces)] for row in _best_first(study)[: _MOST_ROWS + 1]]
     rows[0] = [name.removeprefix("hyperparameters.") for name in rows[0]]
-    return "\n".join(columns(rows))
+    return "\n".join(["The trials, best first:", *columns(rows)])
 
 
 def _best_first(study: Study) -> list[list[str]]:
