@@ -34,13 +34,15 @@ def test_edges_are_in_the_order_of_the_match_3_actuator():
         ([(43,)], 21, {"planes": 2, "planes_last": True, "start": 1, "moves": "cells"}),
         ([(20,)], 3, {"moves": "other"}),
         ([(3, 4, 5)], 3, None),
+        ([(5,), (2,)], 3, None),
     ],
 )
 def test_a_model_suits_unity_and_acts_as_its_network(shapes, choices, network, package, tmp_path):
     spec = BehaviorSpec("A", tuple(SensorSpec("x", each) for each in shapes), 0, (choices,))
     board = network and {"rows": 4, "columns": 5, **network}
     torch.manual_seed(0)
-    actor = Actor(spec, NetworkSettings(board=board, vis_encode_type="board"), "squashed")
+    settings = NetworkSettings(board=board, vis_encode_type="board", fourier_frequency=2)
+    actor = Actor(spec, settings, "squashed")
     (path := tmp_path / "A.onnx").write_bytes(export_onnx(actor, package))
     found = inspect_model(path, spec)
     assert not found.problems and {"2.0 to 2.2", "4.0"} <= set(found.facts["unity_packages"])
@@ -103,9 +105,12 @@ def test_a_game_that_goes_in_circles_ends_with_a_mixed_policy(tmp_path):
     network = {"hidden_units": 16, "num_layers": 1, "memory": None}
     hyper = {"steps_per_update": 8, "batch_size": 64, "learning_rate": 1e-2}
     settings = {"hyperparameters": hyper, "network_settings": network, "max_steps": 6000}
-    result = train_on(Hands(), {"default_settings": settings}, tmp_path, auto=True, game_speed=500)
-    policy, _ = result.learners["Hands"].actor([torch.eye(3)], None)
-    chances = policy.log_probs[0].exp().detach().numpy()
+    train_on(Hands(), {"default_settings": settings}, tmp_path, auto=True, game_speed=500)
+    (model,) = tmp_path.glob("*/Hands.onnx")
+    feed = {"obs_0": np.eye(3, dtype="f").repeat(4000, axis=0)}
+    feed["action_masks"] = np.ones_like(feed["obs_0"])
+    (hands,) = onnxruntime.InferenceSession(model).run(["discrete_actions"], feed)
+    chances = np.eye(3)[hands.reshape(3, -1)].mean(axis=1)
     counters = [(Hands.payoffs(double) @ chances[double]).max() for double in range(3)]
     assert chances.min() > 0.1
     assert np.mean(counters) < 1 / 3  # what the best counter wins against even chances

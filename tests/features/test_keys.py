@@ -97,6 +97,7 @@ CASES = {  # what a run starts from, and the changes to try on it, one at a time
         },
     ),
     "visual": ({}, {"network_settings": {"vis_encode_type": "match3", "layer_norm": True}}),
+    "waves": ({}, {"network_settings": {"fourier_frequency": 2}}),
     "entities": ({}, {"network_settings": {"attention_size": 8, "entity_encode_type": "pooling"}}),
     "memory": (
         {"network_settings": {"memory": {"sequence_length": 4, "memory_size": 8}}},

@@ -60,6 +60,12 @@ CHANGES = {  # old sensors, new sensors, where each old one is in the new, and n
     "before another": ([VECTOR, GOAL], [WIDER, GOAL], [(0, FIVE), (1, ALL)], {}),
     "a sensor first": ([VECTOR], [vector("added", 5), VECTOR], [(1, ALL)], {}),
     "swapped": ([VECTOR, vector("b", 5)], [vector("b", 5), VECTOR], [(1, ALL), (0, ALL)], {}),
+    "waves": (
+        [ENTITIES, VECTOR],
+        [ENTITIES, WIDER],
+        [(0, ALL), (1, FIVE)],
+        {"fourier_frequency": 2},
+    ),
     "a stack": ([stack(2, 2)], [stack(3, 3)], [(0, np.s_[:, [3, 4, 6, 7]])], {}),
     "a tag, for three rays": (
         [vector("RayPerceptionSensor", 9)],

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from trainers.config.base import Settings
 from trainers.config.imports import ImportPath
-from trainers.config.numbers import Count, Natural
+from trainers.config.numbers import Count, Natural, NonNegative
 
 ImageEncoder = Literal[
     "simple", "nature_cnn", "resnet", "match3", "fully_connected", "grid", "board"
@@ -58,6 +58,7 @@ class NetworkSettings(Settings):
     hidden_units: Count = 128
     num_layers: Natural = 2  # at least one is built
     layer_norm: bool = False  # in each hidden layer
+    fourier_frequency: NonNegative = 0.0  # of the waves that the hidden layers get beside a value
     entity_encode_type: Literal["attention", "pooling"] = "attention"  # for BufferSensors
     attention_size: Count = 128  # of each entity's embedding; ML-Agents 0.25 took `hidden_units`
     vis_encode_type: ImageEncoder = "simple"

@@ -62,7 +62,7 @@ def _binary(operator: str, swapped: bool = False) -> Rule:
     return translate
 
 
-for _name in "Abs", "Erf", "Exp", "Log", "Relu", "Sigmoid", "Sqrt", "Tanh":
+for _name in "Abs", "Cos", "Erf", "Exp", "Log", "Relu", "Sigmoid", "Sin", "Sqrt", "Tanh":
     RULES[_name.lower()] = _unary(_name)
 for _name in "Add", "Sub", "Mul", "Div", "Pow":
     RULES[_name.lower()] = _binary(_name)

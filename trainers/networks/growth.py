@@ -122,7 +122,9 @@ class Growth:
             parts.append((was, by_value if by_value and by_value.size == sizes[was] else whole))
         fixed = Remap.joined(sizes, parts)
         pooled = self._adapt_entities(fixed, part.at("entities."))
-        return fixed.then(Remap.appended(pooled, encoder.output_size - len(fixed.places)))
+        copies = 3 if encoder.frequency else 1  # the values, and any sines and cosines
+        entities = Remap.appended(pooled, encoder.output_size // copies - len(fixed.places))
+        return reduce(Remap.then, [fixed.then(entities)] * copies)
 
     def _layout_of_values(self, index: int, stage: nn.Module | None) -> Remap | None:
         """Of a sensor whose values reach the hidden layers one by one: a vector or a grid."""

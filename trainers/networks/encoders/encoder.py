@@ -68,6 +68,9 @@ class Encoder(nn.Module):
                 self._add_entities([each.shape[1] for each in sets.values()], settings)
         for index, stage in self.stages.items():
             self.add_module(f"sensor_{index}", stage)
+        self.frequency = 0.0 if self.custom else settings.fourier_frequency
+        if self.frequency:
+            self.output_size *= 3
 
     def _add_fixed(self, index: int, settings: NetworkSettings) -> None:
         sensor = self.sensors[index]
@@ -104,7 +107,14 @@ class Encoder(nn.Module):
         if self.entities is not None:
             sets = [parts[index] for index in self._sets]
             fixed.append(self.entities(sets, join(fixed) if fixed else None))
-        return join(fixed)
+        return fourier_features(join(fixed), self.frequency) if self.frequency else join(fixed)
+
+
+def fourier_features(x: Tensor, frequency: float) -> Tensor:
+    """Each value, with a sine and a cosine of it (Tancik et al. 2020). From the values alone, a
+    network is slow to learn where a small step matters much, as at the edge of a box."""
+    phase = frequency * x
+    return torch.cat([x, phase.sin(), phase.cos()], dim=1)
 
 
 class EncoderCost(NamedTuple):
