@@ -86,6 +86,17 @@ def test_the_cost_of_an_update_follows_the_encoder_that_the_user_chose():
     assert heavy.steps_per_update > 5 * light.steps_per_update
 
 
+@pytest.mark.parametrize(
+    ("values", "group_size", "package", "frequency"),
+    [(6, 2, "2.0.1", 2), (6, 0, "2.0.1", 0), (40, 2, "2.0.1", 0), (6, 2, "1.0.8", 0)],
+)
+def test_few_values_get_waves_where_others_play_too(values, group_size, package, frequency):
+    spec = BehaviorSpec("A", (SensorSpec("x", (values,)),), 2, (), package)
+    scene = seen(SpecScene(spec, 8, group_size=group_size))
+    assert chosen(scene).network_settings.fourier_frequency == frequency
+    assert not chosen(scene, Earlier({}, on_policy=False)).network_settings.fourier_frequency
+
+
 def test_the_cost_of_an_update_counts_the_images_of_mates():
     spec = BehaviorSpec("A", (SensorSpec("eye", (3, 40, 40), "uint8"),), 2)
     alone, grouped = (

@@ -103,12 +103,6 @@ def test_a_longer_horizon_sums_more_rewards_up_to_the_setting():
     assert statistics_after(60_000, 1000, actions=0).n_step(20) == 8
 
 
-def test_a_member_of_a_group_looks_less_far_ahead():
-    statistics = statistics_after(60_000, episode=60)
-    statistics.mates = 2
-    assert 1 / (1 - statistics.gammas()[0]) == pytest.approx(20, rel=0.01)
-
-
 def test_the_horizon_follows_the_episodes_the_experience_and_the_gaps_between_rewards():
     assert horizon(60_000, episode=2) == pytest.approx(10, rel=0.01)
     assert horizon(60_000, episode=20) == pytest.approx(40, rel=0.01)

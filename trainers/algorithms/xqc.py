@@ -16,7 +16,8 @@ traces of the earlier encodings, which replay keeps with each row.
 While successes are rare, it pays itself for novelty, replays the steps that led to them, keeps its
 choices open, and drops some of the critics' inputs so that they can't learn those few by heart.
 With `stays_mixed`, the branches keep some temperature, since a rival would counter a fixed choice.
-With `max_mates`, the critics also see what an agent's group mates see, and its future outlasts it.
+With `max_mates`, a group's Z comes from the mean of its members' logits, as in VDN (Sunehag et al.
+2018), so each is credited with its own part. A member's future then outlasts it.
 With a teacher, the actions that it would take get a bonus on Q, which fades.
 """
 
@@ -49,6 +50,7 @@ from trainers.learning import (
     mean_losses,
     n_step_rewards,
     third_left,
+    with_mates,
 )
 from trainers.networks import ActionDistribution, Actor, bins, encoder_cost, update_normalizers
 from trainers.optim import Adam
@@ -60,6 +62,7 @@ ACTOR_RATE = 0.4  # of the critics': a faster actor settles on their first mista
 COOLING = 0.03  # of the branches' log temperature in an update, for each nat of surplus entropy
 DISCRETE_WEIGHT = 0.1  # of the branches' loss, beside that of the continuous actions
 RARE_HORIZON = 50  # decisions to look ahead at most, before the first success
+AMONG_OTHERS = 0.25  # of an episode, to look ahead at most where others' actions are noise too
 
 
 class XQC(nn.Module):
@@ -85,8 +88,7 @@ class XQC(nn.Module):
         self.group: Group | None = None
         if hyper.max_mates:
             offer = Member(self.replay, self.actor, self.signals.names, self.act, self.value)
-            self.group = Group(offer, context)
-            n_in += Group.SUMMARY_SIZE
+            self.group = Group(offer._replace(logits=self.own_logits), context)
         shape = count, 1 + spec.mask_size, bins.BINS
         self.critics = nn.ModuleList(bins.BinCritic(n_in, network, shape) for _ in range(2))
         self.log_alpha = nn.Parameter(torch.full((2,), math.log(FIRST_ALPHA)))  # of each kind
@@ -107,6 +109,7 @@ class XQC(nn.Module):
         self.actor_optimizer = Adam([*own, self.log_alpha], rate)
         self.critic_step, self.actor_step = taped(self.fit_critics), taped(self.improve_policy)
         self.policy = WarmUpPolicy(self.actor, context.seed, network.deterministic)
+        self.policy.explores_together = hyper.max_mates > 0
         self.intake = Intake(horizon=1, mates=hyper.max_mates > 0)
         self.updates = 0
 
@@ -148,7 +151,6 @@ class XQC(nn.Module):
         links = self.replay.add(experience)
         if self.group:
             self.group.remember(experience, links)
-            self.returns.mates = self.group.most_mates
         self.traces.add(self.replay.table, links)
         transitions = Transitions.of(experience, self.actor.device)
         reward = self.signals.by_row(transitions, self.replay.most_rows)
@@ -166,6 +168,8 @@ class XQC(nn.Module):
         # A few successes support neither a long horizon nor a preference for new rows.
         rarity = self.successes.rarity if self.hyper.success_share else 0.0
         self.returns.most_horizon = RARE_HORIZON / rarity if rarity else math.inf
+        if self.group or self.hyper.stays_mixed:
+            self.returns.most_horizon = AMONG_OTHERS * self.returns.mean_episode
         self.replay.recency_bias = self.hyper.recency_bias ** (1 - rarity)
         return reward
 
@@ -189,7 +193,9 @@ class XQC(nn.Module):
         left = partial(third_left, hyper.learning_rate_schedule, self.progress.at(step))
         rarity, unsettled = self.successes.rarity, left(2 / 3)
         # Choices sharpen while the rate is still high enough to learn from where they lead.
-        openness = max(0.1 + 0.9 * left(1 / 6), rarity if hyper.novelty else 0)
+        # A group gets longer, since it has to come upon what only several can do.
+        sharpening = left(1 / 2 if self.group else 1 / 6)
+        openness = max(0.1 + 0.9 * sharpening, rarity if hyper.novelty else 0)
         self.entropy_share.fill_(openness * hyper.target_entropy_share)
         if hyper.stays_mixed:
             self.least_temperature.fill_(self.returns.mixing / float(self.scale.sum()))
@@ -201,8 +207,8 @@ class XQC(nn.Module):
         later = sample.next_rows()
         if self.group:
             reward += discount * self.group.value_after_death(sample) / self.scale
-            for rows in sample.rows, later:
-                rows.columns["group"] = self.group.summary(rows)
+            self.group.add_logits(sample.rows, self.returns.group_share, in_target=False)
+            self.group.add_logits(later, self.returns.group_share, in_target=True)
         batches = sample.batches(torch.stack([reward, discount * alive], dim=1))
         for batch, next_rows in zip(batches, later.chunk(sample.count), strict=True):
             self.updates += 1
@@ -210,7 +216,7 @@ class XQC(nn.Module):
             errors.append(error)
             if self.updates % hyper.policy_delay == 0:
                 advice = self.teacher.advice(batch.rows, self.updates)
-                policy_losses = self.actor_step(encoded, batch.rows.action_mask, advice)
+                policy_losses = self.actor_step(encoded, batch.rows, advice)
         for critic in self.critics:
             cast(bins.BinCritic, critic).normalize_weights()
         if self.target:
@@ -228,11 +234,12 @@ class XQC(nn.Module):
     def fit_critics(self, batch: Batch, next_rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
         """Gives the encoding, each row's loss [critics, B, signals], and the mean targets."""
         rows, outcome, weight = batch
-        encoded = self.encode(rows)
+        encoded = self.traces.encode(rows)
         seen = encoded
         if self.hyper.input_dropout:
             seen = encoded * ((torch.rand_like(encoded) >= self.dropout) / (1 - self.dropout))
-        logits = bins.chosen(self.logits(self.critics.train(), seen, rows.continuous), rows.choices)
+        logits = self.logits(self.critics.train(), seen, rows.continuous)
+        logits = bins.chosen(with_mates(logits, rows), rows.choices)
         with torch.no_grad():
             # Both sides of the equation go by this batch's statistics, so their noise cancels.
             if self.target:
@@ -245,20 +252,25 @@ class XQC(nn.Module):
 
     def next_distribution(self, rows: Rows) -> Tensor:
         """Z(s', a' ~ π), as probabilities [B, signals, BINS]."""
-        encoded = self.encode(rows)
-        action, _, choices = self.pi(encoded, rows.action_mask).draw()
-        critics = self.target.network if self.target else self.critics
-        logits = self.logits(critics.eval(), encoded, action)
-        one, other = bins.chosen(logits, choices).softmax(dim=-1).unbind()
+        logits, choices = self.next_logits(rows)
+        one, other = bins.chosen(with_mates(logits, rows), choices).softmax(dim=-1).unbind()
         if not self.spec.continuous_size:
             return (one + other) / 2
         # The actor's gradient would find each place where a critic is too hopeful.
         return torch.where((one @ self.atoms < other @ self.atoms)[..., None], one, other)
 
-    def improve_policy(self, encoded: Tensor, mask: Tensor | None, advice: Advice | None) -> Losses:
+    def next_logits(self, rows: Rows) -> tuple[Tensor, Tensor]:
+        """The target critics' logits for an action that π draws, and that action's choices."""
+        encoded = self.traces.encode(rows)
+        action, _, choices = self.pi(encoded, rows.action_mask).draw()
+        critics = self.target.network if self.target else self.critics
+        return self.logits(critics.eval(), encoded, action), choices
+
+    def improve_policy(self, encoded: Tensor, rows: Rows, advice: Advice | None) -> Losses:
+        mask = rows.action_mask
         policy, alpha = self.pi(encoded, mask), self.log_alpha.detach().exp()
         action, log_prob, choices = policy.draw()
-        logits = self.logits(self.critics.eval(), encoded, action)
+        logits = with_mates(self.logits(self.critics.eval(), encoded, action), rows)
         losses, entropies, surplus, cooling = [], [], [], []
         if n := self.spec.continuous_size:
             entropy = -log_prob.sum(dim=1).mean()
@@ -293,11 +305,6 @@ class XQC(nn.Module):
         loss = torch.stack(losses).sum()
         return {"Losses/Policy Loss": loss, "Policy/Entropy": torch.stack(entropies).sum()}
 
-    def encode(self, rows: Rows) -> Tensor:
-        """What the actor's hidden layers read, and then what only the critics see."""
-        encoded = self.traces.encode(rows)
-        return torch.cat([encoded, rows.columns["group"]], dim=1) if self.group else encoded
-
     def act(self, rows: Rows) -> Tensor:
         action, _, choices = self.pi(self.traces.encode(rows), rows.action_mask).draw()
         return torch.cat([action, choices], dim=1)
@@ -305,8 +312,15 @@ class XQC(nn.Module):
     def value(self, rows: Rows) -> Tensor:
         """[B, signals], for a mate that has died. It may ask before `scale` has been set."""
         assert self.group
-        rows.columns["group"] = self.group.summary(rows)
+        self.group.add_logits(rows, self.returns.group_share, in_target=True)
         return self.next_distribution(rows) @ self.atoms * self.scale.new_tensor(self.returns.scale)
+
+    def own_logits(self, rows: Rows, in_target: bool) -> Tensor:
+        """[B, signals, BINS], for its mates: of what it did, or in a target of what it would do."""
+        if in_target:
+            return bins.chosen(*self.next_logits(rows)).mean(dim=0)
+        logits = self.logits(self.critics.eval(), self.traces.encode(rows), rows.continuous)
+        return bins.chosen(logits, rows.choices).mean(dim=0)
 
     def episode_values(self, rows: Rows) -> Tensor:
         encoded, traces = self.actor.body.encoder(rows.observations), self.actor.body.traces
@@ -317,7 +331,7 @@ class XQC(nn.Module):
         return values * values.new_tensor(self.returns.scale)
 
     def pi(self, encoded: Tensor, mask: Tensor | None) -> ActionDistribution:
-        features, _ = self.actor.body.after_encoder(encoded[:, : self.actor.body.input_size])
+        features, _ = self.actor.body.after_encoder(encoded)
         return self.actor.distribution(features, mask)
 
     def logits(self, critics: nn.ModuleList, encoded: Tensor, continuous: Tensor) -> Tensor:

@@ -29,14 +29,13 @@ from trainers.config.merging import merge
 from trainers.config.network import BoardSettings
 from trainers.config.trainer_types import AUTO, Traits, trainer_type
 from trainers.learning.teacher import input_dropout
-from trainers.networks import encoder_cost
 
 Value = TypeVar("Value")
 
 MOST_PERIOD = 64  # steps for an update, beyond which replay wouldn't show each step even once
 BATCH, SMALL_BATCH, SLOW_UPDATE = 128, 64, 0.02  # the small one where updates take so many seconds
 LEAST_BATCH, LEAST_BUFFER = 8, 100  # however little memory there is
-MOST_MATES = 16
+MOST_MATES, FEW_VALUES = 16, 32
 MOST_REPLAY_BYTES = 800_000_000
 _WAYS_TO_ACT = {"deterministic", "export_noise", "export_greedy"}
 _NOT_INHERITED = {"memory", "board", "custom_network", *_WAYS_TO_ACT}
@@ -253,6 +252,8 @@ def _network(
 ) -> None:
     """A run that starts from weights keeps the network that they are for, but not its code."""
     settings, network = choices.settings, _usual_network(scene)
+    if not earlier and traits.traces and _sees_others_as_few_values(scene):
+        network["fourier_frequency"] = 2.0
     if earlier:
         network |= {key: it for key, it in earlier.network.items() if key not in _NOT_INHERITED}
     memory = _earlier_memory(earlier, settings) if traits.memory else None
@@ -266,6 +267,17 @@ def _network(
         choices.pick(f"network_settings.{key}", value)
 
 
+def _sees_others_as_few_values(scene: SceneStatistics) -> bool:
+    """Play with others turns on small differences of place. The waves that show those triple the
+    inputs, and the first packages can't compute them."""
+    spec = scene.spec
+    are_vectors = all(len(sensor.shape) == 1 for sensor in spec.sensors)
+    are_few = are_vectors and sum(sensor.shape[0] for sensor in spec.sensors) <= FEW_VALUES
+    return (
+        (scene.grouped or scene.has_rivals) and are_few and not spec.unity_package.startswith("1.")
+    )
+
+
 def _replay(
     scene: SceneStatistics, choices: Choices, learner: type, speed: float, replay_bytes: float
 ) -> None:
@@ -273,7 +285,7 @@ def _replay(
     spec, pick, draft = scene.spec, choices.pick, choices.draft(scene.spec.name)
     cost = getattr(learner, "update_cost", XQC.update_cost)(spec, draft.network_settings)
     if hasattr(draft.hyperparameters, "max_mates") and (mates := min(scene.mates, MOST_MATES)):
-        cost += 2 * mates * encoder_cost(spec, draft.network_settings).multiplications  # s and s'
+        cost += mates * cost // 3  # each takes the forward passes again
     memory_need = getattr(learner, "memory_need", replay_need)
 
     def fits(batch: int, rows: int) -> bool:
@@ -306,8 +318,13 @@ def _xqc(scene: SceneStatistics, choices: Choices, gamma: float, taught: bool) -
     pick = choices.pick
     at_random = int(min(_round(100 * scene.episode_length), choices.steps // 12, 10_000))
     pick("hyperparameters.random_steps", 0 if taught else at_random)
-    pick("hyperparameters.novelty", 0.02)
-    pick("hyperparameters.success_share", 0.25)
+    if scene.has_rivals:
+        pick("hyperparameters.target_deviation", 0.25)  # so that it meets more ways to play
+    if scene.grouped:
+        pick("hyperparameters.target_entropy_share", 0.5)
+    # An equal rival can be beaten from the start, and a group's success may be the mates' doing.
+    pick("hyperparameters.novelty", 0.0 if scene.has_rivals else 0.02)
+    pick("hyperparameters.success_share", 0.0 if scene.has_rivals or scene.grouped else 0.25)
     values = sum(math.prod(sensor.shape) for sensor in scene.spec.sensors)
     pick("hyperparameters.input_dropout", input_dropout(values))
     pick("hyperparameters.n_step", n_step_for(gamma, scene.spec.continuous_size > 0))

@@ -2,6 +2,7 @@
 
 from trainers.learning.group import Group as Group
 from trainers.learning.group import Member as Member
+from trainers.learning.group import with_mates as with_mates
 from trainers.learning.metrics import Losses as Losses
 from trainers.learning.metrics import mean_losses as mean_losses
 from trainers.learning.metrics import q_metrics as q_metrics

@@ -1,17 +1,17 @@
 """An agent's group mates, for a learner with replay. They may be of other behaviors."""
 
 from collections.abc import Callable, Iterator
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from bridge import Array, Experience
 from trainers.buffers import ReplayBuffer, Rows, Sample
 from trainers.learner import Context
-from trainers.networks import Actor, as_tensor
+from trainers.networks import Actor, as_tensor, bins
 
 
 class Member(NamedTuple):
@@ -22,6 +22,7 @@ class Member(NamedTuple):
     signals: list[str]  # the columns of its values
     target_action: Callable[[Rows], Tensor]
     target_value: Callable[[Rows], Tensor]  # in the game's units of reward
+    logits: Callable[[Rows, bool], Tensor] | None = None  # see `Group.add_logits`
 
 
 class Roster(dict[str, Member]):
@@ -30,8 +31,6 @@ class Roster(dict[str, Member]):
 
 class Group:
     """One behavior's view of the roster. Its replay has a column `mates`, of links to rows."""
-
-    SUMMARY_SIZE = 64
 
     def __init__(self, own: Member, context: Context) -> None:
         self.roster, self._own, self._findings = context.shared(Roster), own, context.findings
@@ -62,17 +61,18 @@ class Group:
                 yield member, owner, member.replay.rows(links[held])
 
     @torch.no_grad()
-    def summary(self, rows: Rows) -> Tensor:
-        """[N, SUMMARY_SIZE]: the mean of random features of what the living mates see, and their
-        count. It has one shape and no weights, whoever dies or joins."""
-        total = rows.continuous.new_zeros(len(rows.continuous), self.SUMMARY_SIZE)
-        for member, owner, mates in self.mates(rows, alive=True):
-            encoded = member.actor.body.encoder(mates.observations)
-            features = (encoded @ _projection(encoded.shape[1], encoded.device)).relu()
-            features[:, 0] = 1
-            total.index_add_(0, owner, features)
-        count = total[:, :1]
-        return torch.cat([count.log1p(), total[:, 1:] / count.clamp(min=1)], dim=1)
+    def add_logits(self, rows: Rows, weight: float, in_target: bool) -> None:
+        """Gives `rows` the column that `with_mates` reads, [N, signals, 1 + BINS]: how many mates
+        each has, and the sum of their critics' logits, both times `weight`. Only the game's own
+        reward is shared. In a target, a mate that has died has no part."""
+        signals = self._own.signals
+        total = rows.continuous.new_zeros(len(rows.continuous), len(signals), 1 + bins.BINS)
+        for member, owner, mates in self.mates(rows, alive=in_target):
+            if weight and member.logits and "extrinsic" in set(signals) & set(member.signals):
+                theirs = member.logits(mates, in_target)[:, member.signals.index("extrinsic")]
+                counted = F.pad(theirs, (1, 0), value=1.0)
+                total[:, signals.index("extrinsic")].index_add_(0, owner, counted, alpha=weight)
+        rows.columns["group"] = total
 
     @torch.no_grad()
     def value_after_death(self, sample: Sample) -> Tensor:
@@ -101,8 +101,11 @@ class Group:
         return survivor, others
 
 
-@cache
-def _projection(size: int, device: torch.device) -> Tensor:
-    """The seed is fixed, so that a critic reads the same features after a resume."""
-    weights = np.random.default_rng(0).standard_normal((size, Group.SUMMARY_SIZE), np.float32)
-    return as_tensor(weights / np.float32(size**0.5), device)
+def with_mates(logits: Tensor, rows: Rows) -> Tensor:
+    """A `BinCritic`'s [critics, B, signals, 1 + choices, BINS], averaged with those of any mates.
+    A mean has no fixed places, so members can die and join."""
+    if "group" not in rows.columns:
+        return logits
+    count, total = rows.columns["group"][:, :, None].split([1, bins.BINS], dim=3)
+    for_no_choice = F.pad(total, (0, 0, 0, logits.shape[3] - 1))
+    return (logits + for_no_choice) / (1 + count)

@@ -41,7 +41,8 @@ class ReturnStatistics(nn.Module):
         self.steps = 0  # all that it has seen, those of the run that it was loaded from included
         self.longest_episode = 0  # in decisions
         self.most_horizon = math.inf  # its learner may lower this
-        self.mates = 0  # the most that an agent has had; its learner says
+        self.episodes = 0  # that have ended
+        self.paid_alone = self.paid_together = 0.0  # the sizes of all own, and all group rewards
         # The rest are by signal.
         self.size = np.zeros(count)  # about that of the largest return of late; it moves in jumps
         self.peak = np.zeros(count)  # the same, moving freely
@@ -57,6 +58,15 @@ class ReturnStatistics(nn.Module):
         return scale
 
     @property
+    def mean_episode(self) -> float:
+        return min(self.steps / max(self.episodes, 1), self.longest_episode)
+
+    @property
+    def group_share(self) -> float:
+        """Of all reward. The less a group shares, the less a mate's value says of one's own."""
+        return self.paid_together / (self.paid_alone + self.paid_together + 1e-20)
+
+    @property
     def mixing(self) -> float:
         """A temperature, in units of reward, that keeps a policy from going round in circles
         against a rival. It follows what one step pays on average. So it is high where each choice
@@ -70,6 +80,10 @@ class ReturnStatistics(nn.Module):
         if not steps or not np.isfinite(reward).all():
             return
         self.steps += steps
+        self.episodes += int(table.done.sum())
+        if table.mates:  # rows that come back from replay have none, and one sum for a reward
+            self.paid_alone += float(np.abs(table.reward[table.transitions + 1]).sum())
+            self.paid_together += float(np.abs(table.group_reward[table.transitions + 1]).sum())
         self.longest_episode = max(self.longest_episode, int(table.step.max()))
         self.highest = np.sort(np.concatenate([self.highest, reward]), axis=0)[-REPEATS:]
         self.lowest = np.sort(np.concatenate([self.lowest, reward]), axis=0)[:REPEATS]
@@ -110,8 +124,6 @@ class ReturnStatistics(nn.Module):
         terminal_share = self.recent_terminals / (self.recent_episodes + 1e-9)
         needed = np.maximum(between_rewards, most * terminal_share)
         supported = self.steps / (STEPS_PER_HORIZON * self._actions)
-        if self.mates:  # their actions are noise too
-            supported = min(supported, self.longest_episode / (1 + self.mates))
         horizon = np.minimum(most, np.maximum(supported, needed)).clip(LEAST_HORIZON)
         found = np.minimum(1 - 1 / horizon, self._given).astype(np.float32)
         return np.where(self._adapts, found, self._given)
@@ -132,5 +144,6 @@ class ReturnStatistics(nn.Module):
 
 _SAVED = [
     *("steps", "longest_episode", "size", "peak", "highest", "lowest"),
+    *("episodes", "paid_alone", "paid_together"),
     *("recent_steps", "recent_episodes", "recent_terminals", "recent_rewards", "recent_sizes"),
 ]

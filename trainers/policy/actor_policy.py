@@ -100,7 +100,7 @@ class ActorPolicy(Policy):
             rows, greedy = np.arange(len(raw)), greedy or not self.draws_choices
             for index, branch in enumerate(self.branches):
                 shifted = logits[:, branch] - logits[:, branch].max(axis=1, keepdims=True)
-                scores = shifted if greedy else shifted + self.rng.gumbel(size=shifted.shape)
+                scores = shifted if greedy else shifted + self.gumbel(steps, branch)
                 actions.discrete[:, index] = choice = scores.argmax(axis=1)
                 if clipped:
                     log_total = np.log(np.exp(shifted).sum(axis=1))
@@ -109,6 +109,10 @@ class ActorPolicy(Policy):
             log_prob = log_probs[0] if len(log_probs) == 1 else np.concatenate(log_probs, axis=1)
             actions.extras = {"raw_action": raw, "log_prob": log_prob}
         return actions
+
+    def gumbel(self, steps: Steps, branch: slice) -> Array:
+        """Noise for a branch's logits, after which the largest is a draw from their softmax."""
+        return self.rng.gumbel(size=(len(steps), branch.stop - branch.start))
 
     def snapshot(self) -> Self:
         """An independent copy on the CPU. Its generator goes on from the same state."""

@@ -1,6 +1,7 @@
 """Ways to explore beyond an actor's own noise."""
 
 from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
 
@@ -9,6 +10,9 @@ from trainers.config.hyperparameters import TD3Settings
 from trainers.networks.actor import Actor, Heads
 from trainers.networks.distributions import MASKED
 from trainers.policy.actor_policy import ActorPolicy
+
+GROUP_SLOTS = 256  # of shared noise; more groups than that share theirs
+HELD_FOR, APART = 5, 0.25  # decisions, on average; and the share of the time that none is shared
 
 
 class NoisyPolicy(ActorPolicy):
@@ -57,9 +61,31 @@ class NoisyPolicy(ActorPolicy):
 
 
 class WarmUpPolicy(ActorPolicy):
-    """Acts uniformly while it is told to. That travels with its weights, to reach its copies."""
+    """Acts uniformly while it is told to. That travels with its weights, to reach its copies.
 
-    _random = False
+    If it `explores_together`, a group's members mostly draw their choices with the same noise, and
+    keep it for some decisions. Each one's chances stay as they are. But where they have no better
+    plan they move as one, and so come upon what takes several, such as pushing a heavy box.
+    """
+
+    _random = explores_together = False
+
+    @cached_property
+    def _shared_noise(self) -> Array:
+        """By group. It is NaN while the members draw apart."""
+        return np.full((GROUP_SLOTS, self.actor.spec.mask_size), np.nan)
+
+    def gumbel(self, steps: Steps, branch: slice) -> Array:
+        own, rng = super().gumbel(steps, branch), self.rng
+        if not self.explores_together:
+            return own
+        shared, slots = self._shared_noise[:, branch], steps.group_id % GROUP_SLOTS
+        deciding = np.unique(slots)
+        due = deciding[rng.random(len(deciding)) < 1 / HELD_FOR]
+        shared[due] = rng.gumbel(size=shared[due].shape)
+        shared[due[rng.random(len(due)) < APART]] = np.nan
+        is_alone = (steps.group_id == 0)[:, None] | np.isnan(shared[slots])
+        return np.where(is_alone, own, shared[slots])
 
     def act_randomly(self, random: bool) -> None:
         self.version += random != self._random
