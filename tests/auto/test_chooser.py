@@ -97,6 +97,21 @@ def test_few_values_get_waves_where_others_play_too(values, group_size, package,
     assert not chosen(scene, Earlier({}, on_policy=False)).network_settings.fourier_frequency
 
 
+@pytest.mark.parametrize(
+    ("speed", "keys", "keeps_pace"),
+    [
+        (200, {}, True),
+        (20_000, {}, False),
+        (200, {"game_speed": 200}, False),
+        (200, {"hyperparameters": {"steps_per_update": 3}}, False),
+    ],
+)
+def test_only_a_guessed_pace_for_a_slow_game_follows_the_clock(speed, keys, keeps_pace):
+    scene = seen(SpecScene(SPEC, 8))
+    scene.speed = speed
+    assert chosen(scene, **keys).hyperparameters.keeps_pace is keeps_pace
+
+
 def test_the_cost_of_an_update_counts_the_images_of_mates():
     spec = BehaviorSpec("A", (SensorSpec("eye", (3, 40, 40), "uint8"),), 2)
     alone, grouped = (

@@ -141,7 +141,7 @@ UNTRIED = {"early_stop", "policy", "custom_network", "buffer_on_disk", "n_step"}
 UNTRIED |= {"prioritized_replay", "priority_alpha", "priority_beta"}
 UNTRIED |= {"anchor_strength", "anchor_updates", "clip_outliers", "game_speed"}
 UNTRIED |= {"teachers", "export_noise", "export_greedy", "traces", "exams", "planned_steps"}
-UNTRIED |= {"success", "board"}
+UNTRIED |= {"success", "board", "keeps_pace"}
 
 
 def leaves(tree, path=()):

@@ -1,6 +1,7 @@
 """XQC learns each kind of action at any scale, and finds its horizon."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from tests.scenes import Identity, SpecScene
 from tests.training import train_on
 from trainers.config import BehaviorSettings, NetworkSettings
 from trainers.learner import Context
-from trainers.learning import ReturnStatistics
+from trainers.learning import ReturnStatistics, UpdateSchedule
 from trainers.networks.bins import BINS, LIMIT, BinCritic, shifted
 from trainers.networks.encoders.entities import EntityPooling
 from trainers.rewards import RewardSignals
@@ -184,3 +185,15 @@ def test_pooling_ignores_the_order_of_entities_and_their_padding():
     padded = torch.cat([entities.flip(1), torch.zeros(5, 2, 3)], dim=1)
     torch.testing.assert_close(pooling([padded], own), pooling([entities], own))
     assert pooling([torch.zeros(5, 4, 3)], own).abs().max() == 0
+
+
+@pytest.mark.parametrize(("keeps_pace", "least"), [(True, 4), (False, 16)])
+def test_late_rounds_shrink_to_a_quarter_and_grow_back(keeps_pace, least):
+    hyper = SimpleNamespace(keeps_pace=keeps_pace, batch_size=1, buffer_init_steps=0)
+    replay = SimpleNamespace(hyper=hyper, transitions=0, loaded=0, most_batches=16)
+    schedule, made = UpdateSchedule(replay, period=1), []
+    for was_late in [True] * 30 + [False] * 200:
+        replay.transitions += 16
+        made.append(sum(schedule.rounds()))
+        schedule.keep_pace(was_late)
+    assert (made[0], min(made), made[-1]) == (16, least, 16)

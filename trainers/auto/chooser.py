@@ -303,9 +303,12 @@ def _replay(
     fitting = sizes[: bisect_left(sizes, True, key=lambda rows: not fits(batch, rows))]
     pick("hyperparameters.buffer_size", max(fitting, default=LEAST_BUFFER))
 
-    steps = choices.steps
-    updates = updates_per_step(update_seconds(batch * cost), speed, steps)
-    period = pick("hyperparameters.steps_per_update", _round(1 / updates, digits=2))
+    steps, seconds = choices.steps, update_seconds(batch * cost)
+    planned = _round(1 / updates_per_step(seconds, speed, steps), digits=2)
+    period = pick("hyperparameters.steps_per_update", planned)
+    # Only a guess gives way to the clock, and not where the game is meant to wait.
+    is_guess = period == planned and not choices.settings.game_speed
+    pick("hyperparameters.keeps_pace", is_guess and speed * seconds < 1.5 * period)
     choices.reasons.append(
         f"An update for every {period:g} steps, in a run of {steps:,} at {speed:,g} a second."
     )

@@ -38,6 +38,8 @@ def resumed_settings(settings: BehaviorSettings, saved: Checkpoint) -> BehaviorS
     kept = _for_trainer(trainer, _without_code(chosen))
     if "max_steps" in settings.model_fields_set:
         kept.pop("planned_steps", None)  # a budget replaces the stop rule
+    if "steps_per_update" in settings.hyperparameters.model_fields_set:
+        kept["hyperparameters"].pop("keeps_pace", None)
     extrinsic = settings.reward_signals.get("extrinsic")
     adapts = kept.get("hyperparameters", {}).get("adaptive_gamma")
     if adapts and extrinsic and "gamma" in extrinsic.model_fields_set:

@@ -66,6 +66,7 @@ class ReplaySettings(Hyperparameters):
     learning_rate_schedule: Schedule = "constant"
     buffer_init_steps: Natural = 0
     steps_per_update: Positive = 1.0
+    keeps_pace: bool = False  # with `threaded`, it skips updates that the game would wait for
     reward_signal_steps_per_update: Positive | None = None  # None is `steps_per_update`
     tau: Fraction = 0.005
     save_replay_buffer: bool = False

@@ -34,6 +34,7 @@ class UpdateSchedule:
     def __init__(self, replay: ReplayBuffer, period: float) -> None:
         self._replay, self._period = replay, period
         self._made = 0
+        self._share = 1.0  # of the updates that are due, that are made; see `keep_pace`
 
     def rounds(self, most: int | None = None) -> Iterator[int]:
         """The updates that are due, so many at a time: by default, all that a sample serves."""
@@ -41,7 +42,13 @@ class UpdateSchedule:
         due = self._due(replay.transitions) if replay.transitions >= replay.hyper.batch_size else 0
         while (count := min(due - self._done, most or replay.most_batches)) > 0:
             self._made = self._done + count
-            yield count
+            yield math.ceil(count * self._share)
+
+    def keep_pace(self, was_late: bool) -> None:
+        """After a round beside the game. With `keeps_pace`, a round that made the game wait is
+        followed by shorter ones, down to a quarter, until only about one in ten does."""
+        if self._replay.hyper.keeps_pace:
+            self._share = min(max(self._share * (0.9 if was_late else 1.01), 0.25), 1)
 
     def demand(self) -> int:
         """Transitions until a whole round is due, but no more than a round's rows, nor so many

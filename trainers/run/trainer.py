@@ -16,6 +16,7 @@ from bridge import Experience, Findings
 from trainers.accel.threads import Share, ThreadPlan, share_of
 from trainers.config import Traits
 from trainers.learner import Job, Learner
+from trainers.learning import UpdateSchedule
 from trainers.run.guard import Guard
 
 Results: TypeAlias = list[Mapping[str, float]]
@@ -150,8 +151,11 @@ class ThreadedTrainer(Trainer):
         return self._next_round() + self._next_round()
 
     def _next_round(self) -> Results:
+        was_late = self._running is not None and not self._running.done()
         results = self._take_results()
         learner, parts, self._round = self.learner, self._round, []
+        if isinstance(schedule := getattr(learner, "schedule", None), UpdateSchedule):
+            schedule.keep_pace(was_late)
         if self.policy.version != learner.policy.version:
             self.policy.load_weights(learner.policy.weights())
             self.policy.version = learner.policy.version
