@@ -169,6 +169,24 @@ def test_rewards_that_pay_for_failure_are_a_mismatch(share, progress, found):
 
 
 @pytest.mark.parametrize(
+    ("same_rewards", "after", "found"),
+    [
+        (False, [race(0.99, 1)] * 4, SOUND),
+        (False, [race(0.1, 1)] * 4, FLAT),
+        (False, [race(0.5, 0), *[race(0.5, 0.9)] * 3], MISMATCH),
+        (True, [race(0.99, 1)] * 4, TOO_SHORT),  # a new lesson, in which it may be easy
+    ],
+)
+def test_random_plays_success_outlasts_new_rewards(same_rewards, after, found):
+    training = Training([race(0.1, 0)] * 3)
+    training.history.restart(training.step, same_rewards)
+    for each in after:
+        training.step, training.recent = training.step + 1000, each
+        training.history.note(training.step, each, keep=True)
+    assert training.verdict(success="Goal") == found
+
+
+@pytest.mark.parametrize(
     ("first", "last", "found"),
     [(0.1, 0.02, MISMATCH), (0.1, 0.9, SOUND), (0, 0, {"reward-mismatch": "note"})],
 )

@@ -186,13 +186,14 @@ def _mismatch(history: History, facts: Facts, rose: str) -> Iterator[Finding]:
     curve, ended = history.curve("success"), with_returns(facts.recent)
     if not (curve.start and curve.latest and len(ended) and facts.success):
         return
-    start, now = curve.start.score, curve.latest.score
+    # From where the reward's rise began. A stat that was named later may have risen before.
+    first = curve.chance if history.curve("reward").chance else next(iter(curve.points), None)
+    start, now = first.score if first else None, curve.latest.score
     fails = (ended.success < ended.success.mean()) | (ended.success.max() <= 0)
     returns = ended.reward + ended.group_reward
     usual = np.median(returns[~fails]) if not fails.all() else np.inf
     paid = fails & (returns > usual)  # failures that earn more than the usual success
-    began_together = bool(curve.chance) == bool(history.curve("reward").chance)
-    if now.mean <= start.mean + start.above / 2 and began_together and fails.sum() >= FEW_EPISODES:
+    if start and now.mean <= start.mean + start.above / 2 and fails.sum() >= FEW_EPISODES:
         what = f"but {facts.success} didn't clearly: {start.mean:.3g}, then {now.mean:.3g}"
     elif paid.sum() >= max(fails.sum() / 5, len(ended) / 20, 4):
         what = (

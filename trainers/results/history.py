@@ -95,9 +95,11 @@ class History:
         return self.learnt_before or self.curve().has_risen
 
     def restart(self, step: int, same_rewards: bool) -> None:
-        """Scores from here on can't be compared with the earlier ones."""
-        self.learnt_before = same_rewards and self.has_learnt
-        self.warm, self.began_at, self.curves, self.first_parts = True, step, {}, {}
+        """Scores from here on can't be compared with the earlier ones. But random play succeeds as
+        often as it did, if it is only the rewards that differ."""
+        self.learnt_before, chance = same_rewards and self.has_learnt, self.curve("success").chance
+        self.curves = {"success": Curve(chance)} if chance and not same_rewards else {}
+        self.warm, self.began_at, self.first_parts = True, step, {}
 
     def is_due(self, step: int) -> bool:
         points = self.curve("reward").points
