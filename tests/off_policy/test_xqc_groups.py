@@ -77,6 +77,14 @@ def test_a_group_explores_as_one_and_each_member_keeps_its_chances():
     assert np.mean(drawn[1:, 0] == drawn[:-1, 0]) > by_chance + 0.15
 
 
+def test_a_group_that_plays_as_its_model_does_shares_no_noise():
+    policy = build(Sacrifice.spec, xqc(4)).policy
+    assert not policy.plays_as_exported
+    policy.play_as_exported()
+    steps = replace(make_steps(Sacrifice.spec, 2), group_id=np.ones(2, np.int32))
+    assert all(np.not_equal(*policy.gumbel(steps, slice(0, 2))).all() for _ in range(50))
+
+
 def test_critics_that_gain_memory_believe_what_they_did():
     network = {"fourier_frequency": 2}
     old = Run(Luck(), xqc(4, batch_size=16, network=network)).train(200).learner

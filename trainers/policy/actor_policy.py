@@ -38,19 +38,22 @@ class ActorPolicy(Policy):
         # Off for a learner's policy: in training, the queues clip by ranges that are newer.
         self.clips_outliers = actor.ranges is not None
         self.continuous_noise = self.draws_choices = True  # see `play_as_exported`
+        self.explores_together = False  # see `WarmUpPolicy`
         self._fast = FastActor(actor, self.critic)
 
     @property
     def plays_as_exported(self) -> bool:
         network, is_continuous = self.actor.settings, self.actor.spec.continuous_size > 0
         is_calmer = network.export_greedy or (is_continuous and not network.export_noise)
-        return not (is_calmer or self.deterministic or self.actor.kind == "deterministic")
+        is_unlike = is_calmer or (self.explores_together and bool(self.branches))
+        return not (is_unlike or self.deterministic or self.actor.kind == "deterministic")
 
     def play_as_exported(self) -> None:
         """Leaves out whatever noise its model leaves out."""
         self.deterministic |= self.actor.kind == "deterministic"
         self.continuous_noise = self.actor.settings.export_noise
         self.draws_choices = not self.actor.settings.export_greedy
+        self.explores_together = False
 
     def act(self, steps: Steps) -> Actions:
         heads = self.heads(steps)

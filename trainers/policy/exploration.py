@@ -68,7 +68,7 @@ class WarmUpPolicy(ActorPolicy):
     plan they move as one, and so come upon what takes several, such as pushing a heavy box.
     """
 
-    _random = explores_together = False
+    _random = False
 
     @cached_property
     def _shared_noise(self) -> Array:
