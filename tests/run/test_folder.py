@@ -166,6 +166,7 @@ def test_links_lead_no_write_out_of_the_run(run, tmp_path):
         (BRIEF, {"inference": True}),
         (BRIEF, {"initialize_from": "run"}),
         (small(init_path="run/Identity/checkpoint.pt"), {}),
+        (small(init_path="run"), {}),
         ({"behaviors": {"Misspelt": {}}}, {}),
         (BRIEF, {"scene": Paid([0], actions=0)}),  # no network can be built for it
     ],

@@ -87,7 +87,8 @@ def _initial_checkpoints(config: RunConfig, behaviors: dict[str, BehaviorSetting
                 f"{name} is to start from {path}, and there is no such file. `init_path` names a "
                 "checkpoint (.pt) or a run's folder."
             )
-    for path in filter(None, [earlier_path(settings), *paths.values()]):
+    given = [Path(each.init_path).expanduser() for each in behaviors.values() if each.init_path]
+    for path in filter(None, [earlier_path(settings), *paths.values(), *given]):
         run = real_path(path) if path.is_dir() else real_path(path).parent.parent
         if settings.force and run == real_path(Path(settings.results_dir, settings.run_id)):
             cure = "Choose another --run-id."

@@ -71,7 +71,12 @@ def _take_folder(folder: RunFolder, settings: CheckpointSettings, stack: ExitSta
     if settings.resume:
         _check_resume(folder)
     if settings.force:
-        _check_force(folder, settings)
+        refuse_link_out_of_results(folder, settings)
+        if settings.inference and any((it / LATEST).exists() for it in folder.behavior_folders()):
+            raise InputError(
+                f"--force would erase the run in {folder.path}, and --inference trains no other. "
+                "To watch that run play, use --inference --resume."
+            )
     with ExitStack() as lock:
         lock.enter_context(locked(folder))
         if folder.holds_results() and not (settings.resume or settings.force):
@@ -108,12 +113,3 @@ def _check_resume(folder: RunFolder) -> None:
             raise InputError(f"{home / LATEST} is missing. Copy {newest.name} to that name.")
     if not any((home / LATEST).exists() for home in homes):
         logger.warning("%s has no checkpoint yet, so the run starts at step 0.", folder.path)
-
-
-def _check_force(folder: RunFolder, settings: CheckpointSettings) -> None:
-    refuse_link_out_of_results(folder, settings)
-    if settings.inference and any((home / LATEST).exists() for home in folder.behavior_folders()):
-        raise InputError(
-            f"--force would erase the run in {folder.path}, and --inference trains no other. "
-            "To watch that run play, use --inference --resume."
-        )
