@@ -181,6 +181,13 @@ def test_what_a_package_gets_wrong_is_refused_by_name(function, name, first_righ
     assert suited(export_onnx(actor, first_right))[0] == first_right
 
 
+def test_fourier_features_for_the_first_packages_are_refused_before_training(tmp_path):
+    spec = BehaviorSpec("Old", (SensorSpec("x", (2,)),), 1, unity_package="1.0.8")
+    with pytest.raises(PackageError, match="fourier_frequency"):
+        train_on(SpecScene(spec), small(network_settings={"fourier_frequency": 2}), tmp_path)
+    assert not list(tmp_path.rglob("*.pt"))
+
+
 @pytest.mark.parametrize("name", ["reductions", "batch norm", "conv1d", "activations"])
 def test_what_every_package_gets_right_is_exported(name):
     assert suited(export_onnx(actor_of(SUPPORTED[name]), "2.0.1")) == ALL[1:]

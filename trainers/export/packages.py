@@ -71,7 +71,7 @@ def faults(nodes: Sequence[Node], package: Package) -> Iterator[tuple[Node, str]
         if operator == "Conv" and given.get("group", 1) != 1 and (oblong or len(set(pads)) > 1):
             yield node, "in groups, with a kernel or padding that isn't square"
         if operator in ("Sin", "Cos") and package.major < 2:
-            yield node, "before Barracuda 1.2"
+            yield node, "before package 2.0, which `fourier_frequency` needs too"
         if package >= PACKAGES["2.3"]:
             continue
         if operator == "Erf":

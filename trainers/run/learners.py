@@ -120,7 +120,8 @@ class Learners:
 
 def refuse_what_the_package_gets_wrong(actor: Actor) -> None:
     """Before any time is spent on a model that would misbehave in this very game."""
-    if actor.settings.custom_network and Package.parse(actor.spec.unity_package).is_barracuda:
+    is_unusual = actor.settings.custom_network or actor.settings.fourier_frequency
+    if is_unusual and Package.parse(actor.spec.unity_package).is_barracuda:
         try:
             export_onnx(actor)
         except PackageError:
