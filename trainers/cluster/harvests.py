@@ -21,7 +21,6 @@ def merge(parts: Sequence[Harvest]) -> Harvest:
         whole.stat_ticks += part.stat_ticks
         whole.breaks += part.breaks
         whole.arrivals += [each for each in part.arrivals if each not in whole.arrivals]
-        whole.waiting_for = part.waiting_for
     whole.experience = {name: _join(each) for name, each in tables.items()}
     for name, tally in whole.tallies.items():
         tally.events = join([part.tallies[name].events for part in parts if name in part.tallies])

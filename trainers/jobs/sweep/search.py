@@ -24,8 +24,22 @@ def suggest(study: Study) -> dict[str, Value]:
             if (values := dict(zip(spaces, combination, strict=True))) not in tried:
                 return values
     opening, seed = max(_LEAST_OPENING, study.total // 3), (study.seed + len(tried)) % 2**32
-    theirs = _as_optuna(study, optuna.samplers.TPESampler(n_startup_trials=opening, seed=seed))
-    drawn = theirs.ask({key: _distribution(space) for key, space in spaces.items()}).params
+    sampler = optuna.samplers.TPESampler(n_startup_trials=opening, seed=seed)
+
+    # Optuna's study is made anew each time, so that our file is the only state.
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)  # or it announces each new study
+    theirs = optuna.create_study(direction="maximize", sampler=sampler)
+    optuna.logging.set_verbosity(verbosity)
+    ranges = {key: _distribution(space) for key, space in spaces.items()}
+    scores = [trial.first.score for trial in study.trials if trial.first.score is not None]
+    failure = min(scores, default=0.0) - 1  # counts as the worst
+    for trial in (each for each in study.trials if each.values):
+        outcome: dict[str, Any] = {"state": optuna.trial.TrialState.RUNNING}
+        if trial.first.is_over:
+            outcome = {"value": failure if trial.first.score is None else trial.first.score}
+        theirs.add_trial(optuna.create_trial(params=trial.values, distributions=ranges, **outcome))
+    drawn = theirs.ask(ranges).params
     return {key: space.rounded(drawn[key]) for key, space in spaces.items()}
 
 
@@ -35,20 +49,3 @@ def _distribution(space: Space) -> Any:
     if space.whole:
         return IntDistribution(int(space.low), int(space.high), space.log)
     return FloatDistribution(space.low, space.high, space.log)
-
-
-def _as_optuna(study: Study, sampler: optuna.samplers.BaseSampler) -> optuna.Study:
-    """Made anew each time, so that our file is the only state. A failure counts as the worst."""
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)  # or it announces each new study
-    theirs = optuna.create_study(direction="maximize", sampler=sampler)
-    optuna.logging.set_verbosity(verbosity)
-    spaces = {key: _distribution(space) for key, space in study.spaces.items()}
-    scores = [trial.first.score for trial in study.trials if trial.first.score is not None]
-    worst = min(scores, default=0.0) - 1
-    for trial in (each for each in study.trials if each.values):
-        outcome: dict[str, Any] = {"state": optuna.trial.TrialState.RUNNING}
-        if trial.first.is_over:
-            outcome = {"value": worst if trial.first.score is None else trial.first.score}
-        theirs.add_trial(optuna.create_trial(params=trial.values, distributions=spaces, **outcome))
-    return theirs
