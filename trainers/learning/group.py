@@ -106,6 +106,6 @@ def with_mates(logits: Tensor, rows: Rows) -> Tensor:
     A mean has no fixed places, so members can die and join."""
     if "group" not in rows.columns:
         return logits
-    count, total = rows.columns["group"][:, :, None].split([1, bins.BINS], dim=3)
+    count, total = torch.split(rows.columns["group"][:, :, None], [1, bins.BINS], dim=3)
     for_no_choice = F.pad(total, (0, 0, 0, logits.shape[3] - 1))
     return (logits + for_no_choice) / (1 + count)
