@@ -143,6 +143,13 @@ def test_relearning_that_is_stopped_begins_again_at_the_next_resume(tmp_path):
     assert "new-weights" not in kinds(train(tmp_path, 480, **flags))
 
 
+def test_relearning_skips_no_updates_to_keep_pace(tmp_path):
+    updates = train(tmp_path, 1600).learners["A"].updates
+    keys = {"threaded": True, "hyperparameters.keeps_pace": True}
+    result = train(tmp_path, 1608, resume=True, reward="aim=-1", set=keys)
+    assert result.learners["A"].updates >= 2 * updates
+
+
 def test_a_run_goes_on_in_a_game_that_gains_and_loses_parts(tmp_path):
     plain, steps = Aim(("eye", "state")), 0
     for scene in plain, Aim(), Aim(("reward/time", "eye", "state")), plain:

@@ -145,13 +145,13 @@ class ThreadedTrainer(Trainer):
         lengths = np.diff(experience.segment_bounds()) - 1
         self._demand -= int(lengths.sum())
         self._room -= int(np.count_nonzero(lengths == 0))  # of agents that vanish at once
-        return [] if self._demand > 0 and self._room > 0 else self._next_round()
+        was_late = self._running is not None and not self._running.done()
+        return [] if self._demand > 0 and self._room > 0 else self._next_round(was_late)
 
     def catch_up(self) -> Results:
         return self._next_round() + self._next_round()
 
-    def _next_round(self) -> Results:
-        was_late = self._running is not None and not self._running.done()
+    def _next_round(self, was_late: bool = False) -> Results:
         results = self._take_results()
         learner, parts, self._round = self.learner, self._round, []
         if isinstance(schedule := getattr(learner, "schedule", None), UpdateSchedule):
