@@ -91,6 +91,9 @@ class XQC(nn.Module):
             self.group = Group(offer._replace(logits=self.own_logits), context)
         shape = count, 1 + spec.mask_size, bins.BINS
         self.critics = nn.ModuleList(bins.BinCritic(n_in, network, shape) for _ in range(2))
+        # The actor's gradient finds each place where a critic is too hopeful, so the lower one
+        # counts. Against a rival, though, that caution keeps it from attacking.
+        self.is_cautious = spec.continuous_size > 0 and not hyper.stays_mixed
         self.log_alpha = nn.Parameter(torch.full((2,), math.log(FIRST_ALPHA)))  # of each kind
         self.atoms = nn.Buffer(torch.linspace(-bins.LIMIT, bins.LIMIT, bins.BINS), persistent=False)
         # These change between updates. They are tensors, so that a taped step follows them.
@@ -254,9 +257,8 @@ class XQC(nn.Module):
         """Z(s', a' ~ π), as probabilities [B, signals, BINS]."""
         logits, choices = self.next_logits(rows)
         one, other = bins.chosen(with_mates(logits, rows), choices).softmax(dim=-1).unbind()
-        if not self.spec.continuous_size:
+        if not self.is_cautious:
             return (one + other) / 2
-        # The actor's gradient would find each place where a critic is too hopeful.
         return torch.where((one @ self.atoms < other @ self.atoms)[..., None], one, other)
 
     def next_logits(self, rows: Rows) -> tuple[Tensor, Tensor]:
@@ -341,7 +343,7 @@ class XQC(nn.Module):
         """[critics, B, signals, ..., BINS] to [B, ...]: all signals' sum, from both critics."""
         by_signal = (logits.softmax(dim=-1) @ self.atoms).movedim(2, -1)
         q = by_signal @ (self.scale / self.scale.sum())
-        return q.amin(dim=0) if self.spec.continuous_size else q.mean(dim=0)
+        return q.amin(dim=0) if self.is_cautious else q.mean(dim=0)
 
 
 def own_columns(hyper: XQCSettings, memory_size: int) -> Layout:
