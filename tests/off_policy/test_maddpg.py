@@ -60,7 +60,7 @@ def test_mates_that_learn_in_another_way_are_left_out_with_a_warning(caplog):
     scout = run.instances[Roster].pop("Scout")
     table = run.collect({"Pilot": 200}).experience["Pilot"]
     assert np.isfinite(list(run.learners["Pilot"].learn(table, 200).values())).all()
-    assert "mates in Scout have no group critic" in caplog.text
+    assert "mates in Scout have no such group critic" in caplog.text
     assert scout.replay.table.size == 0
 
 

@@ -25,7 +25,7 @@ from bridge.findings import Finding, forwarding
 from trainers.cluster.messages import Delivery, Launch, Orders, Weights, unpack_policy
 
 LONGEST_CALL = 1.0  # seconds: an actor answers however its games are doing
-_MOST_LOG_LINES = 100  # in a delivery
+_MOST_LINES = 100  # of the log, in a delivery
 
 
 class Worker:
@@ -44,7 +44,7 @@ class Worker:
     def call(self, orders: bytes) -> bytes:
         found: list[tuple[Finding, str]] = []
         outcome: Harvest | PlaybridgeError
-        log = BufferingHandler(_MOST_LOG_LINES)  # for the learner: nobody watches a node's screen
+        log = BufferingHandler(sys.maxsize)  # for the learner: nobody watches a node's screen
         logging.root.addHandler(log)
         with forwarding(lambda *each: found.append(each)):
             try:
@@ -57,7 +57,7 @@ class Worker:
                 self.close()
         logging.root.removeHandler(log)
         lines = [(it.levelno, it.getMessage()) for it in log.buffer if it.thread == get_ident()]
-        delivery = Delivery(outcome, socket.gethostname(), os.getpid(), lines, found)
+        delivery = Delivery(outcome, socket.gethostname(), os.getpid(), lines[-_MOST_LINES:], found)
         return pickle.dumps(delivery, pickle.HIGHEST_PROTOCOL)
 
     def close(self) -> None:

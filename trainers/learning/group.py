@@ -42,10 +42,12 @@ class Group:
         replay, name = self._own.replay, self._own.replay.spec.name
         buffers = {}
         for other, (rows, _) in experience.mates.items():
-            if other in self.roster:
+            if other in self.roster and (self.roster[other].logits or not self._own.logits):
                 buffers[other] = self.roster[other].replay
             elif len(rows):
-                what = f"its mates in {other} have no group critic, so its own leaves them out."
+                what = (
+                    f"its mates in {other} have no such group critic, so its own leaves them out."
+                )
                 self._findings.warn("unseen-mates", f"{name}: {what}", about=other)
         self.most_mates = max(self.most_mates, replay.link_mates(experience, links, buffers))
         if self.most_mates > (room := replay.table.layout["mates"][1][0]):

@@ -122,7 +122,7 @@ class ThreadedTrainer(Trainer):
 
     A round is as much experience as the learner demands. The copy gets its new weights when the
     next round is full, however early they were ready. So it lags by one round exactly, two rounds
-    at most are in memory, and a seed still repeats a run.
+    at most are in memory, and without `keeps_pace` a seed still repeats a run.
     """
 
     def __post_init__(self) -> None:
