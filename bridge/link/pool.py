@@ -14,7 +14,7 @@ from bridge.files import Closing
 from bridge.link.builds import Build, find_program
 from bridge.link.player import Player, State
 from bridge.link.router import ChannelRouter
-from bridge.link.server import LOOPBACK, Server
+from bridge.link.server import LOOPBACK, MOST_SOCKETS, Server
 from bridge.link.settings import PlayerSettings
 from bridge.link.supervisor import QUIT_GRACE, TICK, Supervisor
 from bridge.players import Break, Report, Sampler, Stat
@@ -36,6 +36,9 @@ class PlayerPool(Closing):
                 f"--num-envs is {settings.num_envs}. It must be at least 1, and more than 1 needs "
                 "a build: the editor is a single player."
             )
+        most = MOST_SOCKETS // 4  # each has two that listen, its connection, and one for a restart
+        if settings.num_envs > most:
+            raise InputError(f"--num-envs can be {most} at most on Windows. Try more --num-areas.")
         self.settings = settings
         numbers = range(settings.first_player, settings.first_player + settings.num_envs)
         self._router = ChannelRouter(numbers, settings.engine, side_channels)

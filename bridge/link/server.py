@@ -7,6 +7,7 @@ call between several threads, which costs more than all else in an exchange.
 import errno
 import logging
 import socket
+import sys
 import threading
 import time
 from collections import deque
@@ -25,6 +26,7 @@ MESSAGE_LIMIT = 256 * 2**20
 LOOPBACK = ("127.0.0.1", "::1", "localhost")
 BACKGROUND_PERIOD = 0.05  # seconds
 MOST_CLIENTS = 16  # on each port. One more takes the place of the oldest that has made no call
+MOST_SOCKETS = 512 if sys.platform == "win32" else sys.maxsize  # that `select` can watch
 _READ_BYTES = 1 << 18
 _BACKGROUND_TURNS = 64  # in a row, or a socket that is always ready would lock the trainer out
 
@@ -143,7 +145,9 @@ class Server:
             link, _ = server.accept()
             link.setblocking(False)
             link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            if len(rivals := [each for each in self._clients if each.port == port]) >= MOST_CLIENTS:
+            is_full = len(self._selector.get_map()) >= MOST_SOCKETS
+            rivals = [each for each in self._clients if is_full or each.port == port]
+            if is_full or len(rivals) >= MOST_CLIENTS:
                 self._hang_up(min(rivals, key=lambda each: each.has_called))
             client = Client(link, port, Connection(MESSAGE_LIMIT))
             self._clients.append(client)

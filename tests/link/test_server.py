@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 import pytest
 
-from bridge.errors import PlayerError, PortInUseError
+from bridge.errors import InputError, PlayerError, PortInUseError
 from bridge.link.server import MESSAGE_LIMIT, MOST_CLIENTS, Server
 from bridge.specs import BehaviorSpec, SensorSpec
 from tests.link.helpers import ON_WINE, Game, needs_socket_list, wait_until
@@ -25,6 +25,24 @@ def test_stray_connections_neither_pile_up_nor_push_the_game_out(open_pool):
         stray.sendall(b"GET / HTTP/1.1\r\n\r\n")
         game.step()
         assert len(pool._server._clients) <= MOST_CLIENTS
+
+
+def test_more_players_than_windows_can_watch_are_refused(open_pool, monkeypatch):
+    if sys.platform != "win32":
+        monkeypatch.setattr("bridge.link.pool.MOST_SOCKETS", 512)
+    with pytest.raises(InputError, match="--num-envs can be 128 at most"):
+        open_pool(env="no such build", num_envs=129)
+
+
+def test_strays_on_many_ports_stay_within_what_windows_can_watch(monkeypatch):
+    if sys.platform != "win32":
+        monkeypatch.setattr("bridge.link.server.MOST_SOCKETS", 512)
+    with closing(Server()) as server, ExitStack() as strays:
+        ports = [server.listen("127.0.0.1", 0) for _ in range(128)]
+        for port in 4 * ports:
+            strays.enter_context(socket.create_connection(("127.0.0.1", port)))
+            assert not server.receive(0)
+        wait_until(lambda: len(server._selector.get_map()) == 512)
 
 
 @needs_socket_list
