@@ -164,6 +164,7 @@ def test_even_a_players_orphan_ends_with_the_trainer(tmp_path, ending):
 
 PRESS = """
 import ctypes, os, sys, trainers
+from tests.link.helpers import pids
 
 class Press(trainers.Callback):
     def on_summary(self, run, behavior, summary):

@@ -18,8 +18,10 @@ class Interrupts:
     _first: float | None = None
 
     def note(self, number: int, _: object) -> None:
-        self.pending, self._first = True, self._first or time.monotonic()
-        if number == signal.SIGINT and time.monotonic() - self._first > _ECHO:
+        self.pending = True
+        if self._first is None:
+            self._first = time.monotonic()
+        elif number == signal.SIGINT and time.monotonic() - self._first > _ECHO:
             raise KeyboardInterrupt
 
 
