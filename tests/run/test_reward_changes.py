@@ -12,7 +12,7 @@ from bridge.sim import agent_list, with_restarts
 from bridge.sim.local import LocalPlayers
 from tests.training import small, train_on
 from trainers import Callback
-from trainers.rewards.change import MOST_STEPS, StepSample, find_change
+from trainers.rewards.change import MOST_STEPS, StepSample, _nearest, find_change
 
 SPEC = BehaviorSpec("A", (SensorSpec("x", (3,)),), 1)
 
@@ -135,6 +135,11 @@ def test_a_policy_that_only_crashes_is_no_change_from_one_that_only_arrived():
 
     assert not find_change(ends(True, 0), ends(False, 1))
     assert not find_change(ends(False, 0), ends(True, 1))
+
+
+def test_the_nearest_steps_are_those_that_a_sort_finds():
+    distance = np.random.default_rng(0).random((5, 100))
+    assert np.array_equal(_nearest(distance), np.argsort(distance)[:, :8])
 
 
 def test_a_sample_is_bounded_and_keeps_every_rare_reward():

@@ -120,6 +120,8 @@ def _contradictions(ours: PaidSteps, theirs: PaidSteps) -> Iterator[_Contradicti
         # A feature counts for more the less it varies within the kind, as a goal's distance does.
         places = (features - features[rows].mean(0)) / (features[rows].std(0) + least_spread)
         overlaps, differs, nearest = _compare(both, places, asked, is_ours)
+        if not (overlaps & differs).any():
+            continue
         # It must hold from their side too, or one sample may just lack an outcome.
         overlaps_there, differs_there, _ = _compare(both, places, nearest, ~is_ours)
         overlaps &= overlaps_there
@@ -139,13 +141,22 @@ def _compare(
     distance[steps.kind[asked, None] // _SIZES != steps.kind // _SIZES] = np.inf  # other endings
     to_own = np.where(is_own & (steps.stretch[asked, None] != steps.stretch), distance, np.inf)
     to_other = np.where(is_own, np.inf, distance)
-    own, other = (np.argsort(each)[:, :_NEIGHBOURS] for each in (to_own, to_other))
+    own, other = _nearest(to_own), _nearest(to_other)
     each, paid = np.arange(len(asked)), steps.reward[asked, None]
     reach = to_own[each, own[:, _NEIGHBOURS // 2 - 1]]
     overlaps = (to_other[each, other[:, 1]] <= reach) & np.isfinite(reach)
     # Where chance or something unseen decides, its own neighbours are paid otherwise too.
     doubt = np.median(np.abs(steps.reward[own] - paid), axis=1) + _CLOSE * np.abs(paid[:, 0])
     return overlaps, np.abs(steps.reward[other] - paid).min(axis=1) > doubt, other[:, 0]
+
+
+def _nearest(distance: Array) -> Array:
+    """Each row's `_NEIGHBOURS` least columns, in order. Sorting takes nine times as long."""
+    left, found = distance.copy(), np.empty((len(distance), _NEIGHBOURS), np.intp)
+    for rank in range(_NEIGHBOURS):
+        found[:, rank] = left.argmin(axis=1)
+        left[np.arange(len(left)), found[:, rank]] = np.inf
+    return found
 
 
 def _weights(steps: PaidSteps) -> Array:
