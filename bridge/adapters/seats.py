@@ -27,18 +27,13 @@ class Seats:
         self.final_observations = [each.copy() for each in self.observations]
         self.action_mask = np.ones((count, self.spec.mask_size), bool)
         self.decision = np.full(count, -1)  # which of the list's waiting decisions is this seat's
+        self.playing = np.zeros(count, bool)  # whether its episode is running
         self.turned_away = False  # whether an agent has found no seat
         self._episodes: dict[int, Episode] = {}  # by seat, as its latest episode stands
         self._seat_of: dict[int, int] = {}  # by the id of each episode that is running
         self._reward = np.zeros(count)
         self._group_reward = np.zeros(count)
         self._ending = np.full(count, Ending.OPEN)
-
-    @property
-    def playing(self) -> Array:
-        playing = np.zeros(self.count, bool)
-        playing[list(self._seat_of.values())] = True
-        return playing
 
     @property
     def deciding(self) -> Array:
@@ -88,7 +83,7 @@ class Seats:
             if not self._refill:
                 free = [seat for seat in free if seat not in self._episodes]
             if free:
-                self._seat_of[episode.id] = free[0]
+                self._seat_of[episode.id], self.playing[free[0]] = free[0], True
                 self._episodes[free[0]] = episode._replace(reward=0.0, group_reward=0.0)
 
     def _pay(self, seat: int, episode: Episode) -> None:
@@ -99,6 +94,7 @@ class Seats:
     def _end(self, episode: Episode, steps: Steps | None) -> None:
         """An agent that switched or fell silent sent no done, so its last observation is final."""
         seat = self._seat_of.pop(episode.id)
+        self.playing[seat] = False
         self._pay(seat, episode)
         sensors, row = self.observations, seat
         if steps is not None and episode.ending in (Ending.TERMINAL, Ending.INTERRUPTED):
