@@ -100,7 +100,7 @@ class Display(Callback):
         rate = (behavior.step - step) / max(run.played - since, 1e-3)
         left = max(_end(behavior) - behavior.step, 0)
         if not (rate and behavior.learning and math.isfinite(left)):
-            return f"{rate:,.0f} steps/s"
+            return f"{rate:,.0f} steps/s" if rate else ""
         minutes, seconds = divmod(int(left / rate), 60)
         return f"{rate:,.0f} steps/s, {minutes // 60}:{minutes % 60:02}:{seconds:02} left"
 
@@ -108,7 +108,7 @@ class Display(Callback):
         parts = [f"step {behavior.step:,}", *scores, behavior.finished or self._pace(run, behavior)]
         if not run.config.data_settings.data:
             parts.append(behavior.metrics.describe_agents())
-        return printable(f"{behavior.name}: {' | '.join(parts)}")
+        return printable(f"{behavior.name}: {' | '.join(filter(None, parts))}")
 
     def _table(self, run: Run) -> Group:
         lines: list[RenderableType] = []
