@@ -19,7 +19,7 @@ from trainers import train
 from trainers.algorithms.sac import SAC
 from trainers.config import Traits
 from trainers.results.checkpoints import Checkpoint
-from trainers.results.folder import LATEST
+from trainers.results.folder import LATEST, RunFolder
 from trainers.run.saving import Saver
 
 SPEC = BehaviorSpec("A", (SensorSpec("x", (3,)),), 1, (2,))
@@ -211,6 +211,13 @@ def test_each_behavior_gets_its_own_choices(tmp_path):
     assert all(each["updates"] for each in result.behaviors.values())
 
 
+def test_a_line_before_the_speed_is_known_gives_none(tmp_path, caplog):
+    caplog.set_level("INFO", "trainers")
+    auto(SpecScene(SPEC), tmp_path, QUICK | {"trainer_type": "ppo", "summary_freq": 10})
+    first, *_, later, _ = (line for line in caplog.messages if line.startswith("A: step"))
+    assert "steps/s" not in first and "steps/s" in later
+
+
 def test_self_play_begins_after_the_probe(tmp_path):
     result = auto(Duel(), tmp_path, {"self_play": {}, "max_steps": 4000})
     assert result.behaviors["Duel"]["elo"] > 1200
@@ -287,7 +294,8 @@ def test_the_model_uses_only_operators_that_unity_is_known_to_run(tmp_path):
 
 
 def test_behaviors_whose_probes_end_together_are_saved_once(tmp_path, monkeypatch):
-    built = []
+    built, written = [], []
+    monkeypatch.setattr(RunFolder, "write_text", lambda _, name, text: written.append(name))
 
     def save(saver, behaviors, numbered):
         built.append(sum(each.learner is not None for each in behaviors))
@@ -297,6 +305,7 @@ def test_behaviors_whose_probes_end_together_are_saved_once(tmp_path, monkeypatc
     players = LocalPlayers([SpecScene(replace(SPEC, name=name)) for name in "ABC"], 1)
     train({"default_settings": settings}, auto=True, players=players, results_dir=tmp_path)
     assert built == [0, 3, 3]
+    assert written.count("configuration.yaml") == 1
 
 
 @pytest.mark.parametrize(("changes", "trainer"), [([], "xqc"), (["auto=false"], "ppo")])

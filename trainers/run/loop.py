@@ -239,9 +239,8 @@ class Run:
             self._introduce(behavior, new_teams)
         self._count(harvest)
         waiting = [each for each in self.behaviors.values() if not each.has_begun]
-        for behavior in waiting:
-            if self._stages.advance(behavior, harvest):
-                self._introduce(behavior, behavior.teams)
+        for behavior in [each for each in waiting if self._stages.advance(each, harvest)]:
+            self._introduce(behavior, behavior.teams)
         if any(each.has_begun for each in waiting):
             self.save()
         numbered = []

@@ -38,7 +38,7 @@ class Reports(Callback):
         self._events: dict[str, EventFile] = {}
         self._seconds: dict[str, dict[str, float]] = {}  # at each behavior's last summary
         self._lessons: dict[str, int] = {}  # in the status file, where `play` finds them
-        self._begun = False  # a run that never starts overwrites nothing
+        self._config: dict[str, Any] = {}  # as written. A run that never starts overwrites nothing
         self._metrics: MetricsFile | None = None
         self._resumed_at: dict[str, int] = {}
         self._reels: dict[str, Showreel] = {}
@@ -53,18 +53,18 @@ class Reports(Callback):
     def on_team(self, run: Run, behavior: Behavior, team: int) -> None:
         with _trying(run):
             self._open_metrics(run)
-        if behavior.chosen or not self._begun:
-            data = run.config.to_data()
-            chosen = {name: each for name, each in run.behaviors.items() if each.chosen}
-            for name, each in chosen.items():
+        data = run.config.to_data()
+        for name, each in run.behaviors.items():
+            if each.chosen:
                 data["behaviors"][name] = each.settings.model_dump(mode="json")
-            data["env_settings"]["seed"] = run.seed
-            data["checkpoint_settings"] |= {"run_id": run.folder.run_id, "force": False}
-            if self._resumed_at and not self._begun:
-                _say_what_changed(run, data)
+        data["env_settings"]["seed"] = run.seed
+        data["checkpoint_settings"] |= {"run_id": run.folder.run_id, "force": False}
+        if self._resumed_at and not self._config:
+            _say_what_changed(run, data)
+        if data != self._config:  # many behaviors may begin together, and YAML is slow
+            self._config = data
             with _trying(run):
                 run.folder.write_text("configuration.yaml", write_document(data))
-        self._begun = True
         if behavior.name not in self._events:
             with _trying(run):
                 self._events[behavior.name] = _open_events(run, behavior)
