@@ -10,42 +10,14 @@ import resource
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
 
-import numpy as np
+from noise import Noise
 
-from bridge import BehaviorSpec, SensorSpec
-from bridge.players import AgentList
-from bridge.sim.engine import Engine
 from bridge.sim.local import LocalPlayers
-from bridge.sim.scene import Answer, agent_list, with_restarts
 from trainers import Callback, train
 
 BASE = {"agents": 16, "players": 1, "behaviors": 1, "exchanges": 1000}
 SETTINGS = {"hyperparameters": {"batch_size": 256, "buffer_size": 2048}, "summary_freq": 10_000}
-
-
-class Noise:
-    """Random observations and rewards, in episodes of 50 decisions. It costs next to nothing."""
-
-    def __init__(self, agents: int, behaviors: int) -> None:
-        self.agents = agents
-        self.specs = [BehaviorSpec(f"B{n}", (SensorSpec("x", (8,)),), 2) for n in range(behaviors)]
-
-    def reset(self, engine: Engine) -> Sequence[AgentList]:
-        self.age = -1
-        return self.step((), engine)
-
-    def step(self, actions: Sequence[Answer], engine: Engine) -> Sequence[AgentList]:
-        self.age += 1
-        done = np.full(self.agents, self.age % 50 == 49)
-        lists = []
-        for number, spec in enumerate(self.specs):
-            seen = engine.rng.normal(size=(self.agents, 8))
-            ids = number * self.agents + np.arange(self.agents)
-            entries = agent_list(spec, [seen], agent_id=ids, reward=seen[:, 0], done=done)
-            lists.append(with_restarts(entries, [seen]))
-        return lists
 
 
 class Clock(Callback):
