@@ -92,7 +92,7 @@ def _verdict(run: StoredRun, behavior: str, place: str) -> Iterator[str]:
         ship = f"`{model}`, which scored {scored}." if is_scored else f"`{model}`"
     advice = f"<b>To try next:</b> {prose(_advice(run, health or []))}"
     scores = ", ".join(f"{name} {each}" for name, each in _scores(run, behavior).items())
-    headline = f"{scores or 'No score'} after {_steps_of(run, behavior):,} steps"
+    headline = f"{scores or 'No score'} in training, after {_steps_of(run, behavior):,} steps"
     yield card("note", headline, f"<b>The model to ship:</b> {prose(ship)}", advice, place=place)
 
 
