@@ -64,6 +64,14 @@ def test_with_auto_the_best_config_holds_the_choices(sweep):
     assert best.game_speed == 500  # in every trial, and not as each would measure it
 
 
+@pytest.mark.parametrize(("keys", "trainer"), [([], "xqc"), (["auto=false"], "ppo")])
+def test_no_config_means_auto_as_it_does_for_train(tmp_path, keys, trainer):
+    flags = {"results_dir": tmp_path, "max_steps": 100, "episodes": 16, "set": keys}
+    result = trainers.sweep(players=LocalPlayers([Identity(0, (3,))]), trials=1, retests=0, **flags)
+    used = trainers.load_config(result.folder / "trial-1/configuration.yaml")
+    assert used.for_behavior("Identity").trainer_type == trainer
+
+
 def test_a_failed_trial_is_recorded_and_the_rest_go_on(sweep, tmp_path):
     (tmp_path / "bad.py").write_text("def Net(*_):\n    raise ValueError('=no')", encoding="utf-8")
     vary = {"network_settings.custom_network": f"{tmp_path / 'bad.py'}:Net,null"}

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from bridge import InputError, PlaybridgeError, Players
-from bridge.catalog import default_config
 from bridge.system import available_cores, memory_limit
 from bridge.text import argument
 from trainers.config.load import ConfigSource
@@ -19,6 +18,7 @@ from trainers.jobs.sweep.runners import Runner, in_subprocess, in_turn, on_ray
 from trainers.jobs.sweep.space import Value
 from trainers.jobs.sweep.study import BEST, TRIALS, Attempt, Study, Trial, files_of_attempt
 from trainers.jobs.sweep.trial import Order
+from trainers.jobs.train import implied_config
 from trainers.play.wrappers import Turns
 from trainers.results.folder import REPORT, RunFolder, remove_files
 from trainers.run.interrupts import catch_interrupts
@@ -58,8 +58,7 @@ def sweep(
         raise InputError("--trials, --episodes and --jobs should be at least 1, and --retests 0.")
     from trainers.jobs.sweep.search import suggest  # which refuses at once if Optuna is missing
 
-    source = config or (None if flags.get("auto") else default_config(str(flags.get("env", ""))))
-    plan = Plan(source, flags, own_players=players is not None)
+    plan = Plan(config or implied_config(flags), flags, own_players=players is not None)
     with catch_interrupts() as signals, ExitStack() as stack:
         study = plan.open_study(vary, trials, stack)
         logger.info("Results go to %s. The sweep varies %s.", study.folder, ", ".join(study.spaces))
