@@ -114,7 +114,7 @@ def test_every_link_leads_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    links = re.findall(r"\]\((docs/[^)#]+)", text(ROOT / "README.md"))
+    links = re.findall(r"\]\((docs/[^)#]+\.md)", text(ROOT / "README.md"))
     assert {ROOT / link for link in links} == set(MANUAL)
 
 
