@@ -69,7 +69,9 @@ class TimedScene(SpecScene):
         return super().step(actions, engine)
 
 
-def test_the_measured_speed_is_saved_and_repeats_the_run(tmp_path, monkeypatch, caplog):
+def test_the_measured_speed_is_saved_and_gives_the_same_plan_when_stated(
+    tmp_path, monkeypatch, caplog
+):
     scene, settings = TimedScene(SPEC, 20), QUICK | {"game_speed": None, "probe_steps": 200}
     settings["max_steps"] = 220
     clock = SimpleNamespace(perf_counter=lambda: scene.now, thread_time=lambda: 0.0)
@@ -77,7 +79,9 @@ def test_the_measured_speed_is_saved_and_repeats_the_run(tmp_path, monkeypatch, 
     first = auto(scene, tmp_path, settings)
     assert saved_settings(first)["A"]["game_speed"] == 1000
     by_flag = auto(SpecScene(SPEC, 20), tmp_path, settings, game_speed=1000, run_id="flag")
-    assert saved_settings(by_flag) == saved_settings(first)
+    stated, measured = saved_settings(by_flag), saved_settings(first)
+    paces = [each["A"]["hyperparameters"].pop("keeps_pace") for each in (stated, measured)]
+    assert stated == measured and paces == [False, True]
     train_on(SpecScene(SPEC, 20), first.folder / "configuration.yaml", tmp_path, run_id="file")
     assert "has no effect" not in caplog.text
 

@@ -81,6 +81,7 @@ SUPPORTED = {
     "conv2d": lambda x: [F.conv2d(x, WEIGHTS[:12].view(2, 1, 3, 2), padding="same", groups=2)],
     "conv1d": lambda x: [F.conv1d(x[:, 0], WEIGHTS.view(6, 4, 2), None, 2, 1, 2)],
     "pools": lambda x: (F.max_pool2d(x, 3, 2, 1), F.avg_pool2d(x, 2), F.adaptive_avg_pool2d(x, 2)),
+    "waves": lambda x: [x.sin(), x.cos()],
     "layer norm": lambda x: [F.layer_norm(x, (4, 6), *WEIGHTS.view(2, 4, 6))],
     "batch norm": lambda x: [F.batch_norm(x, *STATISTICS)],
     "no-ops": lambda x: (x.detach().contiguous().to(x.device), F.dropout2d(x, training=False)),
