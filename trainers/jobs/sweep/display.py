@@ -2,11 +2,8 @@
 
 import logging
 
-import numpy as np
-
 from bridge.text import argument, columns
 from trainers.jobs.sweep.study import BEST, Attempt, Study, Trial
-from trainers.results.pages.charts import Chart, Line, grid
 from trainers.results.pages.parts import card, page, prose, table
 
 logger = logging.getLogger(__name__)
@@ -59,26 +56,8 @@ def _values(trial: Trial) -> str:
 
 def sweep_page(study: Study) -> str:
     head, *trials = _best_first(study)
-    charts = (chart for key in study.spaces if (chart := _scores_by(study, key)).lines)
     best = card("good" if study.best else "note", "The winner", *map(prose, verdict(study)))
-    body = [best, "<h2>Scores by setting</h2>", grid(charts)]
-    body += ["<h2>Trials</h2>", table(head, trials)]
+    body = [best, "<h2>Trials</h2>", table(head, trials)]
     over = sum(trial.first.is_over for trial in study.trials)
     details = f"{over} of {study.total} trials, seed {study.seed}"
-    return page(study.folder.resolve().name, "sweep", details, body, charts=True)
-
-
-def _scores_by(study: Study, key: str) -> Chart:
-    space = study.spaces[key]
-    points: dict[str, list[tuple[float, float]]] = {"finished": [], "pruned": [], "retest": []}
-    for trial, attempt in study.attempts:
-        if attempt.score is not None and key in trial.values:
-            value = trial.values[key]
-            x = space.choices.index(value) if isinstance(value, str) else value
-            points[attempt.state if attempt is trial.first else "retest"].append((x, attempt.score))
-    lines = []
-    for color, (name, own) in enumerate(points.items()):
-        if own:
-            xs, ys = np.array(sorted(own), float).T
-            lines.append(Line(name, color, [(xs, ys)]))
-    return Chart(f"Score by {key}", lines, "value", True, space.log, space.choices)
+    return page(study.folder.resolve().name, "sweep", details, body)

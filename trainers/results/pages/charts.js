@@ -23,9 +23,7 @@
 
   function draw(figure) {
     const chart = JSON.parse(figure.dataset.chart);
-    const choice = (v) => (Math.abs(v - Math.round(v)) < 1e-3 && chart.labels[Math.round(v)]) || "";
-    const label = (format, v) => (chart.labels.length ? choice(v) : show(format, v));
-    const series = [{ label: chart.x, value: (_, v) => (v == null ? "" : label(exact, v)) }];
+    const series = [{ label: chart.x, value: (_, v) => (v == null ? "" : show(exact, v)) }];
     const bands = [];
     for (const line of chart.lines) {
       const [at, banded] = [series.length, line.columns.length > 2];
@@ -33,16 +31,10 @@
       const range = (plot, i) => [1, 2].map((n) => show(exact, plot.data[at + n][i])).join(" to ");
       const value = (plot, v, _, i) =>
         v == null ? "" : show(exact, v) + (banded ? ` (${range(plot, i)})` : "");
-      const xs = line.columns[0];
-      // uPlot keeps one y for each x, so dots with the same x are moved apart by a hair.
-      for (let i = 1; chart.dots && i < xs.length; i++)
-        xs[i] = Math.max(xs[i], xs[i - 1] + (Math.abs(xs[i - 1]) || 1e-3) * 1e-12);
-      const dots = chart.dots || xs.length < 3;
       series.push({
         label: line.name, stroke, value, width: 1.5, spanGaps: true,
         dash: line.color < COLORS ? [] : [6, 4],
-        points: { show: dots, size: 7, fill: stroke },
-        ...(chart.dots && { paths: () => null }),
+        points: { show: line.columns[0].length < 3, size: 7, fill: stroke },
       });
       if (banded) {
         const edge = { class: "edge", stroke: "transparent", spanGaps: true, points: { show: false } };
@@ -53,12 +45,11 @@
     const data = uPlot.join(chart.lines.map((line) => line.columns));
     const faint = { stroke: () => css("--line"), width: 1 };
     const axis = { stroke: () => css("--dim"), grid: faint, ticks: { show: false } };
-    const x = { time: false, distr: chart.log ? 3 : 1 };
-    if (chart.labels.length) x.range = [-0.5, chart.labels.length - 0.5];
-    else if (data[0].length === 1 && !chart.log) x.range = [0, 2 * data[0][0] || 1];
-    const ticks = (write) => (_, values) => {
+    const x = { time: false };
+    if (data[0].length === 1) x.range = [0, 2 * data[0][0] || 1];
+    const ticks = (_, values) => {
       const format = values.some((v) => Math.abs(v) >= 1e4) ? compact : exact;
-      return values.map((v) => (v == null ? "" : write(format, v)));
+      return values.map((v) => (v == null ? "" : show(format, v)));
     };
     const toggleBand = (plot, at, { show }) => {
       if (show == null || series[at].class || !series[at + 1]?.class) return;
@@ -68,8 +59,8 @@
     const plot = new uPlot(
       {
         ...size(), series, bands, scales: { x },
-        axes: [{ ...axis, size: 28, values: ticks(label) }, { ...axis, size: 56, values: ticks(show) }],
-        cursor: { dataIdx: (plot, s, i, at) => (s && !chart.dots ? nearest(plot, s, i, at) : i), y: false },
+        axes: [{ ...axis, size: 28, values: ticks }, { ...axis, size: 56, values: ticks }],
+        cursor: { dataIdx: (plot, s, i, at) => (s ? nearest(plot, s, i, at) : i), y: false },
         legend: { markers: { dash: (_, s) => (series[s].dash?.length ? "dashed" : "solid") } },
         hooks: { setSeries: [toggleBand] },
       },

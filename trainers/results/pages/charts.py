@@ -27,9 +27,6 @@ class Chart(NamedTuple):
     title: str
     lines: Sequence[Line]
     x: str = "step"
-    dots: bool = False  # unconnected
-    log: bool = False  # of x
-    labels: Sequence[str] = ()  # for the values 0, 1, ... of x
 
 
 def points_for(charts: Iterable[Chart]) -> int:
@@ -45,11 +42,11 @@ def grid(charts: Iterable[Chart], points: int = _MOST_POINTS) -> str:
 def _figure(chart: Chart, points: int) -> str:
     lines = []
     for name, color, runs in chart.lines:
-        thin = [run if chart.dots else _thinned(*run, points) for run in runs]
+        thin = [_thinned(*run, points) for run in runs]
         x, *ys = thin[0] if len(thin) == 1 else _band(thin)
         columns = [_rounded(x, 9), *(_rounded(each, 5) for each in ys)]
         lines.append({"name": printable(name), "color": color, "columns": columns})
-    data = chart._asdict() | {"lines": lines, "labels": [*map(printable, chart.labels)]}
+    data = chart._asdict() | {"lines": lines}
     packed = html.escape(json.dumps(data, separators=(",", ":")))
     return f'<figure data-chart="{packed}"><figcaption>{text(chart.title)}</figcaption></figure>'
 
