@@ -9,6 +9,7 @@ import torch
 
 from bridge import BehaviorSpec, Ending, Experience, SensorSpec
 from bridge.experience.table import chain
+from tests.off_policy.harness import build, settings_for
 from tests.scenes import Identity, SpecScene
 from tests.training import train_on
 from trainers.config import BehaviorSettings, NetworkSettings
@@ -197,3 +198,11 @@ def test_late_rounds_shrink_to_a_quarter_and_grow_back(keeps_pace, least):
         made.append(sum(schedule.rounds()))
         schedule.keep_pace(was_late)
     assert (made[0], min(made), made[-1]) == (16, least, 16)
+
+
+@pytest.mark.parametrize(("keeps_pace", "demand"), [(True, 32), (False, 1032)])
+def test_a_learner_that_keeps_pace_never_asks_for_more_than_a_round(keeps_pace, demand):
+    settings = settings_for(
+        "xqc", keeps_pace=keeps_pace, steps_per_update=2, buffer_init_steps=1000
+    )
+    assert build(SPEC, settings).demand() == demand

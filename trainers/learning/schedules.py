@@ -56,6 +56,8 @@ class UpdateSchedule:
         replay = self._replay
         due_at = replay.hyper.buffer_init_steps + (self._done + replay.most_batches) * self._period
         missing = max(math.ceil(due_at), replay.hyper.batch_size) - replay.transitions
+        if replay.hyper.keeps_pace:  # the rows of a round that has just begun aren't in replay yet
+            missing = min(missing, math.ceil(replay.most_batches * self._period))
         return max(min(missing, replay.most_rows, replay.table.capacity // 4), 1)
 
     @property
