@@ -200,7 +200,7 @@ def test_late_rounds_shrink_to_a_quarter_and_grow_back(keeps_pace, least):
     assert (made[0], min(made), made[-1]) == (16, least, 16)
 
 
-@pytest.mark.parametrize(("keeps_pace", "demand"), [(True, 32), (False, 1032)])
+@pytest.mark.parametrize(("keeps_pace", "demand"), [(True, 32), (False, 16 * 64)])
 def test_a_learner_that_keeps_pace_never_asks_for_more_than_a_round(keeps_pace, demand):
     settings = settings_for(
         "xqc", keeps_pace=keeps_pace, steps_per_update=2, buffer_init_steps=1000
